@@ -1,0 +1,554 @@
+/* Weft: active messages, tagged messages, put, get and atomics over any transport.
+ *
+ * A worker owns all state. An endpoint is a counted handle to another worker. An operation is a
+ * struct that the caller owns. Every call that starts an operation returns one of:
+ *
+ *   WEFT_OK        it is done; no callback follows.
+ *   WEFT_PENDING   it ends later, exactly once: its status is set and its callback, if any, runs
+ *                  from weft_progress(). Until then the struct and the buffers belong to Weft.
+ *   an error (< 0) it has ended with that cause; no callback follows.
+ *
+ * The result is also stored in the operation, so weft_wait() may follow any of them.
+ * Option structs are valid when zeroed, and a pointer to one may be NULL. */
+#ifndef WEFT_H
+#define WEFT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/uio.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#pragma GCC visibility push(default)
+
+#define WEFT_VERSION "0.1.0"
+
+#define WEFT_FOREVER (-1)                /* as a timeout: no limit */
+#define WEFT_TAG_EXACT UINT64_MAX        /* as a mask: every bit of the tag must match */
+#define WEFT_ADDRESS_SIZE 64             /* bytes in a worker's address */
+#define WEFT_ADDRESS_TEXT_SIZE 96        /* room for an address as text, with its NUL */
+#define WEFT_PRIVATE_DATA_MAX 256        /* bytes that a dial, accept or reject may carry */
+#define WEFT_AM_HANDLERS 256             /* handler ids run from 0 to this, exclusive */
+#define WEFT_AM_HEADER_MAX 512           /* bytes in an active message's header */
+#define WEFT_AM_PACK_MAX 65536           /* bytes that a pack callback may write */
+#define WEFT_AM_UNPLACED_MAX (1UL << 30) /* payload bytes that Weft allocates for a handler */
+#define WEFT_CHANNELS 256                /* separate matching spaces for tagged messages */
+
+typedef struct weft_worker weft_worker;
+typedef struct weft_endpoint weft_endpoint;
+typedef struct weft_listener weft_listener;
+typedef struct weft_request weft_request;
+typedef struct weft_region weft_region;
+typedef struct weft_op weft_op;
+
+/* ---- Results ---- */
+
+typedef enum weft_status {
+    WEFT_OK = 0,
+    WEFT_PENDING = 1,
+    WEFT_ERR_AGAIN = -1,        /* not now: call weft_progress() and try again */
+    WEFT_ERR_INVALID = -2,      /* a bad argument, address or setting */
+    WEFT_ERR_NO_MEMORY = -3,    /* an allocation failed */
+    WEFT_ERR_SYSTEM = -4,       /* a system call or a device failed */
+    WEFT_ERR_LIMIT = -5,        /* past a limit of Weft, the system or a device */
+    WEFT_ERR_UNSUPPORTED = -6,  /* not possible on this transport or in this build */
+    WEFT_ERR_IN_USE = -7,       /* the listening address or the key is taken */
+    WEFT_ERR_NO_MESSAGE = -8,   /* a probe or claim matched nothing */
+    WEFT_ERR_TRUNCATED = -9,    /* the message was longer than the buffer, which is full */
+    WEFT_ERR_CANCELED = -10,    /* canceled here, or withdrawn by its sender */
+    WEFT_ERR_TIMEOUT = -11,     /* a deadline passed, or the peer's host fell silent */
+    WEFT_ERR_ACCESS = -12,      /* a wrong key, right, range or alignment */
+    WEFT_ERR_UNREACHABLE = -13, /* no path leads to the peer */
+    WEFT_ERR_REFUSED = -14,     /* nothing listens there */
+    WEFT_ERR_REJECTED = -15,    /* the listener's owner said no */
+    WEFT_ERR_DENIED = -16,      /* a wrong secret or shared key */
+    WEFT_ERR_VERSION = -17,     /* the address or the peer has another format version */
+    WEFT_ERR_PROTOCOL = -18,    /* the peer sent something malformed */
+    WEFT_ERR_CLOSED = -19,      /* the peer closed the connection */
+    WEFT_ERR_PEER_LOST = -20    /* the peer died or the connection broke */
+} weft_status;
+
+/* Returns a few words for a status. The text is static. */
+const char *weft_status_text(weft_status status);
+
+/* Returns what went wrong in this thread's last call that returned an error: the thing, the cause
+ * and the way out. WEFT_ERR_AGAIN and WEFT_ERR_NO_MESSAGE leave it alone. */
+const char *weft_last_error(void);
+
+/* Returns the version of the library that is running, in the form of WEFT_VERSION. */
+const char *weft_version(void);
+
+/* ---- Operations ---- */
+
+enum weft_flags {
+    WEFT_WITH_DATA = 1,   /* the message carries `data`; a put notifies the region's owner */
+    WEFT_SYNCHRONOUS = 2, /* a send ends only after a receive has matched it */
+    WEFT_DELIVERED = 4,   /* a send ends only after the peer's worker has all of it */
+    WEFT_LOCAL = 8        /* a put ends once its buffer is free; a later flush reports failure */
+};
+
+/* What a message says about itself. `sender` is borrowed: it is valid inside the callback and until
+ * the worker next makes progress. Call weft_endpoint_retain() to use it for longer. */
+typedef struct weft_envelope {
+    weft_endpoint *sender;
+    uint64_t tag;  /* for an active message, the handler id */
+    uint64_t data; /* 0 without WEFT_WITH_DATA */
+    size_t length; /* as sent, even if the receive was shorter */
+    uint32_t flags;
+    uint32_t channel;
+} weft_envelope;
+
+/* One operation. Zero it once; it may be used again as soon as it has ended, even from its own
+ * callback. Weft never changes the first three fields. */
+struct weft_op {
+    void (*callback)(weft_op *op); /* optional */
+    void *context;                 /* the caller's own */
+    int timeout_ms;                /* if positive, end with WEFT_ERR_TIMEOUT after this long */
+    weft_status status;            /* WEFT_PENDING while it is open */
+    weft_envelope received;        /* set by a receive that matched */
+    uint64_t internal[24];
+};
+
+/* Makes progress, sleeping when idle, until `op` has ended, and returns its status. After
+ * `timeout_ms` the operation is ended with WEFT_ERR_TIMEOUT, so it is never open on return.
+ * Its callback must not free it. Not for use inside a callback. */
+weft_status weft_wait(weft_worker *worker, weft_op *op, int timeout_ms);
+
+/* Ends an open operation with WEFT_ERR_CANCELED; its callback runs from the next progress. A send
+ * that has already left whole ends as it would have. If a device is using the buffer, the
+ * operation's endpoint fails too. Returns false if the operation was past canceling. */
+bool weft_cancel(weft_worker *worker, weft_op *op);
+
+/* Starts an operation that does nothing and ends with WEFT_OK after `delay_ms`. */
+weft_status weft_timer(weft_worker *worker, int delay_ms, weft_op *op);
+
+/* ---- Workers ---- */
+
+/* Called once, from progress, after all of a failed endpoint's operations have ended. */
+typedef void weft_failure_callback(void *context, weft_endpoint *endpoint, weft_status cause);
+
+/* A setting left zero is taken from the environment variable named beside it, or else has its
+ * default. */
+typedef struct weft_worker_options {
+    const char *transports; /* WEFT_TRANSPORTS: those that may carry data, such as "shm,tcp" */
+    const char *devices;    /* WEFT_DEVICES: the network interfaces and RDMA devices to use */
+    const char *key_file;   /* WEFT_KEY_FILE: the key that listeners demand and dials prove */
+    const char *log;        /* WEFT_LOG: off, error, info or debug, to standard error */
+    size_t receive_budget;  /* WEFT_RECEIVE_BUDGET: memory for messages not yet received */
+    int peer_timeout_ms;    /* WEFT_PEER_TIMEOUT: how long a host may be silent */
+    int connect_limit;      /* WEFT_CONNECT_LIMIT: connects in flight; more wait their turn */
+    int rc_peer_limit;      /* WEFT_RC_PEER_LIMIT: peers on rc; later ones use ud */
+    bool thread_safe;       /* any thread may call at any time */
+    bool progress_thread;   /* a thread of Weft's makes progress; implies thread_safe */
+    weft_failure_callback *on_failure; /* for endpoints that have no callback of their own */
+    void *context;                     /* passed to on_failure */
+    uint64_t reserved[16];
+} weft_worker_options;
+
+/* Opens a worker. Unless it is thread-safe, one thread at a time may use it and all it owns. */
+weft_status weft_worker_open(const weft_worker_options *options, weft_worker **worker);
+
+/* Closes a worker at once and frees its endpoints, listeners, regions and messages. Open operations
+ * end with WEFT_ERR_CANCELED, and their callbacks run before it returns. From a callback, it takes
+ * effect when that progress call ends. Close endpoints first to be sure of delivery. */
+void weft_worker_close(weft_worker *worker);
+
+/* Does the work that is ready, without blocking, and runs callbacks. Returns 0 if there was none.
+ * Inside a callback it does nothing. */
+unsigned weft_progress(weft_worker *worker);
+
+/* Makes progress, sleeping when idle, until some work was done or weft_worker_wake() was called.
+ * Returns WEFT_OK, or WEFT_ERR_TIMEOUT. Not for use inside a callback. */
+weft_status weft_worker_wait(weft_worker *worker, int timeout_ms);
+
+/* Returns the one descriptor to watch for reading, with poll, epoll or an event loop. Call
+ * weft_worker_arm() before each sleep on it. Do not read or close it. */
+int weft_worker_fd(weft_worker *worker);
+
+/* Prepares to sleep on the descriptor. Returns WEFT_OK if it will become readable when there is
+ * work, or WEFT_ERR_AGAIN if there is work now. Any other call on the worker undoes it. */
+weft_status weft_worker_arm(weft_worker *worker);
+
+/* Ends the current or next sleep of a worker. Safe from any thread and from a signal handler. */
+void weft_worker_wake(weft_worker *worker);
+
+/* ---- Discovery ---- */
+
+enum weft_native { WEFT_NATIVE_PUT = 1, WEFT_NATIVE_GET = 2, WEFT_NATIVE_ATOMIC = 4 };
+
+/* One device of one transport; a transport without devices has one entry that says why. */
+typedef struct weft_device_info {
+    const char *transport;
+    const char *tested; /* how this transport has been tested */
+    char device[64];
+    char detail[256];   /* its addresses, or why it is not usable */
+    bool usable;        /* this worker may carry data on it */
+    uint32_t native;    /* operations that need no help from the target's CPU */
+    size_t frame_limit; /* bytes in one frame; longer messages take several */
+    size_t eager_limit; /* longer tagged messages wait at the sender for their receive */
+    uint64_t reserved[8];
+} weft_device_info;
+
+/* Calls `visit` for each transport and device, best first. */
+void weft_worker_devices(weft_worker *worker,
+                         void (*visit)(void *context, const weft_device_info *device),
+                         void *context);
+
+/* Calls `visit` with the variable name and the value in force of each setting. */
+void weft_worker_settings(weft_worker *worker,
+                          void (*visit)(void *context, const char *name, const char *value),
+                          void *context);
+
+/* ---- Connecting by address ---- */
+
+/* A worker's address. It holds a secret: whoever has it may connect. Copy it as bytes. */
+typedef struct weft_address {
+    uint8_t bytes[WEFT_ADDRESS_SIZE];
+} weft_address;
+
+/* Gets the worker's address, which never changes. */
+weft_status weft_worker_address(weft_worker *worker, weft_address *address);
+
+/* Writes an address as one word of text that starts with "weft:". */
+void weft_address_format(const weft_address *address, char text[WEFT_ADDRESS_TEXT_SIZE]);
+
+/* Reads what weft_address_format() wrote. White space around it is ignored. */
+weft_status weft_address_parse(const char *text, weft_address *address);
+
+/* Returns WEFT_OK if some transport of this worker has a route to the address, else the reason.
+ * It sends nothing, so it does not say that the peer is alive. */
+weft_status weft_worker_reaches(weft_worker *worker, const weft_address *address);
+
+/* Gets a handle to the worker at `address`. The connection is made on first use, and one that
+ * already joins the two workers is reused. The same peer gives the same pointer, counted, until it
+ * fails. The peer need not call anything but weft_progress(). */
+weft_status weft_connect(weft_worker *worker, const weft_address *address,
+                         weft_endpoint **endpoint);
+
+/* ---- Connecting through a listener ----
+ *
+ * `where` is HOST:PORT, [IPV6]:PORT, unix://PATH, rdma://HOST:PORT or sidr://HOST:PORT. To listen,
+ * HOST may be * or empty for all addresses, and PORT 0 for any. Looking up a host name blocks. */
+
+typedef struct weft_listen_options {
+    /* Called from progress for each client; answer then or later. Without it, requests wait for
+     * weft_listener_next() or weft_accept_wait(). */
+    void (*on_request)(void *context, weft_request *request);
+    void *context;
+    uint64_t reserved[6];
+} weft_listen_options;
+
+/* Starts to listen. */
+weft_status weft_listen(weft_worker *worker, const char *where, const weft_listen_options *options,
+                        weft_listener **listener);
+
+/* Returns the address listened on, with the real port, in the form that weft_dial() takes. */
+const char *weft_listener_address(const weft_listener *listener);
+
+/* Stops listening and refuses the requests not yet handed out. Accepted endpoints live on. */
+void weft_listener_close(weft_listener *listener);
+
+/* Waits for the next request. Returns WEFT_ERR_TIMEOUT if none came. */
+weft_status weft_listener_next(weft_listener *listener, int timeout_ms, weft_request **request);
+
+/* Returns the private data that the client sent. */
+const void *weft_request_data(const weft_request *request, size_t *length);
+
+/* Returns where the client is, as text. */
+const char *weft_request_peer(const weft_request *request);
+
+/* Accepts a request, with private data for the client, and frees it. Fails if the client has gone.
+ * After WEFT_ERR_INVALID the request is still open. */
+weft_status weft_accept(weft_request *request, const void *data, size_t length,
+                        weft_endpoint **endpoint);
+
+/* Rejects a request, with private data for the client, and frees it. After WEFT_ERR_INVALID the
+ * request is still open. */
+weft_status weft_reject(weft_request *request, const void *data, size_t length);
+
+/* Waits for the next client that is still there and accepts it. */
+weft_status weft_accept_wait(weft_listener *listener, int timeout_ms, weft_endpoint **endpoint);
+
+typedef struct weft_dial_options {
+    const void *data; /* private data for the listener's owner; copied */
+    size_t length;
+    int timeout_ms; /* to be accepted; 0 is the peer timeout */
+    uint64_t reserved[6];
+} weft_dial_options;
+
+/* Starts a new connection to a listener and returns at once. Operations queue behind it, and end
+ * with the cause if it fails. To learn the outcome alone, use weft_flush(). */
+weft_status weft_dial(weft_worker *worker, const char *where, const weft_dial_options *options,
+                      weft_endpoint **endpoint);
+
+/* Dials and waits for the answer. On failure there is no endpoint, and weft_last_error() says why.
+ */
+weft_status weft_dial_wait(weft_worker *worker, const char *where, const weft_dial_options *options,
+                           weft_endpoint **endpoint);
+
+/* ---- Endpoints ---- */
+
+/* Counts one more handle, to be given up with weft_endpoint_close(). Returns `endpoint`. */
+weft_endpoint *weft_endpoint_retain(weft_endpoint *endpoint);
+
+/* Gives up a handle. For the last one, `op` ends with WEFT_OK once every earlier operation has
+ * ended and the peer's worker has every message; receives posted for this peer alone are then
+ * canceled. Its deadline is the peer timeout unless `op` has one; past it the endpoint fails.
+ * For any other handle `op` is a flush. With a NULL `op` the same happens unobserved.
+ * The peer's endpoint fails with WEFT_ERR_CLOSED, unless it came from weft_connect(). */
+weft_status weft_endpoint_close(weft_endpoint *endpoint, weft_op *op);
+
+/* Fails the endpoint now with WEFT_ERR_CANCELED. The handle must still be closed. */
+void weft_endpoint_abort(weft_endpoint *endpoint);
+
+/* Sets the endpoint's failure callback and its context, in place of the worker's. */
+void weft_endpoint_on_failure(weft_endpoint *endpoint, weft_failure_callback *callback,
+                              void *context);
+
+/* Returns the context given to weft_endpoint_on_failure(), or NULL. */
+void *weft_endpoint_context(const weft_endpoint *endpoint);
+
+/* Returns WEFT_OK if connected, WEFT_PENDING if not yet, or the cause of failure, which is final.
+ */
+weft_status weft_endpoint_status(weft_endpoint *endpoint);
+
+/* Returns the peer and the cause of its failure as text, or "" if it has not failed. */
+const char *weft_endpoint_error(weft_endpoint *endpoint);
+
+/* Returns the private data of the accept or reject that answered a dial. */
+const void *weft_endpoint_data(weft_endpoint *endpoint, size_t *length);
+
+typedef struct weft_counters {
+    uint64_t messages_sent; /* tagged and active */
+    uint64_t messages_received;
+    uint64_t accesses;   /* puts, gets and atomics started here */
+    uint64_t bytes_sent; /* payload of messages and puts */
+    uint64_t bytes_received;
+    uint64_t resends;       /* packets sent again, where the transport knows */
+    uint64_t credit_stalls; /* times that sends had to wait for the receiver's budget */
+    uint64_t connections;   /* greetings completed */
+    uint64_t dropped;       /* malformed, stale or foreign packets and connections */
+    uint64_t reserved[7];
+} weft_counters;
+
+typedef struct weft_endpoint_info {
+    const char *transport; /* "" until connected */
+    char peer[128];
+    char path[384]; /* why each better transport lost */
+    weft_counters counters;
+    uint64_t reserved[8];
+} weft_endpoint_info;
+
+/* Describes an endpoint. The counters are those of its current connection. */
+void weft_endpoint_query(weft_endpoint *endpoint, weft_endpoint_info *info);
+
+/* Gets the sum of the counters of all connections, past and present, on the named transport, or on
+ * all if `transport` is NULL. */
+weft_status weft_worker_counters(weft_worker *worker, const char *transport,
+                                 weft_counters *counters);
+
+/* ---- Tagged messages ----
+ *
+ * Messages of both kinds from one worker to another are matched and handled in the order sent.
+ * A send, put or non-fetching atomic may pass NULL for `op`: then it is done at once or, with
+ * WEFT_ERR_AGAIN, not started. Such a message or put has at most WEFT_TRY_MAX bytes, counting an
+ * active message's header. An array of more than one iovec must last as long as the operation. */
+
+#define WEFT_TRY_MAX 512
+
+typedef struct weft_send_options {
+    uint64_t data;    /* sent if flags has WEFT_WITH_DATA */
+    uint32_t flags;   /* see enum weft_flags */
+    uint32_t channel; /* for tagged messages; a receive matches one channel only */
+} weft_send_options;
+
+/* Matches a message on `channel` from `source` (NULL for any) whose tag equals `tag` in every bit
+ * that is set in `mask`. */
+typedef struct weft_filter {
+    weft_endpoint *source;
+    uint64_t tag;
+    uint64_t mask;
+    uint32_t channel;
+    uint32_t reserved;
+} weft_filter;
+
+/* A message that was claimed, kept, or is being shown to a handler. */
+typedef struct weft_message {
+    weft_envelope envelope;
+    const void *header; /* active messages only */
+    size_t header_length;
+    const void *payload; /* active messages only */
+} weft_message;
+
+/* Sends a tagged message. It ends when the buffer is free; a large one waits for its receive. */
+weft_status weft_send(weft_endpoint *endpoint, uint64_t tag, const void *buffer, size_t length,
+                      weft_op *op);
+
+/* Sends a tagged message gathered from `count` pieces, with options. */
+weft_status weft_sendv(weft_endpoint *endpoint, uint64_t tag, const struct iovec *pieces,
+                       size_t count, const weft_send_options *options, weft_op *op);
+
+/* Receives the oldest matching message on channel 0, and describes it in op->received. A receive
+ * for one `source` ends when that peer fails, after the messages that had arrived. */
+weft_status weft_recv(weft_worker *worker, weft_endpoint *source, uint64_t tag, uint64_t mask,
+                      void *buffer, size_t length, weft_op *op);
+
+/* Receives the oldest matching message, scattered into `count` pieces. */
+weft_status weft_recvv(weft_worker *worker, const weft_filter *filter, const struct iovec *pieces,
+                       size_t count, weft_op *op);
+
+/* Describes the message that a receive with this filter would get now, and leaves it. Returns
+ * WEFT_ERR_NO_MESSAGE if there is none, or the cause if there is none and the source has failed. */
+weft_status weft_probe(weft_worker *worker, const weft_filter *filter, weft_envelope *envelope);
+
+/* Like weft_probe(), but takes the message out of matching. Pass it to weft_message_recv() or
+ * weft_message_release(). Its sender stays valid until then. */
+weft_status weft_claim(weft_worker *worker, const weft_filter *filter, weft_message **message);
+
+/* Posts a standing claim, which takes its place among the receives and hands each matching message
+ * to `take`, from this call for those already here and from progress for later ones. When `take`
+ * returns false, `op` ends with WEFT_OK. `take` may only receive or release that message. */
+weft_status weft_claim_each(weft_worker *worker, const weft_filter *filter,
+                            bool (*take)(weft_op *op, weft_message *message), weft_op *op);
+
+/* Receives a claimed message and frees it. After WEFT_ERR_INVALID it is still claimed. */
+weft_status weft_message_recv(weft_message *message, const struct iovec *pieces, size_t count,
+                              weft_op *op);
+
+/* Frees a kept active message, or discards a claimed one; its send succeeds. */
+void weft_message_release(weft_message *message);
+
+/* ---- Active messages ---- */
+
+typedef struct weft_am_handler {
+    /* Called from progress with the whole message, which is valid until it returns. */
+    void (*handle)(void *context, const weft_message *message);
+    /* Optional. Called first, with a NULL payload, for a message that arrives in several pieces.
+     * Returns where its envelope.length bytes go, or NULL to let Weft allocate. If the rest never
+     * comes, `handle` is not called and `abandon` gives the buffer back. */
+    void *(*place)(void *context, const weft_message *message);
+    void (*abandon)(void *context, void *buffer);
+    void *context;
+    uint64_t reserved[4];
+} weft_am_handler;
+
+/* Sets the handler for an id, or removes it with NULL. A message for an id that has no handler
+ * fails its sender's endpoint. */
+weft_status weft_am_set_handler(weft_worker *worker, unsigned id, const weft_am_handler *handler);
+
+/* Sends an active message of any size. It ends when both buffers are free. */
+weft_status weft_am_send(weft_endpoint *endpoint, unsigned id, const void *header,
+                         size_t header_length, const void *payload, size_t length, weft_op *op);
+
+/* Sends an active message whose payload `pack` writes before this returns, straight into the
+ * transport's buffer if that has room. `pack` returns how many bytes it wrote, at most `capacity`,
+ * and must not call Weft. */
+weft_status weft_am_pack(weft_endpoint *endpoint, unsigned id, size_t capacity,
+                         size_t (*pack)(void *context, void *buffer, size_t capacity),
+                         void *context, weft_op *op);
+
+/* From a handler: returns a message that stays valid, with its sender, until
+ * weft_message_release(), or NULL if memory ran out. It counts against the receive budget. */
+weft_message *weft_am_keep(const weft_message *message);
+
+/* ---- Remote memory ----
+ *
+ * Puts, gets and atomics are not ordered among themselves or with messages, except by weft_fence(),
+ * and except that atomics on one region run in the order started. */
+
+/* Names a region to its owner's peers. Export it by sending the number in any way. */
+typedef uint64_t weft_key;
+
+enum weft_access {
+    WEFT_ACCESS_READ = 1,
+    WEFT_ACCESS_WRITE = 2,
+    WEFT_ACCESS_ATOMIC = 4,
+    WEFT_ACCESS_ALL = 7
+};
+
+typedef struct weft_region_options {
+    /* Called from progress after a put with WEFT_WITH_DATA has landed at `offset`. */
+    void (*on_put)(void *context, const weft_envelope *put, uint64_t offset);
+    void *context;
+    weft_key key; /* used if has_key; otherwise the key is random */
+    bool has_key;
+    /* Atomics are done by the RDMA adapter, not the CPU. The two are not atomic against each other,
+     * so 32-bit atomics and peers without such an adapter get WEFT_ERR_UNSUPPORTED. */
+    bool device_atomics;
+    uint64_t reserved[6];
+} weft_region_options;
+
+/* Lets peers that know the key access the caller's memory, with the rights in `access`. */
+weft_status weft_region_register(weft_worker *worker, void *base, size_t length, unsigned access,
+                                 const weft_region_options *options, weft_region **region);
+
+/* Allocates a zeroed region. If peers may read and write it, those on this host do so directly. */
+weft_status weft_region_allocate(weft_worker *worker, size_t length, unsigned access,
+                                 const weft_region_options *options, weft_region **region);
+
+/* Returns the region's memory. */
+void *weft_region_base(const weft_region *region);
+
+/* Returns the region's key. */
+weft_key weft_region_key(const weft_region *region);
+
+/* Withdraws the key and gives the region a new random one. On return no access by the old key
+ * touches the memory; those under way fail. No thread may write the region during the call. */
+weft_status weft_region_revoke(weft_region *region);
+
+/* Revokes the key and frees the region, and its memory if Weft allocated it. */
+void weft_region_close(weft_region *region);
+
+/* Checks a key with its owner, and stores the region's length in op->received.length. Optional:
+ * the first access does the same. From then on native accesses need no progress from the owner. */
+weft_status weft_key_import(weft_endpoint *endpoint, weft_key key, weft_op *op);
+
+/* Writes to a peer's region. It ends when the bytes are there. With a NULL `op` it is WEFT_LOCAL.
+ */
+weft_status weft_put(weft_endpoint *endpoint, weft_key key, uint64_t offset, const void *buffer,
+                     size_t length, weft_op *op);
+
+/* A put with the flags WEFT_LOCAL or WEFT_WITH_DATA. */
+weft_status weft_put_with(weft_endpoint *endpoint, weft_key key, uint64_t offset,
+                          const void *buffer, size_t length, const weft_send_options *options,
+                          weft_op *op);
+
+/* Reads from a peer's region. */
+weft_status weft_get(weft_endpoint *endpoint, weft_key key, uint64_t offset, void *buffer,
+                     size_t length, weft_op *op);
+
+typedef enum weft_atomic {
+    WEFT_ATOMIC_ADD,
+    WEFT_ATOMIC_AND,
+    WEFT_ATOMIC_OR,
+    WEFT_ATOMIC_XOR,
+    WEFT_ATOMIC_SWAP,
+    WEFT_ATOMIC_COMPARE_SWAP /* stores the operand if the word equals `compare` */
+} weft_atomic;
+
+/* Applies an atomic to an aligned 64-bit word, and fetches its old value unless `old` is NULL. */
+weft_status weft_atomic64(weft_endpoint *endpoint, weft_key key, uint64_t offset, weft_atomic kind,
+                          uint64_t operand, uint64_t compare, uint64_t *old, weft_op *op);
+
+/* Applies an atomic to an aligned 32-bit word, and fetches its old value unless `old` is NULL. */
+weft_status weft_atomic32(weft_endpoint *endpoint, weft_key key, uint64_t offset, weft_atomic kind,
+                          uint32_t operand, uint32_t compare, uint32_t *old, weft_op *op);
+
+/* Makes later operations on the endpoint wait until earlier puts, gets and atomics have taken
+ * effect. It does not block. */
+weft_status weft_fence(weft_endpoint *endpoint);
+
+/* Ends when the endpoint is connected, earlier puts, gets and atomics have taken effect, and the
+ * peer's worker has seen earlier messages. Fails if an earlier WEFT_LOCAL operation did. */
+weft_status weft_flush(weft_endpoint *endpoint, weft_op *op);
+
+#pragma GCC visibility pop
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,47 @@
+/* Socket addresses, their text, and the host's interfaces. */
+#ifndef WEFT_BASE_NET_H
+#define WEFT_BASE_NET_H
+
+#include "base/cause.h"
+
+#include <netinet/in.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+enum { NET_TEXT_SIZE = 112 };
+
+struct net_address {
+    union {
+        struct sockaddr any;
+        struct sockaddr_in v4;
+        struct sockaddr_in6 v6;
+        struct sockaddr_un local;
+    };
+    socklen_t length;
+};
+
+/* Writes "10.0.0.7:4000", "[::1]:4000" or a path; the port is left out if it is 0. */
+void net_format(const struct net_address *address, char *text, size_t size);
+
+uint16_t net_port(const struct net_address *address);
+void net_set_port(struct net_address *address, uint16_t port);
+
+/* Resolves HOST:PORT into at most *count addresses. To listen, the host may be empty or "*". */
+weft_status net_resolve(const char *text, bool listening, struct net_address *addresses,
+                        unsigned *count, struct cause *cause);
+
+/* Returns a non-blocking socket bound to `address`, which is updated with the real port, or -1.
+ * The IPv6 wildcard takes IPv4 too, and becomes the IPv4 one on a host without IPv6. */
+int net_bind(struct net_address *address, int type, struct cause *cause);
+
+/* The wildcard address with port 0. */
+struct net_address net_wildcard(void);
+
+typedef void net_visitor(void *context, const char *interface, const struct net_address *address);
+
+/* Visits the addresses of the running interfaces that `devices` allows (see settings_list_allows),
+ * most useful first. Loopback comes last. */
+weft_status net_interfaces(const char *devices, net_visitor *visit, void *context,
+                           struct cause *cause);
+
+#endif

@@ -1,0 +1,32 @@
+/* A worker's settings: each from its option field, else its variable, else its default. */
+#ifndef WEFT_BASE_SETTINGS_H
+#define WEFT_BASE_SETTINGS_H
+
+#include "base/cause.h"
+
+/* Lists are kept trimmed and joined by commas. Empty text means "not set". */
+struct settings {
+    char *transports;
+    char *devices;
+    char *key_file;
+    uint64_t log_level;
+    uint64_t receive_budget;
+    uint64_t peer_timeout; /* nanoseconds */
+    uint64_t connect_limit;
+    uint64_t rc_peer_limit;
+};
+
+weft_status settings_read(struct settings *settings, const weft_worker_options *options,
+                          struct cause *cause);
+void settings_free(struct settings *settings);
+void settings_visit(const struct settings *settings,
+                    void (*visit)(void *context, const char *name, const char *value),
+                    void *context);
+
+/* Copies the next item of a list into `item` and advances; returns false at the end. */
+bool settings_list_next(const char **list, char *item, size_t size);
+
+/* True if the list is empty or holds `name`, in any letter case. */
+bool settings_list_allows(const char *list, const char *name);
+
+#endif

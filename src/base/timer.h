@@ -1,0 +1,29 @@
+/* Timers in a pairing heap, which needs no allocation. Time is CLOCK_MONOTONIC in nanoseconds. */
+#ifndef WEFT_BASE_TIMER_H
+#define WEFT_BASE_TIMER_H
+
+#include <stdint.h>
+
+#define MICROSECOND UINT64_C(1000)
+#define MILLISECOND UINT64_C(1000000)
+#define SECOND UINT64_C(1000000000)
+#define NEVER UINT64_MAX
+
+/* Zeroed, it is stopped. It is stopped again when `fire` is called. */
+struct timer {
+    void (*fire)(struct timer *timer);
+    uint64_t deadline;                        /* 0 while stopped */
+    struct timer *child, *sibling, *previous; /* `previous` is the parent for a first child */
+};
+
+struct timers {
+    struct timer *first;
+};
+
+uint64_t clock_now(void);
+
+/* Both accept a timer that is running or stopped. */
+void timers_start(struct timers *timers, struct timer *timer, uint64_t deadline);
+void timers_stop(struct timers *timers, struct timer *timer);
+
+#endif

@@ -1,0 +1,49 @@
+#include "link/table.h"
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+extern const struct transport_class self_transport, shm_transport, tcp_transport;
+
+const struct transport_entry transport_table[TRANSPORT_COUNT] = {
+    {.name = "self", .class = &self_transport},
+    {.name = "shm", .scheme = "unix", .class = &shm_transport},
+    {.name = "dc", .named_only = true, .module = "mlx5", .symbol = "weft_dc_transport"},
+    {.name = "ud-mlx5", .named_only = true, .module = "mlx5", .symbol = "weft_ud_mlx5_transport"},
+    {.name = "rc", .scheme = "rdma", .module = "rdma", .symbol = "weft_rc_transport"},
+    {.name = "ud", .scheme = "sidr", .module = "rdma", .symbol = "weft_ud_transport"},
+    {.name = "ugni", .module = "ugni", .symbol = "weft_ugni_transport"},
+    {.name = "tcp", .scheme = "tcp", .class = &tcp_transport},
+    {.name = "udp", .named_only = true},
+};
+
+const struct transport_class *transport_load(const struct transport_entry *entry,
+                                             struct cause *cause)
+{
+    if (entry->class)
+        return entry->class;
+
+    /* Modules live in a folder beside the library, wherever that was moved. */
+    Dl_info library;
+    char path[PATH_MAX] = "";
+    const char *slash = dladdr(transport_table, &library) ? strrchr(library.dli_fname, '/') : NULL;
+    if (slash && entry->module)
+        snprintf(path, sizeof path, "%.*s/weft/libweft-%s.so", (int)(slash - library.dli_fname),
+                 library.dli_fname, entry->module);
+    if (access(path, F_OK) != 0) {
+        cause_set(cause, WEFT_ERR_UNSUPPORTED, "not in this build");
+        return NULL;
+    }
+
+    /* Never unloaded: the device libraries beneath a module do not survive that. */
+    void *module = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+    const struct transport_class *class = module ? dlsym(module, entry->symbol) : NULL;
+    if (!class)
+        cause_set(cause, WEFT_ERR_UNSUPPORTED, "%s", dlerror());
+    if (module)
+        dlclose(module);
+    return class;
+}

@@ -1,0 +1,25 @@
+/* The one table that names the transports, best first. */
+#ifndef WEFT_LINK_TABLE_H
+#define WEFT_LINK_TABLE_H
+
+#include "link/link.h"
+
+enum { TRANSPORT_COUNT = 9, TRANSPORT_SELF = 0 };
+
+struct transport_entry {
+    const char *name;
+    const char *scheme; /* of the listening addresses that it serves, or NULL */
+    bool named_only;    /* carries data only if WEFT_TRANSPORTS names it */
+    /* Built in; or else exported as `symbol` by the module "libweft-MODULE.so". */
+    const struct transport_class *class;
+    const char *module;
+    const char *symbol;
+};
+
+extern const struct transport_entry transport_table[TRANSPORT_COUNT];
+
+/* Returns the entry's class, loading its module if need be, or NULL with the cause. */
+const struct transport_class *transport_load(const struct transport_entry *entry,
+                                             struct cause *cause);
+
+#endif
