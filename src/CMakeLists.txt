@@ -1,13 +1,13 @@
 pkg_check_modules(SODIUM REQUIRED IMPORTED_TARGET libsodium)
 
 # What transports build on. It has no global state, so a module links its own copy.
-file(GLOB base_sources CONFIGURE_DEPENDS base/*.c link/locator.c)
+file(GLOB base_sources CONFIGURE_DEPENDS base/*.c link/acceptor.c link/locator.c)
 add_library(weft_base STATIC ${base_sources})
 target_include_directories(weft_base PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(weft_base PUBLIC PkgConfig::SODIUM)
 
 # The library before its symbols are hidden, for tests that look inside.
-file(GLOB core_sources CONFIGURE_DEPENDS core/*.c greeting/*.c link/table.c link/acceptor.c
+file(GLOB core_sources CONFIGURE_DEPENDS core/*.c greeting/*.c link/table.c
      link/self/*.c link/shm/*.c link/tcp/*.c)
 add_library(weft_objects OBJECT ${core_sources})
 target_link_libraries(weft_objects PUBLIC weft_base Threads::Threads ${CMAKE_DL_LIBS})

@@ -41,7 +41,6 @@ struct loop {
     uint64_t tick; /* changes once per tick of the coarse clock */
     int patience;  /* what is left before descriptors get a turn; see loop_charge() */
     int hurry;     /* rounds for which they get every turn */
-    unsigned rounds;
     int epoll_fd;
     struct timers timers;
     struct watch alarm, waker;

@@ -39,8 +39,8 @@ struct net_address net_wildcard(void);
 
 typedef void net_visitor(void *context, const char *interface, const struct net_address *address);
 
-/* Visits the addresses of the running interfaces that `devices` allows (see settings_list_allows),
- * most useful first. Loopback comes last. */
+/* Visits the addresses of the interfaces that are up and that `devices` allows (see
+ * settings_list_allows), most useful first. Loopback comes last. */
 weft_status net_interfaces(const char *devices, net_visitor *visit, void *context,
                            struct cause *cause);
 

@@ -1,0 +1,225 @@
+#include "base/loop.h"
+
+#include "base/bytes.h"
+
+#include <errno.h>
+#include <sys/eventfd.h>
+#include <sys/timerfd.h>
+#include <time.h>
+#include <unistd.h>
+
+enum {
+    BATCH = 64,
+    PATIENCE = 512, /* idle rounds in a row before descriptors get a turn */
+    HURRY = 64,     /* after one descriptor was ready, more are likely to follow */
+};
+
+static void drain_counter(int fd)
+{
+    eventfd_t count;
+    eventfd_read(fd, &count);
+}
+
+static void alarm_ready(struct watch *watch, uint32_t events)
+{
+    (void)events;
+    drain_counter(watch->fd);
+    container_of(watch, struct loop, alarm)->alarm_deadline = NEVER;
+}
+
+static void waker_ready(struct watch *watch, uint32_t events)
+{
+    (void)events;
+    drain_counter(watch->fd);
+    container_of(watch, struct loop, waker)->woken = true;
+}
+
+static int watch_new(struct loop *loop, struct watch *watch, int fd)
+{
+    watch->fd = fd;
+    return fd < 0 ? errno : loop_watch(loop, watch, EPOLLIN);
+}
+
+weft_status loop_open(struct loop *loop, struct cause *cause)
+{
+    *loop = (struct loop){
+        .alarm = {.ready = alarm_ready, .fd = -1},
+        .waker = {.ready = waker_ready, .fd = -1},
+        .alarm_deadline = NEVER,
+        .epoll_fd = epoll_create1(EPOLL_CLOEXEC),
+    };
+    list_init(&loop->pollers);
+    list_init(&loop->tasks);
+
+    int error = loop->epoll_fd < 0 ? errno : 0;
+    if (!error)
+        error = watch_new(loop, &loop->waker, eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+    if (!error)
+        error = watch_new(loop, &loop->alarm,
+                          timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK));
+    if (!error)
+        return WEFT_OK;
+    loop_close(loop);
+    return cause_errno(cause, error, "cannot make the worker's descriptors");
+}
+
+void loop_close(struct loop *loop)
+{
+    loop_close_watch(loop, &loop->alarm);
+    loop_close_watch(loop, &loop->waker);
+    if (loop->epoll_fd >= 0)
+        close(loop->epoll_fd);
+    loop->epoll_fd = -1;
+}
+
+int loop_watch(struct loop *loop, struct watch *watch, uint32_t events)
+{
+    if (events == watch->events)
+        return 0;
+    struct epoll_event event = {.events = events, .data.ptr = watch};
+    if (events) {
+        int change = watch->events ? EPOLL_CTL_MOD : EPOLL_CTL_ADD;
+        if (epoll_ctl(loop->epoll_fd, change, watch->fd, &event) != 0)
+            return errno;
+        loop->hurry = HURRY;
+    } else {
+        /* Closing would not do: a forked child may hold the descriptor open. */
+        epoll_ctl(loop->epoll_fd, EPOLL_CTL_DEL, watch->fd, &event);
+        for (int i = 0; i < loop->batch_length; i++)
+            if (loop->batch[i].data.ptr == watch)
+                loop->batch[i].data.ptr = NULL;
+    }
+    watch->events = events;
+    return 0;
+}
+
+void loop_close_watch(struct loop *loop, struct watch *watch)
+{
+    if (watch->fd < 0)
+        return;
+    loop_watch(loop, watch, 0);
+    close(watch->fd);
+    watch->fd = -1;
+}
+
+void loop_add_poller(struct loop *loop, struct poller *poller)
+{
+    if (!list_linked(&poller->node))
+        list_append(&loop->pollers, &poller->node);
+}
+
+void loop_remove_poller(struct loop *loop, struct poller *poller)
+{
+    if (loop->next_poller == &poller->node)
+        loop->next_poller = poller->node.next;
+    list_remove(&poller->node);
+}
+
+/* Tasks deferred meanwhile wait for the next call, so one that defers itself cannot stall us. */
+static __attribute__((noinline)) unsigned run_tasks(struct loop *loop)
+{
+    struct list due;
+    list_init(&due);
+    list_splice(&due, &loop->tasks);
+    for (struct list *node; (node = list_pop(&due));) {
+        struct task *task = container_of(node, struct task, node);
+        task->run(task);
+    }
+    return 1;
+}
+
+static unsigned run_timers(struct loop *loop)
+{
+    unsigned work = 0;
+    uint64_t now = loop->timers.first ? clock_now() : 0;
+    for (struct timer *timer; (timer = loop->timers.first) && timer->deadline <= now; work++) {
+        timers_stop(&loop->timers, timer);
+        timer->fire(timer);
+    }
+    return work;
+}
+
+static __attribute__((noinline)) unsigned run_descriptors(struct loop *loop)
+{
+    struct epoll_event batch[BATCH];
+    int count = epoll_wait(loop->epoll_fd, batch, BATCH, 0);
+    count = count < 0 ? 0 : count;
+    loop->patience = PATIENCE;
+    loop->hurry = count ? HURRY : loop->hurry - (loop->hurry > 0);
+
+    loop->batch = batch;
+    loop->batch_length = count;
+    for (int i = 0; i < count; i++) {
+        struct watch *watch = batch[i].data.ptr;
+        if (watch)
+            watch->ready(watch, batch[i].events);
+    }
+    loop->batch = NULL;
+    loop->batch_length = 0;
+    return (unsigned)count + run_timers(loop);
+}
+
+/* The coarse clock is a few loads. It is read every round for the sake of a program that makes
+ * progress rarely, which must not wait many rounds to hear of a failure. */
+static bool clock_ticked(struct loop *loop)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    uint64_t tick = (uint64_t)now.tv_sec << 32 | (uint64_t)now.tv_nsec;
+    if (likely(tick == loop->tick))
+        return false;
+    loop->tick = tick;
+    return true;
+}
+
+unsigned loop_run(struct loop *loop)
+{
+    bool ticked = clock_ticked(loop);
+    unsigned work = list_empty(&loop->tasks) ? 0 : run_tasks(loop);
+
+    for (struct list *node = loop->pollers.next; node != &loop->pollers; node = loop->next_poller) {
+        loop->next_poller = node->next;
+        struct poller *poller = container_of(node, struct poller, node);
+        work += poller->poll(poller);
+    }
+
+    loop->patience = work ? PATIENCE : loop->patience - 1;
+    if (unlikely(ticked || loop->hurry || loop->patience <= 0 || list_empty(&loop->pollers)))
+        work += run_descriptors(loop);
+    if (!list_empty(&loop->tasks))
+        work += run_tasks(loop);
+    return work;
+}
+
+/* An alarm that is too early only costs one more round, so it is moved forward only. */
+static void set_alarm(struct loop *loop)
+{
+    const struct timer *first = loop->timers.first;
+    if (!first || first->deadline >= loop->alarm_deadline)
+        return;
+    struct itimerspec when = {
+        .it_value = {(time_t)(first->deadline / SECOND), (long)(first->deadline % SECOND)}};
+    timerfd_settime(loop->alarm.fd, TFD_TIMER_ABSTIME, &when, NULL);
+    loop->alarm_deadline = first->deadline;
+}
+
+bool loop_arm(struct loop *loop)
+{
+    /* Whatever ends the sleep is a descriptor, so the next round must look at them. */
+    loop->hurry += !loop->hurry;
+    for (struct list *node = loop->pollers.next; node != &loop->pollers; node = loop->next_poller) {
+        loop->next_poller = node->next;
+        struct poller *poller = container_of(node, struct poller, node);
+        if (poller->arm && !poller->arm(poller))
+            return false;
+    }
+    set_alarm(loop);
+    return list_empty(&loop->tasks);
+}
+
+void loop_wake(struct loop *loop)
+{
+    int saved = errno;
+    eventfd_write(loop->waker.fd, 1);
+    errno = saved;
+}

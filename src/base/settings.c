@@ -1,0 +1,212 @@
+#include "base/settings.h"
+
+#include "base/log.h"
+#include "base/timer.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#define KIB UINT64_C(1024)
+#define MIB (KIB * KIB)
+#define GIB (KIB * MIB)
+
+/* The first spelling of each scale is the one shown; larger scales come first. */
+struct unit {
+    const char *name;
+    uint64_t scale;
+};
+
+static const struct unit sizes[] = {{"GiB", GIB}, {"GB", GIB}, {"G", GIB},   {"MiB", MIB},
+                                    {"MB", MIB},  {"M", MIB},  {"KiB", KIB}, {"KB", KIB},
+                                    {"K", KIB},   {"B", 1},    {"", 1},      {NULL, 0}};
+static const struct unit times[] = {
+    {"h", 3600 * SECOND}, {"min", 60 * SECOND}, {"m", 60 * SECOND}, {"s", SECOND},
+    {"sec", SECOND},      {"ms", MILLISECOND},  {NULL, 0}};
+static const struct unit counts[] = {{"", 1}, {NULL, 0}};
+static const char *const levels[] = {"off", "error", "info", "debug"};
+
+static const struct number {
+    const char *name;
+    size_t field;
+    const struct unit *units;
+    uint64_t fallback, least, most;
+    const char *expected;
+} numbers[] = {
+    {"WEFT_PEER_TIMEOUT", offsetof(struct settings, peer_timeout), times, 30 * SECOND,
+     100 * MILLISECOND, 86400 * SECOND, "a time from 100ms to 24h, with its unit: ms, s, min or h"},
+    {"WEFT_RECEIVE_BUDGET", offsetof(struct settings, receive_budget), sizes, 48 * MIB, 64 * KIB,
+     1024 * GIB, "a size from 64K to 1024G, such as 64M or 64 MiB"},
+    {"WEFT_CONNECT_LIMIT", offsetof(struct settings, connect_limit), counts, 128, 1, 1000000,
+     "a whole number from 1 to 1000000"},
+    {"WEFT_RC_PEER_LIMIT", offsetof(struct settings, rc_peer_limit), counts, 256, 1, 1000000,
+     "a whole number from 1 to 1000000"},
+};
+
+enum { NUMBER_COUNT = sizeof numbers / sizeof *numbers };
+
+/* Returns a copy of the option, else of the variable, without the white space around it. */
+static char *text_of(const char *option, const char *name)
+{
+    const char *text = option ? option : getenv(name);
+    if (!text)
+        text = "";
+    while (isspace((unsigned char)*text))
+        text++;
+    size_t length = strlen(text);
+    while (length && isspace((unsigned char)text[length - 1]))
+        length--;
+    return strndup(text, length);
+}
+
+static char *list_of(const char *option, const char *name)
+{
+    static const char separators[] = ",; \t\r\n";
+    char *list = text_of(option, name);
+    if (!list)
+        return NULL;
+    char *to = list;
+    for (const char *from = list; *(from += strspn(from, separators));) {
+        size_t length = strcspn(from, separators);
+        if (to != list)
+            *to++ = ',';
+        memmove(to, from, length);
+        to += length;
+        from += length;
+    }
+    *to = '\0';
+    return list;
+}
+
+/* Digits are read here because strtod() follows the host program's locale. */
+static bool parse_number(const char *text, const struct unit *units, double *value)
+{
+    if (!isdigit((unsigned char)*text) && *text != '.')
+        return false;
+    double number = 0, divisor = 1;
+    for (; isdigit((unsigned char)*text); text++)
+        number = number * 10 + (*text - '0');
+    if (*text == '.' && units != counts) {
+        for (text++; isdigit((unsigned char)*text); text++) {
+            number = number * 10 + (*text - '0');
+            divisor *= 10;
+        }
+    }
+    text += strspn(text, " \t");
+    for (; units->name; units++) {
+        if (strcasecmp(text, units->name) == 0) {
+            *value = number * (double)units->scale / divisor;
+            return true;
+        }
+    }
+    return false;
+}
+
+static weft_status read_number_setting(struct settings *settings, const struct number *number,
+                                       double option, struct cause *cause)
+{
+    char *text = text_of(option != 0 ? "" : NULL, number->name);
+    if (!text)
+        return cause_no_memory(cause);
+    double value = option != 0 ? option : (double)number->fallback;
+    bool valid = (!*text || parse_number(text, number->units, &value)) &&
+                 value >= (double)number->least && value <= (double)number->most;
+    if (valid)
+        *(uint64_t *)((char *)settings + number->field) = (uint64_t)value;
+    else if (*text)
+        cause_set(cause, WEFT_ERR_INVALID, "%s: \"%.80s\" is not %s", number->name, text,
+                  number->expected);
+    else
+        cause_set(cause, WEFT_ERR_INVALID, "the option for %s is not %s", number->name,
+                  number->expected);
+    free(text);
+    return valid ? WEFT_OK : WEFT_ERR_INVALID;
+}
+
+static weft_status read_log_level(struct settings *settings, const char *option,
+                                  struct cause *cause)
+{
+    char *text = text_of(option, "WEFT_LOG");
+    if (!text)
+        return cause_no_memory(cause);
+    unsigned level = LOG_LEVEL_OFF;
+    while (*text && level <= LOG_LEVEL_DEBUG && strcasecmp(text, levels[level]) != 0)
+        level++;
+    settings->log_level = level;
+    if (level > LOG_LEVEL_DEBUG)
+        cause_set(cause, WEFT_ERR_INVALID,
+                  "WEFT_LOG: unknown level \"%.80s\" (choose from off, error, info, debug)", text);
+    free(text);
+    return level > LOG_LEVEL_DEBUG ? WEFT_ERR_INVALID : WEFT_OK;
+}
+
+weft_status settings_read(struct settings *settings, const weft_worker_options *options,
+                          struct cause *cause)
+{
+    *settings = (struct settings){
+        .transports = list_of(options->transports, "WEFT_TRANSPORTS"),
+        .devices = list_of(options->devices, "WEFT_DEVICES"),
+        .key_file = text_of(options->key_file, "WEFT_KEY_FILE"),
+    };
+    const double given[NUMBER_COUNT] = {options->peer_timeout_ms * (double)MILLISECOND,
+                                        (double)options->receive_budget, options->connect_limit,
+                                        options->rc_peer_limit};
+    weft_status status = settings->transports && settings->devices && settings->key_file
+                             ? read_log_level(settings, options->log, cause)
+                             : cause_no_memory(cause);
+    for (unsigned i = 0; i < NUMBER_COUNT && status == WEFT_OK; i++)
+        status = read_number_setting(settings, &numbers[i], given[i], cause);
+    if (status != WEFT_OK)
+        settings_free(settings);
+    return status;
+}
+
+void settings_free(struct settings *settings)
+{
+    free(settings->transports);
+    free(settings->devices);
+    free(settings->key_file);
+    *settings = (struct settings){0};
+}
+
+void settings_visit(const struct settings *settings,
+                    void (*visit)(void *context, const char *name, const char *value),
+                    void *context)
+{
+    visit(context, "WEFT_TRANSPORTS", settings->transports);
+    visit(context, "WEFT_DEVICES", settings->devices);
+    visit(context, "WEFT_KEY_FILE", settings->key_file);
+    visit(context, "WEFT_LOG", levels[settings->log_level]);
+    for (unsigned i = 0; i < NUMBER_COUNT; i++) {
+        uint64_t value = *(const uint64_t *)((const char *)settings + numbers[i].field);
+        const struct unit *unit = numbers[i].units;
+        while (value % unit->scale && unit[1].name)
+            unit++;
+        char text[32];
+        snprintf(text, sizeof text, "%" PRIu64 "%s", value / unit->scale, unit->name);
+        visit(context, numbers[i].name, text);
+    }
+}
+
+bool settings_list_next(const char **list, char *item, size_t size)
+{
+    size_t length = strcspn(*list, ",");
+    if (!length)
+        return false;
+    snprintf(item, size, "%.*s", (int)length, *list);
+    *list += length + ((*list)[length] == ',');
+    return true;
+}
+
+bool settings_list_allows(const char *list, const char *name)
+{
+    if (!*list)
+        return true;
+    for (char item[80]; settings_list_next(&list, item, sizeof item);)
+        if (strcasecmp(item, name) == 0)
+            return true;
+    return false;
+}
