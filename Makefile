@@ -1,0 +1,53 @@
+# Short names for the usual jobs. CMake does the work, and each target first installs the Debian
+# packages that it lacks.
+#
+#   make            build the library, the tool and the examples in build/
+#   make demo       show the latency and bandwidth between two processes
+#   make test       run the tests; CTEST_FLAGS='-R shm' picks some
+#   make bench      measure beside UCX; BENCH_FLAGS=--help lists the choices
+#   make lint       build with clang, then run clang-format, clang-tidy and shellcheck
+#   make install    install under PREFIX
+#   make clean      remove the build folders
+
+BUILD ?= build
+PREFIX ?= /usr/local
+ISOLATE ?= scripts/isolate
+
+.PHONY: all demo test bench lint install clean
+.NOTPARALLEL:
+
+# $(call build,FOLDER,OPTIONS)
+build = cmake -S . -B $(1) $(if $(wildcard $(1)/CMakeCache.txt),,-G Ninja) --log-level=WARNING \
+            $(2) $(CMAKE_FLAGS) && cmake --build $(1)
+
+all:
+	@scripts/install-packages build
+	$(call build,$(BUILD))
+
+demo: all
+	@$(ISOLATE) scripts/demo $(BUILD)/bin/weft
+
+# A suite that needs the network, say to build a guest image, does that in tests/SUITE/prepare.
+test:
+	@scripts/install-packages build test
+	$(call build,$(BUILD),-DWEFT_TESTS=ON)
+	@for step in $(wildcard tests/*/prepare); do $$step $(BUILD) || exit; done
+	$(ISOLATE) ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --timeout 600 \
+	    $(CTEST_FLAGS)
+
+bench:
+	@scripts/install-packages build bench
+	$(call build,$(BUILD))
+	@bench/run --build $(BUILD) --prepare $(BENCH_FLAGS)
+	@$(ISOLATE) bench/run --build $(BUILD) $(BENCH_FLAGS)
+
+lint:
+	@scripts/install-packages build test lint
+	$(call build,$(BUILD)-clang,-DCMAKE_C_COMPILER=clang -DWEFT_TESTS=ON -DWEFT_WERROR=ON)
+	scripts/lint $(BUILD)-clang
+
+install: all
+	cmake --install $(BUILD) --prefix $(PREFIX)
+
+clean:
+	rm -rf $(BUILD) $(BUILD)-clang $(BUILD)-asan
