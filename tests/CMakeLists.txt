@@ -1,5 +1,21 @@
 # Every folder here that has a CMakeLists.txt is a group of tests. See docs/testing.md.
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET GLOBAL cmocka)
+include(support/suite.cmake)
+
+# The harness, with its main(). Link it to make a program of TEST()s.
+file(GLOB harness_sources CONFIGURE_DEPENDS support/*.c)
+add_library(weft_harness STATIC ${harness_sources})
+target_include_directories(weft_harness PUBLIC .)
+target_link_libraries(weft_harness PUBLIC weft PkgConfig::CMOCKA Threads::Threads ${CMAKE_DL_LIBS})
+
+# The tests that every transport runs.
+file(GLOB suite_sources CONFIGURE_DEPENDS conformance/*.c scenarios/*.c)
+add_executable(weft-suite ${suite_sources})
+target_link_libraries(weft-suite PRIVATE weft_harness)
+file(GLOB core_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/core/*.c)
+if(NOT core_sources)
+    set_target_properties(weft-suite PROPERTIES EXCLUDE_FROM_ALL ON)
+endif()
 
 file(GLOB groups CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/*/CMakeLists.txt)
 foreach(group IN LISTS groups)

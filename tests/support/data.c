@@ -1,0 +1,183 @@
+/* Patterns, guarded buffers and size lists. */
+#include "support/data.h"
+
+#include "support/stage.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { GUARD = 64, GUARD_BYTE = 0x5c };
+
+#define STRIDE UINT64_C(0x9e3779b97f4a7c15)
+
+/* The sanitizers need not watch these loops word by word: memcpy and memcmp do it for each block.
+ */
+enum { BLOCK_WORDS = 256 };
+
+__attribute__((no_sanitize("address", "undefined", "thread"))) static void
+make_block(uint64_t block[BLOCK_WORDS], size_t offset, size_t length, uint64_t seed)
+{
+    uint64_t word = (seed + 1) * UINT64_C(0xd6e8feb86659fd93) + offset / 8 * STRIDE;
+    for (size_t i = 0; i * 8 < length; i++, word += STRIDE)
+        block[i] = word ^ word >> 29;
+}
+
+void fill(void *bytes, size_t length, uint64_t seed)
+{
+    uint64_t block[BLOCK_WORDS];
+    for (size_t offset = 0; offset < length; offset += sizeof block) {
+        size_t part = length - offset < sizeof block ? length - offset : sizeof block;
+        make_block(block, offset, part, seed);
+        memcpy((uint8_t *)bytes + offset, block, part);
+    }
+}
+
+void check_filled(const void *bytes, size_t length, uint64_t seed)
+{
+    uint64_t block[BLOCK_WORDS] = {0};
+    for (size_t offset = 0; offset < length; offset += sizeof block) {
+        size_t part = length - offset < sizeof block ? length - offset : sizeof block;
+        const uint8_t *actual = (const uint8_t *)bytes + offset, *expected = (uint8_t *)block;
+        make_block(block, offset, part, seed);
+        if (memcmp(actual, expected, part) == 0)
+            continue;
+        size_t at = 0;
+        while (at < part - 1 && actual[at] == expected[at])
+            at++;
+        check_failed("byte %zu of %zu is %#x, not %#x", offset + at, length, actual[at],
+                     expected[at]);
+    }
+}
+
+void check_all(const void *bytes, size_t length, uint8_t value)
+{
+    const uint8_t *actual = bytes;
+    if (!length || (actual[0] == value && memcmp(actual, actual + 1, length - 1) == 0))
+        return;
+    size_t at = 0;
+    while (at < length - 1 && actual[at] == value)
+        at++;
+    check_failed("byte %zu of %zu was changed from %#x to %#x", at, length, value, actual[at]);
+}
+
+void *allocate(size_t count, size_t size)
+{
+    void *memory = calloc(count ?: 1, size);
+    if (!memory)
+        check_failed("out of memory");
+    return memory;
+}
+
+static size_t front_guard(size_t length)
+{
+    return GUARD + length % 11;
+}
+
+uint8_t *buffer_new(size_t length)
+{
+    size_t front = front_guard(length);
+    uint8_t *memory = allocate(front + length + GUARD, 1);
+    memset(memory, GUARD_BYTE, front);
+    memset(memory + front, BLANK, length);
+    memset(memory + front + length, GUARD_BYTE, GUARD);
+    return memory + front;
+}
+
+uint8_t *buffer_filled(size_t length, uint64_t seed)
+{
+    uint8_t *buffer = buffer_new(length);
+    fill(buffer, length, seed);
+    return buffer;
+}
+
+void buffer_free(void *buffer, size_t length)
+{
+    uint8_t *memory = (uint8_t *)buffer - front_guard(length);
+    check_all(memory, front_guard(length), GUARD_BYTE);
+    check_all((uint8_t *)buffer + length, GUARD, GUARD_BYTE);
+    free(memory);
+}
+
+static void take_device(void *context, const weft_device_info *device)
+{
+    weft_device_info *found = context;
+    if (!found->usable && device->usable && transport_is(device->transport))
+        *found = *device;
+}
+
+weft_device_info device_of(struct side *side)
+{
+    weft_device_info found = {0};
+    weft_worker_devices(side->worker, take_device, &found);
+    if (!found.usable)
+        check_failed("%s has no usable device", transport_name());
+    return found;
+}
+
+size_t large_size(struct side *side)
+{
+    return device_of(side).eager_limit + 300 * KIB + 1;
+}
+
+static void add_size(struct sizes *sizes, size_t size)
+{
+    size_t at = 0;
+    while (at < sizes->count && sizes->at[at] < size)
+        at++;
+    if (at < sizes->count && sizes->at[at] == size)
+        return;
+    if (sizes->count == SIZES_MAX)
+        check_failed("too many sizes");
+    memmove(&sizes->at[at + 1], &sizes->at[at], (sizes->count++ - at) * sizeof size);
+    sizes->at[at] = size;
+    sizes->largest = sizes->at[sizes->count - 1];
+}
+
+static void add_around(struct sizes *sizes, size_t threshold)
+{
+    for (size_t size = threshold - 1; size <= threshold + 1; size++)
+        add_size(sizes, size);
+}
+
+/* A payload fills a frame somewhere below the frame's limit, by the length of its header. */
+static void add_below(struct sizes *sizes, size_t frame_limit, size_t stride)
+{
+    add_around(sizes, frame_limit);
+    for (size_t header = stride; header <= 48; header += stride)
+        add_size(sizes, frame_limit - header);
+}
+
+struct sizes few_sizes(struct side *side)
+{
+    weft_device_info device = device_of(side);
+    const size_t chosen[] = {
+        0, 8, WEFT_TRY_MAX + 1, device.frame_limit + 1, device.eager_limit, large_size(side)};
+    struct sizes sizes = {0};
+    for (size_t i = 0; i < COUNT_OF(chosen); i++)
+        add_size(&sizes, chosen[i]);
+    return sizes;
+}
+
+struct sizes all_sizes(struct side *side)
+{
+    weft_device_info device = device_of(side);
+    bool slow = venue.slowdown >= 10;
+    struct sizes sizes = {0};
+    for (size_t size = 0; size <= 72; size += slow && size > 8 ? 7 : 1)
+        add_size(&sizes, size);
+    add_around(&sizes, 256);
+    add_around(&sizes, WEFT_TRY_MAX);
+    add_around(&sizes, 4 * KIB);
+    add_below(&sizes, device.frame_limit, slow || device.frame_limit > 64 * KIB ? 8 : 1);
+    add_size(&sizes, 2 * device.frame_limit);
+    add_around(&sizes, device.eager_limit);
+    add_size(&sizes, MIB + 1); /* a second rendezvous slice */
+    if (slow)
+        return sizes;
+    add_below(&sizes, 8 * KIB, 4); /* both sizes of shm's frames and rings */
+    add_below(&sizes, 32 * KIB, 4);
+    add_around(&sizes, 256 * KIB);
+    add_around(&sizes, MIB);
+    add_size(&sizes, 5 * MIB + 3);
+    return sizes;
+}

@@ -1,0 +1,72 @@
+/* What the supervisor and the sides of one test share. Private to the harness. */
+#ifndef WEFT_TESTS_STAGE_H
+#define WEFT_TESTS_STAGE_H
+
+#include "support/harness.h"
+
+#include <stdatomic.h>
+#include <sys/types.h>
+
+enum { MAILBOX_SIZE = 64 };
+
+struct mailbox {
+    atomic_uint written, read;
+    uint64_t numbers[MAILBOX_SIZE];
+};
+
+/* The last thing that a side did. */
+struct trace {
+    const char *file;
+    int line;
+    char note[160];
+};
+
+struct seat {
+    _Atomic pid_t pid; /* 0 once it has been reaped */
+    atomic_bool absent, doomed, stopped, restart;
+    atomic_uint meetings;
+    unsigned life;
+    int bell; /* an eventfd, rung when anything here changes for this side */
+    weft_address address;
+    struct trace trace;
+    struct mailbox from[SIDES_MAX];
+};
+
+struct stage {
+    const struct test *test;
+    int count;
+    pid_t supervisor;
+    atomic_ulong connections;
+    atomic_bool network_is_cut;
+    char folder[64], listen[160], listener[160];
+    struct seat seats[SIDES_MAX];
+};
+
+/* From the command line and the environment. */
+struct venue {
+    const char *transport, *listen, *network, *devices[2];
+    unsigned long slowdown, seed;
+    bool datagram;
+};
+
+extern struct stage *stage;
+extern struct venue venue;
+
+void venue_read(const char *transport);
+bool venue_offers(const struct test *test);
+
+/* Runs the network hook. Returns false if it failed. */
+bool network_command(const char *verb);
+
+void ring_all(void);
+
+/* Makes this thread's checks report as a rank. */
+void check_as(int rank);
+
+/* The life of a child process. On self it plays every rank. */
+_Noreturn void side_main(int rank);
+
+/* On self: lets the other sides run. */
+void take_turns(struct side *side);
+
+#endif

@@ -1,0 +1,118 @@
+/* The place where the tests run: the transport, its addresses and its speed. */
+#include "support/stage.h"
+
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+struct venue venue;
+
+static const char *text_setting(const char *name, const char *fallback)
+{
+    const char *text = getenv(name);
+    return text && *text ? text : fallback;
+}
+
+static unsigned long number_setting(const char *name, unsigned long fallback)
+{
+    const char *text = text_setting(name, NULL);
+    if (!text)
+        return fallback;
+    char *end;
+    unsigned long number = strtoul(text, &end, 10);
+    if (*end || !number) {
+        fprintf(stderr, "%s: \"%s\" is not a positive whole number\n", name, text);
+        exit(2);
+    }
+    return number;
+}
+
+void venue_read(const char *transport)
+{
+    venue = (struct venue){
+        .transport = transport,
+        .listen = text_setting("WEFT_TEST_LISTEN", "127.0.0.1:0"),
+        .network = text_setting("WEFT_TEST_NETWORK", NULL),
+        .devices = {text_setting("WEFT_TEST_DEVICES_0", NULL),
+                    text_setting("WEFT_TEST_DEVICES_1", NULL)},
+        .slowdown = number_setting("WEFT_TEST_SLOWDOWN", 1),
+        .seed = number_setting("WEFT_TEST_SEED", 1),
+        .datagram = number_setting("WEFT_TEST_DATAGRAM", 0) != 0,
+    };
+}
+
+bool venue_offers(const struct test *test)
+{
+    unsigned offered = transport_is("self") ? ONE_WORKER : PROCESSES;
+    if (venue.network && !transport_is("self") && !transport_is("shm"))
+        offered |= NETWORK_HOOK;
+    if (venue.slowdown == 1 && (transport_is("self") || transport_is("shm") || transport_is("tcp")))
+        offered |= HOST_KERNEL;
+    return !((test->needs | (test->manual ? PROCESSES : 0)) & ~offered);
+}
+
+const char *transport_name(void)
+{
+    return venue.transport;
+}
+
+bool transport_is(const char *name)
+{
+    return strcmp(venue.transport, name) == 0;
+}
+
+bool transport_is_datagram(void)
+{
+    return venue.datagram;
+}
+
+size_t scaled(size_t count)
+{
+    return count / venue.slowdown < 2 ? 2 : count / venue.slowdown;
+}
+
+/* Limits are already wide, and the counts shrink too, so they grow by a tenth of the slowdown. */
+int stretched(int milliseconds)
+{
+    return milliseconds + (int)((unsigned long)milliseconds * (venue.slowdown - 1) / 10);
+}
+
+int short_timeout_ms(void)
+{
+    return venue.slowdown < 10 ? 1000 : 3000;
+}
+
+const char *listen_address(void)
+{
+    return stage->listen;
+}
+
+const char *scratch_folder(void)
+{
+    return stage->folder;
+}
+
+bool network_command(const char *verb)
+{
+    char *command[] = {"env",        "-u", "LD_PRELOAD", "sh", "-c", "$WEFT_TEST_NETWORK $0",
+                       (char *)verb, NULL};
+    pid_t pid;
+    int status;
+    return venue.network && posix_spawnp(&pid, command[0], NULL, NULL, command, environ) == 0 &&
+           waitpid(pid, &status, 0) == pid && status == 0;
+}
+
+void network_cut(void)
+{
+    stage->network_is_cut = true;
+    CHECK(network_command("cut"));
+}
+
+void network_restore(void)
+{
+    CHECK(network_command("restore"));
+    stage->network_is_cut = false;
+}
