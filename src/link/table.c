@@ -1,8 +1,11 @@
 #include "link/table.h"
 
+#include <dirent.h>
 #include <dlfcn.h>
+#include <errno.h>
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -11,14 +14,46 @@ extern const struct transport_class self_transport, shm_transport, tcp_transport
 const struct transport_entry transport_table[TRANSPORT_COUNT] = {
     {.name = "self", .class = &self_transport},
     {.name = "shm", .scheme = "unix", .class = &shm_transport},
-    {.name = "dc", .named_only = true, .module = "mlx5", .symbol = "weft_dc_transport"},
-    {.name = "ud-mlx5", .named_only = true, .module = "mlx5", .symbol = "weft_ud_mlx5_transport"},
-    {.name = "rc", .scheme = "rdma", .module = "rdma", .symbol = "weft_rc_transport"},
-    {.name = "ud", .scheme = "sidr", .module = "rdma", .symbol = "weft_ud_transport"},
+    {.name = "dc",
+     .named_only = true,
+     .verbs = true,
+     .module = "mlx5",
+     .symbol = "weft_dc_transport"},
+    {.name = "ud-mlx5",
+     .named_only = true,
+     .verbs = true,
+     .module = "mlx5",
+     .symbol = "weft_ud_mlx5_transport"},
+    {.name = "rc",
+     .scheme = "rdma",
+     .verbs = true,
+     .module = "rdma",
+     .symbol = "weft_rc_transport"},
+    {.name = "ud",
+     .scheme = "sidr",
+     .verbs = true,
+     .module = "rdma",
+     .symbol = "weft_ud_transport"},
     {.name = "ugni", .module = "ugni", .symbol = "weft_ugni_transport"},
     {.name = "tcp", .scheme = "tcp", .class = &tcp_transport},
     {.name = "udp", .named_only = true},
 };
+
+/* Loading libibverbs and its drivers takes milliseconds, so first look where it would look. */
+static bool has_verbs_device(void)
+{
+    const char *sysfs = secure_getenv("SYSFS_PATH");
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/class/infiniband_verbs", sysfs ? sysfs : "/sys");
+    DIR *folder = opendir(path);
+    if (!folder)
+        return errno != ENOENT; /* any other trouble is for the module to report */
+    bool found = false;
+    for (const struct dirent *entry; !found && (entry = readdir(folder));)
+        found = strncmp(entry->d_name, "uverbs", 6) == 0;
+    closedir(folder);
+    return found;
+}
 
 const struct transport_class *transport_load(const struct transport_entry *entry,
                                              struct cause *cause)
@@ -35,6 +70,10 @@ const struct transport_class *transport_load(const struct transport_entry *entry
                  library.dli_fname, entry->module);
     if (access(path, F_OK) != 0) {
         cause_set(cause, WEFT_ERR_UNSUPPORTED, "not in this build");
+        return NULL;
+    }
+    if (entry->verbs && !has_verbs_device()) {
+        cause_set(cause, WEFT_ERR_UNREACHABLE, "no RDMA device in /sys/class/infiniband_verbs");
         return NULL;
     }
 

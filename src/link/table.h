@@ -10,6 +10,7 @@ struct transport_entry {
     const char *name;
     const char *scheme; /* of the listening addresses that it serves, or NULL */
     bool named_only;    /* carries data only if WEFT_TRANSPORTS names it */
+    bool verbs;         /* needs a device that libibverbs can see */
     /* Built in; or else exported as `symbol` by the module "libweft-MODULE.so". */
     const struct transport_class *class;
     const char *module;

@@ -1,0 +1,261 @@
+#include "link/verbs/device.h"
+
+#include "link/verbs/source.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+void verbs_port_refresh(struct verbs_port *port)
+{
+    struct ibv_context *context = port->device->context;
+    if (ibv_query_port(context, port->number, &port->state) != 0)
+        port->state.state = IBV_PORT_DOWN;
+    port->iwarp = context->device->transport_type == IBV_TRANSPORT_IWARP;
+    port->roce = !port->iwarp && port->state.link_layer == IBV_LINK_LAYER_ETHERNET;
+    if (!port->roce && ibv_query_gid(context, port->number, 0, &port->gid) != 0)
+        port->gid = (union ibv_gid){0};
+    verbs_sources_read(port);
+}
+
+static void take_event(struct verbs_device *device, const struct ibv_async_event *event)
+{
+    struct verbs_devices *set = device->set;
+    log_line(set->host->log, LOG_LEVEL_DEBUG, "%s: %s", device->name,
+             ibv_event_type_str(event->event_type));
+    switch (event->event_type) {
+    case IBV_EVENT_DEVICE_FATAL:
+        device->failed = true;
+        loop_watch(set->host->loop, &device->events, 0);
+        break;
+    case IBV_EVENT_PORT_ACTIVE:
+    case IBV_EVENT_PORT_ERR:
+    case IBV_EVENT_LID_CHANGE:
+    case IBV_EVENT_GID_CHANGE:
+    case IBV_EVENT_PKEY_CHANGE:
+        for (struct verbs_port *port = NULL; (port = verbs_port_next(set, port));)
+            if (port->device == device && port->number == event->element.port_num)
+                verbs_port_refresh(port);
+        break;
+    default:
+        break;
+    }
+    set->event(device, event);
+}
+
+static void events_ready(struct watch *watch, uint32_t events)
+{
+    (void)events;
+    struct verbs_device *device = container_of(watch, struct verbs_device, events);
+    struct ibv_async_event event;
+    if (ibv_get_async_event(device->context, &event) == 0)
+        ibv_ack_async_event(&event); /* first, or destroying what it names would hang */
+    else if (errno == EAGAIN || errno == EINTR)
+        return;
+    else
+        event = (struct ibv_async_event){.event_type = IBV_EVENT_DEVICE_FATAL}; /* unplugged */
+    take_event(device, &event);
+}
+
+/* Lanes times the rate of one, in units of 100 Mb/s. */
+static unsigned port_rate(const struct verbs_port *port)
+{
+    static const unsigned lanes[] = {1, 4, 8, 12, 2};
+    static const unsigned rates[] = {25, 50, 100, 100, 140, 250, 500, 1000};
+    unsigned width = (unsigned)ffs(port->state.active_width) - 1;
+    unsigned speed = (unsigned)ffs(port->state.active_speed) - 1;
+    return width < 5 && speed < 8 ? lanes[width] * rates[speed] : 0;
+}
+
+/* A host's management Ethernet often speaks RoCE too, so InfiniBand and speed come first. */
+static unsigned port_merit(const struct verbs_port *port)
+{
+    bool infiniband = !port->roce && !port->iwarp;
+    bool addressed = infiniband || (port->source_count && !verbs_ip_scoped(&port->sources->ip));
+    return (unsigned)verbs_port_active(port) << 18 | (unsigned)addressed << 17 |
+           (unsigned)infiniband << 16 | port_rate(port);
+}
+
+static bool port_precedes(const struct verbs_port *port, const struct verbs_port *other)
+{
+    unsigned merit = port_merit(port), other_merit = port_merit(other);
+    return merit != other_merit ? merit > other_merit : strverscmp(port->name, other->name) < 0;
+}
+
+static void free_port(struct verbs_port *port)
+{
+    list_remove(&port->node);
+    map_free(&port->handles);
+    free(port->sources);
+    free(port);
+}
+
+static weft_status add_port(struct verbs_device *device, uint8_t number, struct cause *cause)
+{
+    struct verbs_devices *set = device->set;
+    const char *allowed = set->host->settings->devices;
+    struct verbs_port *port = calloc(1, sizeof *port);
+    if (!port)
+        return cause_no_memory(cause);
+    port->device = device;
+    port->number = number;
+    snprintf(port->name, sizeof port->name, "%s:%u", device->name, number);
+    port->named =
+        settings_list_allows(allowed, device->name) || settings_list_allows(allowed, port->name);
+    verbs_port_refresh(port);
+    if (!port->named && !port->source_count) {
+        free_port(port);
+        return cause_set(cause, WEFT_ERR_UNREACHABLE,
+                         "WEFT_DEVICES names no usable RDMA device, such as %s, nor its interface",
+                         device->name);
+    }
+
+    struct verbs_port *later = verbs_port_next(set, NULL);
+    while (later && !port_precedes(port, later))
+        later = verbs_port_next(set, later);
+    list_append(later ? &later->node : &set->ports, &port->node);
+    return WEFT_OK;
+}
+
+static void close_device(struct verbs_device *device)
+{
+    struct verbs_devices *set = device->set;
+    for (struct verbs_port *port = verbs_port_next(set, NULL), *next; port; port = next) {
+        next = verbs_port_next(set, port);
+        if (port->device == device)
+            free_port(port);
+    }
+    loop_watch(set->host->loop, &device->events, 0);
+    if (device->domain)
+        ibv_dealloc_pd(device->domain);
+    if (device->context)
+        ibv_close_device(device->context);
+    list_remove(&device->node);
+    free(device);
+}
+
+static weft_status start_device(struct verbs_device *device, struct ibv_device *listed,
+                                struct cause *cause)
+{
+    struct verbs_devices *set = device->set;
+    device->context = ibv_open_device(listed);
+    if (!device->context)
+        return cause_errno(cause, errno, "cannot open %s through /dev/infiniband", device->name);
+    int error = ibv_query_device(device->context, &device->limits);
+    if (error)
+        return cause_errno(cause, error, "cannot query %s", device->name);
+    const char *objection = set->objection ? set->objection(device) : NULL;
+    if (objection)
+        return cause_set(cause, WEFT_ERR_UNREACHABLE, "%s %s", device->name, objection);
+
+    unsigned ports = 0;
+    cause_set(cause, WEFT_ERR_UNREACHABLE, "%s has no port", device->name);
+    for (unsigned number = 1; number <= device->limits.phys_port_cnt; number++)
+        ports += add_port(device, (uint8_t)number, cause) == WEFT_OK;
+    if (!ports)
+        return cause->status;
+
+    device->domain = ibv_alloc_pd(device->context);
+    if (!device->domain)
+        return cause_errno(cause, errno, "cannot make a protection domain on %s", device->name);
+    device->events = (struct watch){.ready = events_ready, .fd = device->context->async_fd};
+    fcntl(device->events.fd, F_SETFL, O_NONBLOCK);
+    error = loop_watch(set->host->loop, &device->events, EPOLLIN);
+    return error ? cause_errno(cause, error, "cannot watch %s", device->name) : WEFT_OK;
+}
+
+/* One bad device does not spoil the others, so only the cause is kept. */
+static void add_device(struct verbs_devices *set, struct ibv_device *listed, struct cause *cause)
+{
+    struct cause own;
+    struct verbs_device *device = calloc(1, sizeof *device);
+    if (!device) {
+        cause_no_memory(cause);
+        return;
+    }
+    device->set = set;
+    device->name = ibv_get_device_name(listed);
+    list_append(&set->devices, &device->node);
+    if (start_device(device, listed, &own) == WEFT_OK)
+        return;
+    log_line(set->host->log, LOG_LEVEL_DEBUG, "%s", own.text);
+    if (cause->status == WEFT_ERR_UNREACHABLE) /* a shortage says more than a mismatch */
+        *cause = own;
+    close_device(device);
+}
+
+weft_status verbs_devices_open(struct verbs_devices *set, struct cause *cause)
+{
+    list_init(&set->devices);
+    list_init(&set->ports);
+    struct ibv_device **listed = ibv_get_device_list(NULL);
+    if (!listed && errno == ENOSYS)
+        return cause_set(cause, WEFT_ERR_UNREACHABLE, "the kernel has no RDMA support loaded");
+    if (!listed)
+        return cause_errno(cause, errno, "cannot list the RDMA devices");
+
+    cause_set(cause, WEFT_ERR_UNREACHABLE,
+              "libibverbs finds no RDMA device (is its driver, ibverbs-providers, installed?)");
+    for (struct ibv_device **at = listed; *at; at++)
+        add_device(set, *at, cause);
+    ibv_free_device_list(listed);
+
+    const struct verbs_port *best = verbs_port_next(set, NULL);
+    if (best && verbs_port_active(best))
+        return WEFT_OK;
+    if (best)
+        cause_set(cause, WEFT_ERR_UNREACHABLE, "no RDMA port is active: %s is in state %s",
+                  best->name, ibv_port_state_str(best->state.state));
+    verbs_devices_close(set);
+    return cause->status;
+}
+
+void verbs_devices_close(struct verbs_devices *set)
+{
+    if (!set->devices.next)
+        return;
+    for (struct list *node; (node = list_pop(&set->devices));)
+        close_device(container_of(node, struct verbs_device, node));
+}
+
+__attribute__((format(printf, 2, 3))) static void add_detail(weft_device_info *info,
+                                                             const char *format, ...)
+{
+    size_t used = strlen(info->detail);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(info->detail + used, sizeof info->detail - used, format, arguments);
+    va_end(arguments);
+}
+
+void verbs_port_describe(const struct verbs_port *port, weft_device_info *info)
+{
+    char text[NET_TEXT_SIZE];
+    snprintf(info->device, sizeof info->device, "%s", port->name);
+    info->usable = verbs_port_active(port);
+    info->detail[0] = '\0';
+    if (!info->usable) {
+        add_detail(info, "%s",
+                   port->device->failed ? "the device has failed"
+                                        : ibv_port_state_str(port->state.state));
+        return;
+    }
+
+    add_detail(info, "%s, MTU %zu", port->roce ? "RoCE" : (port->iwarp ? "iWARP" : "InfiniBand"),
+               verbs_mtu_bytes(port->state.active_mtu));
+    if (!port->roce && !port->iwarp) {
+        verbs_ip_format(&port->gid, text, sizeof text);
+        add_detail(info, ", LID %u, GID %s", port->state.lid, text);
+    }
+    for (unsigned i = 0; i < port->source_count; i++) {
+        const struct verbs_source *source = &port->sources[i];
+        verbs_ip_format(&source->ip, text, sizeof text);
+        if (port->roce)
+            add_detail(info, ", GID %u %s (v%d)", source->gid_index, text,
+                       source->network == VERBS_ROCE_V1 ? 1 : 2);
+        else
+            add_detail(info, ", %s", text);
+    }
+}

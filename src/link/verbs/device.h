@@ -1,0 +1,92 @@
+/* The RDMA adapters and ports that one transport uses, and their asynchronous events.
+ *
+ * Each transport opens contexts of its own, so workers share nothing and no event goes astray. */
+#ifndef WEFT_LINK_VERBS_DEVICE_H
+#define WEFT_LINK_VERBS_DEVICE_H
+
+#include "base/map.h"
+#include "link/link.h"
+
+#include <infiniband/verbs.h>
+
+/* These numbers are stored in addresses. */
+enum verbs_network { VERBS_INFINIBAND, VERBS_ROCE_V1, VERBS_ROCE_V2, VERBS_IWARP };
+
+/* An IP address of a port. On RoCE it is also a GID; on InfiniBand it belongs to IPoIB. */
+struct verbs_source {
+    union ibv_gid ip; /* IPv4 is ::ffff:a.b.c.d */
+    enum verbs_network network;
+    unsigned interface;
+    unsigned gid_index;
+};
+
+struct verbs_device {
+    struct list node;
+    struct verbs_devices *set;
+    const char *name;
+    struct ibv_context *context;
+    struct ibv_pd *domain;
+    struct ibv_device_attr limits;
+    struct watch events;
+    bool failed; /* for good */
+    void *owner; /* the transport's */
+};
+
+struct verbs_port {
+    struct list node;
+    struct verbs_device *device;
+    uint8_t number;
+    char name[64]; /* "mlx5_0:1" */
+    struct ibv_port_attr state;
+    bool roce, iwarp;
+    bool named;                   /* WEFT_DEVICES allows all of it, not just some interfaces */
+    union ibv_gid gid;            /* its first; an address only on InfiniBand */
+    struct verbs_source *sources; /* best first */
+    unsigned source_count;
+    struct map handles; /* see address.h */
+    void *owner;        /* the transport's */
+};
+
+/* A transport embeds this, zeroed, and sets the first three fields. */
+struct verbs_devices {
+    const struct transport_host *host;
+    /* Optional. Returns NULL if the transport can run on the device, else a few words why not. */
+    const char *(*objection)(const struct verbs_device *device);
+    /* An event that is already acknowledged. The device's ports have been queried again. */
+    void (*event)(struct verbs_device *device, const struct ibv_async_event *event);
+
+    struct list devices;
+    struct list ports; /* those that WEFT_DEVICES allows, best first, active or not */
+};
+
+/* Fails with WEFT_ERR_UNREACHABLE unless some port is active, and then leaves nothing behind. */
+weft_status verbs_devices_open(struct verbs_devices *set, struct cause *cause);
+
+/* Everything made on the devices must be gone. Accepts a zeroed or closed set. */
+void verbs_devices_close(struct verbs_devices *set);
+
+/* Reads a port's state and addresses again. */
+void verbs_port_refresh(struct verbs_port *port);
+
+/* Fills in device, detail and usable. */
+void verbs_port_describe(const struct verbs_port *port, weft_device_info *info);
+
+/* To walk the ports: the one after `port`, or the first after NULL; NULL at the end. */
+static inline struct verbs_port *verbs_port_next(const struct verbs_devices *set,
+                                                 const struct verbs_port *port)
+{
+    struct list *node = port ? port->node.next : set->ports.next;
+    return node == &set->ports ? NULL : container_of(node, struct verbs_port, node);
+}
+
+static inline bool verbs_port_active(const struct verbs_port *port)
+{
+    return port->state.state == IBV_PORT_ACTIVE && !port->device->failed;
+}
+
+static inline size_t verbs_mtu_bytes(enum ibv_mtu mtu)
+{
+    return (size_t)128 << mtu;
+}
+
+#endif

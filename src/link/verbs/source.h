@@ -1,0 +1,28 @@
+/* The IP addresses of RDMA ports, and which of them the kernel's routes choose for a peer. */
+#ifndef WEFT_LINK_VERBS_SOURCE_H
+#define WEFT_LINK_VERBS_SOURCE_H
+
+#include "link/verbs/device.h"
+
+/* Fills in the port's sources: those on interfaces that WEFT_DEVICES allows. */
+void verbs_sources_read(struct verbs_port *port);
+
+/* Returns the source that the port would send from to reach `ip` on this kind of network, or NULL.
+ * With `preferred`, only if the kernel would choose this port unasked. It is valid until the next
+ * call, or until the port is refreshed. */
+const struct verbs_source *verbs_source_toward(struct verbs_port *port, const union ibv_gid *ip,
+                                               enum verbs_network network, bool preferred);
+
+/* Returns the port's source that has this address, or NULL. */
+const struct verbs_source *verbs_source_find(const struct verbs_port *port, const union ibv_gid *ip,
+                                             enum verbs_network network);
+
+/* An IP address as a GID, and back. `interface` is the scope of a link-local address. */
+union ibv_gid verbs_ip_of(const struct net_address *address);
+struct net_address verbs_ip_address(const union ibv_gid *ip, unsigned interface);
+
+bool verbs_ip_v4(const union ibv_gid *ip);
+bool verbs_ip_scoped(const union ibv_gid *ip);
+void verbs_ip_format(const union ibv_gid *ip, char *text, size_t size);
+
+#endif
