@@ -1,0 +1,17 @@
+if(NOT EXISTS ${PROJECT_SOURCE_DIR}/src/core)
+    return()
+endif()
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
+
+# Objects first, so that a test can link the tool against a faulty library.
+file(GLOB tool_sources CONFIGURE_DEPENDS *.c */*.c)
+add_library(weft_tool_objects OBJECT ${tool_sources})
+target_include_directories(weft_tool_objects PRIVATE .)
+target_link_libraries(weft_tool_objects PUBLIC Weft::weft PkgConfig::JANSSON)
+target_compile_options(weft_tool_objects PRIVATE -fno-plt)
+
+add_executable(weft_tool)
+target_link_libraries(weft_tool PRIVATE weft_tool_objects)
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_target_properties(weft_tool PROPERTIES OUTPUT_NAME weft INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
+install(TARGETS weft_tool)

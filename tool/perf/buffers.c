@@ -1,0 +1,148 @@
+/* A round's memory. To verify, each operation gets its own bytes, which depend on the round, the
+ * operation and the offset. Its destination starts as their complement, so a byte that was never
+ * written is as wrong as one that was changed. */
+#include "perf.h"
+
+#include <endian.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define VERIFY_BYTES (16 * MIB)
+#define VERIFY_OPERATIONS UINT64_C(4096)
+#define ROUND_OPERATIONS UINT64_C(1000000000)
+
+enum { PAGE = 4096, WORD = sizeof(uint64_t) };
+
+static uint64_t round_up(uint64_t value, uint64_t step)
+{
+    return value ? (value + step - 1) / step * step : step;
+}
+
+uint64_t round_limit(const struct round *round)
+{
+    if (!round->verify)
+        return ROUND_OPERATIONS;
+    uint64_t fitting = VERIFY_BYTES / round_up(round->size, WORD);
+    return fitting > VERIFY_OPERATIONS ? VERIFY_OPERATIONS : fitting + !fitting;
+}
+
+static void count_notification(void *context, const weft_envelope *put, uint64_t offset)
+{
+    (void)put;
+    (void)offset;
+    ((struct session *)context)->arrived++;
+}
+
+static bool buffer_allocate(struct session *session, struct buffer *buffer, size_t length)
+{
+    if (session->round.test->traits & TEST_REMOTE) {
+        weft_region_options options = {.on_put = count_notification, .context = session};
+        if (weft_region_allocate(session->worker, length, WEFT_ACCESS_ALL, &options,
+                                 &buffer->region) != WEFT_OK)
+            return session_fail(session, "%s", weft_last_error());
+        buffer->bytes = weft_region_base(buffer->region);
+    } else {
+        buffer->bytes = aligned_alloc(PAGE, length);
+        if (!buffer->bytes)
+            return session_fail(session, "cannot allocate %s", format_bytes(length).text);
+    }
+    /* Untouched memory is all one page of zeros, which is unfairly quick to read. */
+    memset(buffer->bytes, 0x5a, length);
+    return true;
+}
+
+static void buffer_free(struct buffer *buffer)
+{
+    if (buffer->region)
+        weft_region_close(buffer->region);
+    else
+        free(buffer->bytes);
+    *buffer = (struct buffer){0};
+}
+
+void buffers_free(struct session *session)
+{
+    buffer_free(&session->source);
+    buffer_free(&session->sink);
+    session->round = (struct round){0};
+}
+
+/* The eight bytes at word `position` of operation `index`, as they lie in memory. */
+static uint64_t expected_word(const struct round *round, uint64_t index, uint64_t position)
+{
+    if (round->test->traits & TEST_ATOMIC) {
+        /* The server's first word is the counter, so each fetch gets one more than the last. */
+        union {
+            uint64_t wide;
+            uint32_t narrow;
+        } value = {.wide = round->seed + index};
+        if (round->size == sizeof value.narrow)
+            value.narrow = (uint32_t)(round->seed + index);
+        return value.wide;
+    }
+    uint64_t mixed = (round->seed + (index << 32) + position) * UINT64_C(0x9e3779b97f4a7c15);
+    return htole64(mixed ^ (mixed >> 32));
+}
+
+static void fill(const struct session *session, const struct buffer *buffer, uint64_t flip)
+{
+    const struct round round = session->round;
+    uint64_t *word = (uint64_t *)buffer->bytes, words = session->stride / WORD;
+    for (uint64_t index = 0; buffer->bytes && index < round.count; index++)
+        for (uint64_t position = 0; position < words; position++)
+            *word++ = expected_word(&round, index, position) ^ flip;
+}
+
+bool round_prepare(struct session *session, const struct round *round)
+{
+    const struct role *role = &round->test->roles[session->side];
+    bool reuse = round->test == session->round.test && round->size == session->round.size &&
+                 round->verify == session->round.verify;
+    if (!reuse)
+        buffers_free(session);
+    session->round = *round;
+    session->stride = round->verify ? round_up(round->size, WORD) : 0;
+    session->started = session->ended = session->arrived = session->placed = 0;
+
+    size_t length =
+        round_up(round->verify ? session->stride * round_limit(round) : round->size, PAGE);
+    if (!reuse && ((role->has_source && !buffer_allocate(session, &session->source, length)) ||
+                   (role->has_sink && !buffer_allocate(session, &session->sink, length))))
+        return false;
+
+    if (round->verify) {
+        fill(session, &session->source, 0);
+        fill(session, &session->sink, UINT64_MAX);
+    } else if (role->has_sink && round->size) {
+        session->sink.bytes[round->size - 1] = 0; /* put-lat counts from 1 in this byte */
+    }
+    return true;
+}
+
+static bool check_operation(struct session *session, uint64_t index)
+{
+    const struct round round = session->round;
+    const uint8_t *bytes = session->sink.bytes + index * session->stride;
+    for (uint64_t offset = 0; offset < round.size; offset += WORD) {
+        uint64_t word = expected_word(&round, index, offset / WORD);
+        if (!memcmp(bytes + offset, &word, WORD))
+            continue;
+        const uint8_t *expected = (const uint8_t *)&word;
+        for (uint64_t at = offset; at < offset + WORD && at < round.size; at++)
+            if (bytes[at] != expected[at - offset])
+                return session_fail(
+                    session, "wrong data: byte %" PRIu64 " of %" PRIu64 " is 0x%02x, not 0x%02x",
+                    at, round.size, bytes[at], expected[at - offset]);
+    }
+    return true;
+}
+
+bool round_check(struct session *session)
+{
+    if (session->round.verify && session->sink.bytes)
+        for (uint64_t index = 0; index < session->round.count; index++)
+            if (!check_operation(session, index))
+                return false;
+    return !*session->error;
+}

@@ -1,0 +1,129 @@
+/* The side that picks the test, keeps the time and prints the results. */
+#include "perf.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define ROW "%10s  %10s  %9s  %9s  %9s  %10s  %11s"
+
+static void print_heading(const struct perf_options *options, const char *transport)
+{
+    const struct test *test = options->test;
+    print_line("%s over %s: %s%s%s", test->name, transport, test->summary,
+               test->traits & TEST_PING_PONG ? "; times are one way" : "",
+               options->verify ? "; every byte is checked" : "");
+    print_line(ROW, "SIZE", "COUNT", "MEAN", "P50", "P99", "BANDWIDTH", "RATE");
+}
+
+static void print_result(const struct perf_options *options, const char *transport, uint64_t size,
+                         const struct result *result)
+{
+    if (options->json) {
+        print_json(json_pack("{ss ss sI sI sf sf sf sb}", "test", options->test->name, "transport",
+                             transport, "size", (json_int_t)size, "count",
+                             (json_int_t)result->count, "ns_per_op", result->mean, "p50_ns",
+                             result->p50, "p99_ns", result->p99, "verified", options->verify));
+        return;
+    }
+    char count[24];
+    snprintf(count, sizeof count, "%" PRIu64, result->count);
+    double rate = SECOND / result->mean;
+    print_line(ROW, format_bytes(size).text, count, format_time(result->mean).text,
+               format_time(result->p50).text, format_time(result->p99).text,
+               size ? format_rate(rate * (double)size, "B/s").text : "-",
+               format_rate(rate, "op/s").text);
+}
+
+/* Our server accepts with the private data that it was sent; another program will not. */
+static bool check_echo(struct session *session)
+{
+    size_t length;
+    const void *echo = weft_endpoint_data(session->peer, &length);
+    if (length == sizeof PERF_PROTOCOL && !memcmp(echo, PERF_PROTOCOL, length))
+        return true;
+    return session_fail(session, "%s is a Weft listener, but not weft perf --listen",
+                        session->address);
+}
+
+static bool greet_server(struct session *session)
+{
+    weft_dial_options dial = {.data = PERF_PROTOCOL, .length = sizeof PERF_PROTOCOL};
+    weft_op *op = &session->window[0];
+    if (!session_started(session,
+                         reach(session->worker, session->address, &dial, &session->peer)) ||
+        !session_started(session, weft_flush(session->peer, op)) || !session_finish(session, op) ||
+        (!is_worker_address(session->address) && !check_echo(session)))
+        return false;
+
+    show_progress("waiting for the server");
+    session->queued = true;
+    bool served = session_started(session, weft_send(session->peer, TAG_HELLO, NULL, 0, op)) &&
+                  session_finish(session, op) && session_await(session);
+    session->queued = false;
+    return served;
+}
+
+static bool run_sizes(struct session *session, const struct perf_options *options)
+{
+    weft_endpoint_info info;
+    weft_endpoint_query(session->peer, &info);
+    if (!options->json)
+        print_heading(options, info.transport);
+    for (unsigned i = 0; i < options->size_count; i++) {
+        struct round round = {options->test, options->sizes[i], .verify = options->verify};
+        struct result result;
+        if (!measure(session, round, options->count, &result))
+            return false;
+        print_result(options, info.transport, round.size, &result);
+    }
+    return true;
+}
+
+/* The client closes first, so that the server's leaving is never taken for a failure. */
+static bool say_goodbye(struct session *session)
+{
+    if (!session_send(session, TAG_CONTROL, json_pack("{sb}", "bye", true)))
+        return false;
+    weft_endpoint *server = session->peer;
+    weft_op *op = &session->window[0];
+    session->peer = NULL;
+    weft_endpoint_close(server, op);
+    weft_wait(session->worker, op, (int)(session->timeout / MILLISECOND));
+    return true;
+}
+
+int run_client(const struct perf_options *options)
+{
+    struct child child = {0};
+    if (!options->connect && child_start(&child, options) != EXIT_SUCCESS)
+        return EXIT_FAILURE;
+
+    struct session session = {0};
+    weft_worker *worker = NULL;
+    int status = pin_to_cpu(options->cpus[CLIENT], session.error)
+                     ? open_worker(options->transport, &worker)
+                     : complain("%s", session.error);
+    if (status != EXIT_SUCCESS) {
+        child_abandon(&child);
+        return status;
+    }
+
+    if (child.pid)
+        status = child_await_address(&child, options->timeout);
+    if (status == EXIT_SUCCESS) {
+        bool passed = session_init(&session, worker, CLIENT, options->timeout);
+        session.address = child.pid ? child.address : options->connect;
+        if (!passed || !greet_server(&session) || !run_sizes(&session, options) ||
+            !say_goodbye(&session))
+            status = complain("%s", session.error);
+    }
+
+    /* The child goes first, or after a failure here it would report our leaving as its own. */
+    if (child.pid && child_stop(&child, status == EXIT_SUCCESS ? options->timeout : 0) != 0)
+        status = EXIT_FAILURE;
+    if (session.worker)
+        session_end(&session);
+    weft_worker_close(worker);
+    return status;
+}

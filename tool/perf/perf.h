@@ -1,0 +1,235 @@
+/* weft perf. A client and a server run a test in rounds, and talk JSON between them:
+ *
+ *   client                          server
+ *   hello                     ->            waits its turn, as an unexpected message
+ *                             <-    hello
+ *   the round, key, CPU       ->            checks the request, prepares its buffers
+ *                             <-    key, CPU
+ *   [clock starts]    the test's operations
+ *                             <-    mark    it has everything
+ *   [clock stops]     mark    ->
+ *                             <-    verdict
+ *   another round, or bye     ->
+ *
+ * In place of any answer the server may send {"error": TEXT}. Whatever is not the test itself
+ * (checking bytes, printing, choosing counts) happens between rounds, with the clock stopped. */
+#ifndef WEFT_TOOL_PERF_H
+#define WEFT_TOOL_PERF_H
+
+#include "tool.h"
+
+#include <signal.h>
+#include <sys/types.h>
+
+#define PERF_SIZE_MAX GIB
+#define PERF_PROTOCOL "weft perf 1"
+
+enum { WINDOW = 32, SIZES_MAX = 64, HANDLER_ID = 0, ERROR_SIZE = 512, NO_CPU = -1 };
+enum tag { TAG_HELLO = 1, TAG_CONTROL, TAG_MARK, TAG_DATA };
+enum side { CLIENT, SERVER };
+
+struct session;
+
+/* Runs the next `count` operations of the round. */
+typedef bool step_function(struct session *session, uint64_t count);
+
+enum test_trait {
+    TEST_PING_PONG = 1, /* an operation is a round trip, and half of it is reported */
+    TEST_STREAM = 2,    /* WINDOW operations are open at a time */
+    TEST_REMOTE = 4,    /* the buffers are regions that Weft allocated */
+    TEST_PUTS = 8,      /* the data is there only after a flush */
+    TEST_ATOMIC = 16,   /* the data is a counter */
+    TEST_DIALS = 32     /* the data is a dial's private data */
+};
+
+struct test {
+    const char *name, *summary;
+    unsigned traits;
+    struct role {
+        step_function *step; /* NULL if this side only makes progress */
+        bool has_source, has_sink;
+    } roles[2];
+};
+
+struct round {
+    const struct test *test;
+    uint64_t size, count, seed;
+    bool verify;
+};
+
+struct buffer {
+    uint8_t *bytes;
+    weft_region *region;
+};
+
+/* One side of a conversation. Functions that take one return false once `error` is set. */
+struct session {
+    weft_worker *worker;
+    weft_endpoint *peer;
+    enum side side;
+    const char *address; /* what the connect test dials */
+    uint64_t timeout;
+    unsigned yield_mask; /* yield when a wait's idle polls are a multiple of this plus one */
+    bool queued;         /* the wait may be long, and must not disturb another client's test */
+
+    struct round round;
+    struct buffer source, sink;
+    uint64_t stride; /* between the buffers of two operations: 0 unless verifying */
+    weft_key peer_key;
+    uint64_t started, ended;
+    uint64_t arrived, placed; /* active messages and notifications; those not yet whole */
+    weft_op window[WINDOW], control;
+
+    char error[ERROR_SIZE];
+    bool refused; /* the client has been told the error */
+};
+
+struct perf_options {
+    const struct test *test;
+    const char *transport, *connect, *listen;
+    uint64_t sizes[SIZES_MAX];
+    unsigned size_count;
+    uint64_t count; /* 0 to run for a time */
+    uint64_t timeout;
+    int cpus[2]; /* by side */
+    bool verify, json;
+};
+
+/* ---- tests.c: the measured loops ---- */
+
+extern const struct test tests[]; /* ends with a NULL name */
+
+const struct test *test_find(const char *name);
+
+/* Returns NULL, or the sizes that the test takes if `size` is not among them. */
+const char *test_refuses_size(const struct test *test, uint64_t size);
+
+/* Has active messages counted in the session, which must last as long as the worker. */
+bool test_install_handler(struct session *session);
+
+/* Waits until what this side started in the round has taken effect. */
+bool test_drain(struct session *session);
+
+/* ---- buffers.c: a round's memory, and the bytes in it ---- */
+
+/* The most operations that a round may have. */
+uint64_t round_limit(const struct round *round);
+
+/* Makes `round` the session's round, and gets the buffers ready for it. */
+bool round_prepare(struct session *session, const struct round *round);
+
+/* If the round verifies, checks every byte that this side got. */
+bool round_check(struct session *session);
+
+void buffers_free(struct session *session);
+
+/* ---- session.c: waiting, failing, and the talk between rounds ---- */
+
+extern volatile sig_atomic_t stop_requested;
+
+/* Records the first cause, and returns false. */
+bool session_fail(struct session *session, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+/* Fail with the cause of an operation that ended badly, and of a call that has just failed. */
+bool session_fail_status(struct session *session, weft_status status);
+bool session_fail_call(struct session *session);
+
+/* Sends a message and frees it. */
+bool session_send(struct session *session, enum tag tag, json_t *message);
+
+/* Returns the peer's next message, or NULL. */
+json_t *session_receive(struct session *session);
+
+/* Waits for a message that says nothing but that it came, or that the peer failed. */
+bool session_await(struct session *session);
+
+bool session_send_mark(struct session *session);
+bool session_await_mark(struct session *session);
+
+/* What each side tells the other before a round: its region's key, and where it runs. */
+json_t *session_describe(const struct session *session);
+bool session_learn(struct session *session, json_t *description);
+
+/* Ends what is still open after a failure, and frees the buffers. The peer's handle stays. */
+void session_end(struct session *session);
+
+/* One wait. Start it zeroed. */
+struct wait {
+    unsigned idle_polls;
+    uint64_t start;
+};
+
+/* Now and then in a wait: lets others run, and looks for a reason to give up. */
+bool session_pause(struct session *session, struct wait *wait);
+
+/* Makes progress once. It never sleeps in Weft: a worker that sleeps costs its peers a fence. */
+static inline bool session_poll(struct session *session, struct wait *wait)
+{
+    return weft_progress(session->worker) || (++wait->idle_polls & session->yield_mask) ||
+           session_pause(session, wait);
+}
+
+/* Waits for an operation to end well. */
+static inline bool session_finish(struct session *session, const weft_op *op)
+{
+    for (struct wait wait = {0}; op->status == WEFT_PENDING;)
+        if (!session_poll(session, &wait))
+            return false;
+    return op->status == WEFT_OK || session_fail_status(session, op->status);
+}
+
+/* Checks what a call that starts an operation returned. */
+static inline bool session_started(struct session *session, weft_status status)
+{
+    return status >= 0 || session_fail_call(session);
+}
+
+/* Starts a session with no peer yet. */
+bool session_init(struct session *session, weft_worker *worker, enum side side, uint64_t timeout);
+
+/* Binds this process to a CPU, unless that is NO_CPU. */
+bool pin_to_cpu(int cpu, char error[ERROR_SIZE]);
+
+/* ---- measure.c: the client's rounds ---- */
+
+struct result {
+    uint64_t count;
+    double mean, p50, p99; /* nanoseconds for each operation; one way for a ping-pong */
+};
+
+/* Warms up, then times `count` operations like those of `round`, or a short while's worth if 0. */
+bool measure(struct session *session, struct round round, uint64_t count, struct result *result);
+
+/* ---- client.c, server.c, child.c ---- */
+
+int run_client(const struct perf_options *options);
+int run_server(const struct perf_options *options);
+
+/* Accepts every client of a new listener. */
+weft_status server_listen(weft_worker *worker, const char *where, weft_listener **listener);
+
+/* Serves the client whose hello `op` has received. session_end() must follow. */
+bool server_serve(struct session *session, const weft_op *hello);
+
+/* Posts the receive for the next client's hello. */
+void server_expect(weft_worker *worker, weft_op *hello);
+
+/* The server that a client without --connect starts for itself. */
+struct child {
+    pid_t pid;
+    int pipe; /* carries its address, and later the cause of its failure */
+    char address[ERROR_SIZE];
+};
+
+/* Forks the child. Call it before opening a worker. Returns an exit status, as do the next two. */
+int child_start(struct child *child, const struct perf_options *options);
+int child_await_address(struct child *child, uint64_t timeout);
+
+/* Gives the child `patience` to exit, then kills it. Complains if it had failed by itself. */
+int child_stop(const struct child *child, uint64_t patience);
+
+/* Kills the child, if there is one, without a word. */
+void child_abandon(const struct child *child);
+
+#endif

@@ -1,0 +1,179 @@
+/* weft ping: how a peer is reached, and how long it takes to answer. */
+#include "tool.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+static const char help[] =
+    "Usage: weft ping ADDRESS [OPTION...]\n"
+    "\n"
+    "Connects to any Weft listener or worker. Shows the transport that was chosen, why better\n"
+    "ones lost, the round-trip time, and the connection's counters. It sends no message, but a\n"
+    "listener's owner must accept it. ADDRESS is HOST:PORT, unix://PATH, rdma://HOST:PORT,\n"
+    "sidr://HOST:PORT, or a worker's address (weft:...).\n"
+    "\n"
+    "  --count N          round trips to time (10)\n"
+    "  --transport NAME   use only this transport\n"
+    "  --timeout TIME     how long to wait for each answer (10s)\n"
+    "  --json             print one JSON object\n";
+
+struct ping {
+    const char *address, *transport;
+    uint64_t count, timeout;
+    bool json;
+
+    weft_endpoint_info info;
+    double connect_time, least, median, most;
+};
+
+static const struct {
+    const char *name;
+    size_t field;
+} counters[] = {
+    {"messages_sent", offsetof(weft_counters, messages_sent)},
+    {"messages_received", offsetof(weft_counters, messages_received)},
+    {"accesses", offsetof(weft_counters, accesses)},
+    {"bytes_sent", offsetof(weft_counters, bytes_sent)},
+    {"bytes_received", offsetof(weft_counters, bytes_received)},
+    {"resends", offsetof(weft_counters, resends)},
+    {"credit_stalls", offsetof(weft_counters, credit_stalls)},
+    {"connections", offsetof(weft_counters, connections)},
+    {"dropped", offsetof(weft_counters, dropped)},
+};
+
+enum { COUNTER_COUNT = sizeof counters / sizeof *counters };
+
+static uint64_t counter_value(const struct ping *ping, unsigned index)
+{
+    return *(const uint64_t *)((const char *)&ping->info.counters + counters[index].field);
+}
+
+static void print_as_json(const struct ping *ping)
+{
+    json_t *values = json_object();
+    for (unsigned i = 0; i < COUNTER_COUNT; i++)
+        json_object_set_new(values, counters[i].name,
+                            json_integer((json_int_t)counter_value(ping, i)));
+    print_json(json_pack("{so ss so sf sI sf sf sf so}", "peer", json_text(ping->info.peer),
+                         "transport", ping->info.transport, "path", json_text(ping->info.path),
+                         "connect_ns", ping->connect_time, "count", (json_int_t)ping->count,
+                         "min_ns", ping->least, "p50_ns", ping->median, "max_ns", ping->most,
+                         "counters", values));
+}
+
+static void print_as_table(const struct ping *ping)
+{
+    print_line("%-18s %s", "peer", ping->info.peer);
+    print_line("%-18s %s", "transport", ping->info.transport);
+    if (*ping->info.path)
+        print_line("%-18s %s", "passed over", ping->info.path);
+    print_line("%-18s %s", "connected in", format_time(ping->connect_time).text);
+    print_line("%-18s %s (median of %" PRIu64 "; least %s, most %s)", "round trip",
+               format_time(ping->median).text, ping->count, format_time(ping->least).text,
+               format_time(ping->most).text);
+    putchar('\n');
+    for (unsigned i = 0; i < COUNTER_COUNT; i++)
+        print_line("%-18s %" PRIu64, counters[i].name, counter_value(ping, i));
+}
+
+static int explain(const struct ping *ping, weft_endpoint *endpoint, weft_status status)
+{
+    if (*weft_endpoint_error(endpoint))
+        return complain("%s", weft_endpoint_error(endpoint));
+    weft_endpoint_info info;
+    weft_endpoint_query(endpoint, &info);
+    if (status == WEFT_ERR_TIMEOUT)
+        return complain("%s: no answer in %s", info.peer, format_time((double)ping->timeout).text);
+    return complain("%s: %s", info.peer, weft_status_text(status));
+}
+
+/* Asks about a key that the peer does not have. Any worker answers that, and its program sees
+ * nothing. */
+static weft_status time_round_trips(struct ping *ping, weft_worker *worker, weft_endpoint *endpoint)
+{
+    double *times = calloc(ping->count, sizeof *times);
+    if (!times)
+        return WEFT_ERR_NO_MEMORY;
+    weft_status status = WEFT_OK;
+    for (uint64_t i = 0; i < ping->count && status == WEFT_OK; i++) {
+        weft_op op = {0};
+        uint64_t start = clock_now();
+        weft_key_import(endpoint, start, &op);
+        status = weft_wait(worker, &op, (int)(ping->timeout / MILLISECOND));
+        times[i] = (double)(clock_now() - start);
+        if (status == WEFT_ERR_ACCESS)
+            status = WEFT_OK;
+    }
+    ping->least = percentile(times, ping->count, 0);
+    ping->median = percentile(times, ping->count, 50);
+    ping->most = percentile(times, ping->count, 100);
+    free(times);
+    return status;
+}
+
+static int ping_peer(struct ping *ping, weft_worker *worker)
+{
+    int timeout_ms = (int)(ping->timeout / MILLISECOND);
+    uint64_t start = clock_now();
+    weft_endpoint *endpoint;
+    if (reach(worker, ping->address, &(weft_dial_options){.timeout_ms = timeout_ms}, &endpoint) < 0)
+        return complain("%s", weft_last_error());
+
+    weft_op op = {0};
+    weft_flush(endpoint, &op);
+    weft_status status = weft_wait(worker, &op, timeout_ms);
+    ping->connect_time = (double)(clock_now() - start);
+    if (status == WEFT_OK)
+        status = time_round_trips(ping, worker, endpoint);
+    if (status != WEFT_OK)
+        return explain(ping, endpoint, status);
+
+    weft_endpoint_query(endpoint, &ping->info);
+    if (ping->json)
+        print_as_json(ping);
+    else
+        print_as_table(ping);
+
+    /* So that the peer sees a close, not a death. The answers stand whatever comes of it. */
+    weft_endpoint_close(endpoint, &op);
+    weft_wait(worker, &op, timeout_ms);
+    return EXIT_SUCCESS;
+}
+
+static int run_ping(int argc, char **argv)
+{
+    static const struct option options[] = {
+        {"count", required_argument, NULL, 'n'},   {"transport", required_argument, NULL, 't'},
+        {"timeout", required_argument, NULL, 'w'}, {"json", no_argument, NULL, 'j'},
+        {"help", no_argument, NULL, 'h'},          {0}};
+    struct ping ping = {.count = 10, .timeout = 10 * SECOND};
+    for (int option; (option = getopt_long(argc, argv, ":h", options, NULL)) != -1;) {
+        bool valid = true;
+        if (option == 'n')
+            valid = parse_quantity("--count", optarg, QUANTITY_COUNT, 1, 1000000, &ping.count);
+        else if (option == 'w')
+            valid = parse_timeout(optarg, &ping.timeout);
+        else if (option == 't')
+            ping.transport = optarg;
+        else if (option == 'j')
+            ping.json = true;
+        else
+            return option == 'h' ? fputs(help, stdout) < 0 : option_error(option, argv);
+        if (!valid)
+            return EXIT_USAGE;
+    }
+    if (argc - optind != 1)
+        return usage_error("give one address, such as node7:4000");
+    ping.address = argv[optind];
+
+    weft_worker *worker;
+    int status = open_worker(ping.transport, &worker);
+    if (status != EXIT_SUCCESS)
+        return status;
+    status = ping_peer(&ping, worker);
+    weft_worker_close(worker);
+    return status;
+}
+
+const struct command ping_command = {"ping", "show how a peer is reached, and its round-trip time",
+                                     run_ping};

@@ -1,0 +1,97 @@
+/* What the commands of the weft tool share. To add one, define its `struct command` in a file of
+ * its own, declare it here, and list it in main.c. */
+#ifndef WEFT_TOOL_H
+#define WEFT_TOOL_H
+
+#include <getopt.h>
+#include <jansson.h>
+#include <weft.h>
+
+enum { EXIT_USAGE = 2 };
+
+struct command {
+    const char *name;
+    const char *summary;
+    int (*run)(int argc, char **argv); /* argv[0] is the command's name; returns the exit status */
+};
+
+extern const struct command info_command, perf_command, ping_command;
+
+/* ---- output.c ---- */
+
+/* Names the running command in later complaints. */
+void output_set_command(const char *name);
+
+/* Prints a line on standard error and returns EXIT_FAILURE. */
+int complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* Prints a line and a pointer to --help on standard error, and returns EXIT_USAGE. */
+int usage_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* The usage error for what getopt_long() returned, given an option string that starts with ':'. */
+int option_error(int option, char **argv);
+
+/* Prints a line on standard output at once. Here and in complaints, control characters become '?',
+ * so text from a peer cannot drive the terminal. */
+void print_line(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* Prints a value on one line, and frees it. */
+void print_json(json_t *value);
+
+/* Makes a JSON string of any text, even if it is not UTF-8. */
+json_t *json_text(const char *text);
+
+/* On a terminal, shows a line that the next output replaces. */
+void show_progress(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* ---- units.c ---- */
+
+#define KIB UINT64_C(1024)
+#define MIB (KIB * KIB)
+#define GIB (KIB * MIB)
+#define MICROSECOND UINT64_C(1000)
+#define MILLISECOND (1000 * MICROSECOND)
+#define SECOND (1000 * MILLISECOND)
+
+enum quantity {
+    QUANTITY_BYTES,  /* 4096, 64K, 1.5 MiB */
+    QUANTITY_COUNT,  /* 1000, 10k, 1e6 */
+    QUANTITY_TIME,   /* 30, 30s, 500ms; as nanoseconds */
+    QUANTITY_NUMBER, /* 3 */
+};
+
+/* Reads the value of `option` as people type it. Prints a usage error if it returns false. */
+bool parse_quantity(const char *option, const char *text, enum quantity kind, uint64_t least,
+                    uint64_t most, uint64_t *value);
+
+/* The same for --timeout. The result fits an int as milliseconds. */
+bool parse_timeout(const char *text, uint64_t *timeout);
+
+/* Returned by value, so that it can be an argument of printf: format_bytes(size).text */
+struct figure {
+    char text[32];
+};
+
+struct figure format_bytes(uint64_t bytes);
+struct figure format_time(double nanoseconds);
+struct figure format_rate(double per_second, const char *unit);
+
+/* Returns monotonic nanoseconds. */
+uint64_t clock_now(void);
+
+/* Sorts the samples, of which there is at least one, and returns the one at `percent`. */
+double percentile(double *samples, size_t count, unsigned percent);
+
+/* ---- network.c ---- */
+
+/* Opens a worker with the value of --transport, or NULL. Returns an exit status. */
+int open_worker(const char *transport, weft_worker **worker);
+
+/* Starts to connect to a listener, or to a worker's address as text. */
+weft_status reach(weft_worker *worker, const char *address, const weft_dial_options *options,
+                  weft_endpoint **endpoint);
+
+/* Tells a worker's address from a listener's. */
+bool is_worker_address(const char *address);
+
+#endif
