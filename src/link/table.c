@@ -9,7 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
-extern const struct transport_class self_transport, shm_transport, tcp_transport;
+extern const struct transport_class self_transport, shm_transport, tcp_transport, udp_transport;
 
 const struct transport_entry transport_table[TRANSPORT_COUNT] = {
     {.name = "self", .class = &self_transport},
@@ -36,7 +36,7 @@ const struct transport_entry transport_table[TRANSPORT_COUNT] = {
      .symbol = "weft_ud_transport"},
     {.name = "ugni", .module = "ugni", .symbol = "weft_ugni_transport"},
     {.name = "tcp", .scheme = "tcp", .class = &tcp_transport},
-    {.name = "udp", .named_only = true},
+    {.name = "udp", .named_only = true, .class = &udp_transport},
 };
 
 /* Loading libibverbs and its drivers takes milliseconds, so first look where it would look. */

@@ -35,6 +35,7 @@ struct datagram_driver {
     /* Packets that are worth gathering for one `send`, up to DATAGRAM_BURST_MAX. With 1, every
      * frame leaves at once. */
     unsigned burst;
+    bool on_ip; /* every path has an `ip`, so the handshake need not name one */
 
     /* Sends packets in order, one per iovec, none longer than path->mtu has ever been. Returns how
      * many it took, fewer only if its queue is full even after reaping completions; the rest are

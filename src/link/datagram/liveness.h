@@ -51,6 +51,7 @@ struct liveness {
     struct sockaddr_in6 witness; /* or a sockaddr_in */
     struct inquiry *inquiry;     /* while its kernel is being asked */
     unsigned pings;
+    bool guessed; /* set after starting if the witness may be on another host than was given */
 };
 
 /* Starts, or starts again. `peer_id` is the peer's worker id, or 0 if it is not known. Without a

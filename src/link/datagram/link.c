@@ -1,0 +1,435 @@
+/* One datagram link: a connection of the engine, a driver's path, and a watch on the peer's life.
+ *
+ * Whatever happens to a link puts it on the busy list. Settling it, after a burst or in the next
+ * round, is the one place where its acks go out, its events go up and its timer is set. */
+#include "link/datagram/state.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+_Static_assert((int)DATAGRAM_HEADER == PACKET_HEADER && (int)DATAGRAM_MTU_MIN == PACKET_MTU_MIN &&
+                   (int)DATAGRAM_MTU_MAX == PACKET_MTU_MAX &&
+                   (int)DATAGRAM_BURST_MAX == ENGINE_BURST,
+               "the driver's limits are the engine's");
+_Static_assert(PACKET_MTU_MIN - PACKET_HEADER >= LINK_FRAME_MIN, "every header fits in a packet");
+
+enum {
+    CLOSING_MAX = 1024,
+    DRAIN_POLLS = 1024,
+    SUSPECT_CALLS = 6,   /* unanswered CONNECTs: 62 ms */
+    SUSPECT_PROBES = 14, /* unanswered probes: a second or more */
+};
+
+static struct datagram_link *link_of(struct link *link)
+{
+    return container_of(link, struct datagram_link, link);
+}
+
+/* ---- Coming and going ---- */
+
+static struct bounded_links *bounded_list(const struct datagram_link *link)
+{
+    if (link->phase == PHASE_ANSWERING)
+        return &link->state->answering;
+    return link->phase == PHASE_CLOSING ? &link->state->closing : NULL;
+}
+
+static void leave_phase(struct datagram_link *link)
+{
+    if (list_linked(&link->node) && bounded_list(link))
+        bounded_list(link)->count--;
+    list_remove(&link->node);
+}
+
+static void enter_phase(struct datagram_link *link, enum link_phase phase)
+{
+    leave_phase(link);
+    link->phase = phase;
+    struct bounded_links *bounded = bounded_list(link);
+    list_append(bounded ? &bounded->links : &link->state->links, &link->node);
+    if (bounded)
+        bounded->count++;
+}
+
+void link_touch(struct datagram_link *link)
+{
+    struct datagram_state *state = link->state;
+    if (list_linked(&link->busy))
+        return;
+    list_append(&state->busy, &link->busy);
+    loop_add_poller(state->host->loop, &state->poller);
+}
+
+static void timer_fired(struct timer *timer)
+{
+    struct datagram_link *link = container_of(timer, struct datagram_link, timer);
+    link_touch(link);
+    links_settle(link->state, clock_now());
+}
+
+struct datagram_link *link_create(struct datagram_state *state, struct datagram_path *path,
+                                  enum link_phase phase)
+{
+    struct datagram_link *link = calloc(1, sizeof *link);
+    if (!link) {
+        state->driver->path_free(state->transport, path);
+        return NULL;
+    }
+    link_init(&link->link, &state->transport->transport, PACKET_MTU_MIN - PACKET_HEADER);
+    link->state = state;
+    link->path = path;
+    link->timer.fire = timer_fired;
+    connection_init(&link->connection, &state->engine);
+    enter_phase(link, phase);
+    return link;
+}
+
+static void shut_down(struct datagram_link *link)
+{
+    list_remove(&link->busy);
+    loop_stop_timer(link->state->host->loop, &link->timer);
+    liveness_stop(&link->liveness);
+    connection_free(&link->connection);
+}
+
+void link_destroy(struct datagram_link *link)
+{
+    struct datagram_state *state = link->state;
+    shut_down(link);
+    leave_phase(link);
+    state->driver->path_free(state->transport, link->path);
+    free(link->failure);
+    free(link);
+    if (!state->engine.by_id.count)
+        segment_pool_trim(&state->engine.pool);
+}
+
+void datagram_disconnect(struct link *base)
+{
+    struct datagram_link *link = link_of(base);
+    struct bounded_links *closing = &link->state->closing;
+    if (link->connection.state != CONNECTION_OPEN) {
+        link_destroy(link);
+        return;
+    }
+    if (closing->count >= CLOSING_MAX)
+        link_destroy(container_of(closing->links.next, struct datagram_link, node));
+    enter_phase(link, PHASE_CLOSING);
+    connection_close(&link->connection);
+    connection_flush(&link->connection, clock_now());
+    link_touch(link);
+}
+
+void datagram_fail(struct link *base, const struct cause *cause)
+{
+    struct datagram_link *link = link_of(base);
+    if (link->connection.state == CONNECTION_ENDED)
+        return;
+    connection_end(&link->connection, END_RESET);
+    link->failure_status = cause->status;
+    link->failure = malloc(sizeof *link->failure);
+    if (link->failure)
+        *link->failure = *cause;
+    link_touch(link);
+}
+
+void datagram_name(struct link *base, char *text, size_t size)
+{
+    const struct datagram_link *link = link_of(base);
+    if (link->state->driver->path_name)
+        link->state->driver->path_name(link->path, text, size);
+    else if (link->path->ip.length)
+        net_format(&link->path->ip, text, size);
+    else
+        snprintf(text, size, "a peer");
+}
+
+/* ---- Liveness ---- */
+
+static void ping(struct liveness *liveness)
+{
+    struct datagram_link *link = container_of(liveness, struct datagram_link, liveness);
+    segment_pool_trim(&link->state->engine.pool); /* a link is quiet, so a burst may be over */
+    link->connection.ping_owed = link->connection.state >= CONNECTION_OPEN;
+    connection_flush(&link->connection, clock_now());
+    link_touch(link);
+}
+
+/* As with TCP, the other side's kernel is enough to be connected. Frames wait for its process. */
+static void computing(struct liveness *liveness)
+{
+    struct datagram_link *link = container_of(liveness, struct datagram_link, liveness);
+    if (link->phase == PHASE_CONNECTING && link->connection.state == CONNECTION_CALLING) {
+        link->phase = PHASE_CONNECTED;
+        link_events(&link->link)->connected(&link->link);
+    }
+}
+
+static void lost(struct liveness *liveness, const struct cause *cause)
+{
+    struct datagram_link *link = container_of(liveness, struct datagram_link, liveness);
+    struct cause refusal;
+    if (link->phase == PHASE_CONNECTING && cause->status == WEFT_ERR_PEER_LOST) {
+        cause_set(&refusal, WEFT_ERR_REFUSED, "connection refused");
+        cause = &refusal;
+    }
+    /* Its last frames may still wait behind other peers' packets. */
+    for (int i = 0; i < DRAIN_POLLS && !bounded_list(link); i++)
+        if (!datagram_poll(link->state->transport))
+            break;
+    datagram_fail(&link->link, cause);
+}
+
+static const struct liveness_events liveness_events = {ping, computing, lost};
+
+static void watch_peer(struct datagram_link *link, const struct net_address *witness,
+                       uint64_t peer_id)
+{
+    liveness_start(&link->liveness, &liveness_events, link->state->host, witness, peer_id);
+    link->liveness.guessed = !link->path->ip.length;
+}
+
+/* A note is a worker id, the witness's port, and an address for paths that do not show one. */
+void note_write(uint8_t note[PACKET_NOTE_SIZE], uint64_t worker_id, uint16_t witness_port,
+                const struct net_address *ip)
+{
+    struct in6_addr host = {0};
+    if (ip->any.sa_family == AF_INET6) {
+        host = ip->v6.sin6_addr;
+    } else if (ip->any.sa_family == AF_INET) {
+        host.s6_addr16[5] = UINT16_MAX;
+        host.s6_addr32[3] = ip->v4.sin_addr.s_addr;
+    }
+    write_bytes(write_u16(write_u64(note, worker_id), witness_port), &host, sizeof host);
+}
+
+static void watch_by_note(struct datagram_link *link)
+{
+    struct reader note = reader_of(link->connection.peer_offer.note, PACKET_NOTE_SIZE);
+    uint64_t peer_id = read_u64(&note);
+    uint16_t port = read_u16(&note);
+    struct in6_addr host;
+    read_into(&note, &host, sizeof host);
+
+    struct net_address witness = link->path->ip;
+    if (!witness.length && IN6_IS_ADDR_V4MAPPED(&host))
+        witness = (struct net_address){.v4 = {AF_INET, .sin_addr = {host.s6_addr32[3]}},
+                                       .length = sizeof witness.v4};
+    else if (!witness.length && !IN6_IS_ADDR_UNSPECIFIED(&host))
+        witness =
+            (struct net_address){.v6 = {AF_INET6, .sin6_addr = host}, .length = sizeof witness.v6};
+    net_set_port(&witness, port);
+    watch_peer(link, witness.length && port ? &witness : NULL, peer_id);
+}
+
+/* ---- Connecting ---- */
+
+static uint16_t clamp(size_t value, size_t least, size_t most)
+{
+    return (uint16_t)max_size(least, min_size(value, most));
+}
+
+void link_offer(struct datagram_link *link)
+{
+    struct offer *offer = &link->connection.offer;
+    offer->mtu = clamp(link->path->mtu, PACKET_MTU_MIN, PACKET_MTU_MAX);
+    offer->window = clamp(link->path->window, PACKET_WINDOW_MIN, PACKET_WINDOW_MAX);
+    memcpy(offer->note, link->state->note, sizeof offer->note);
+}
+
+bool link_call(struct datagram_link *link, uint64_t target, uint64_t peer_id,
+               const struct net_address *witness)
+{
+    link_offer(link);
+    if (!connection_call(&link->connection, target))
+        return false;
+    watch_peer(link, witness, peer_id);
+    connection_flush(&link->connection, clock_now());
+    link_touch(link);
+    return true;
+}
+
+/* A driver may find that the path has narrowed. */
+static void limit_frames(struct datagram_link *link)
+{
+    link->link.frame_limit =
+        clamp(link->path->mtu, PACKET_MTU_MIN, link->connection.mtu) - PACKET_HEADER;
+}
+
+void link_opened(struct datagram_link *link, bool wanted, struct link_port *port)
+{
+    enum link_phase before = link->phase;
+    watch_by_note(link);
+    limit_frames(link);
+    if (before == PHASE_ANSWERING && !wanted) {
+        connection_end(&link->connection, END_REFUSED);
+        return;
+    }
+    enter_phase(link, PHASE_CONNECTED);
+    if (before == PHASE_ANSWERING)
+        link_events(&link->link)->accepted(&link->link, port);
+    else if (before == PHASE_CONNECTING)
+        link_events(&link->link)->connected(&link->link);
+}
+
+/* ---- Sending ---- */
+
+void *datagram_reserve(struct link *base, size_t length, enum link_mode mode)
+{
+    struct datagram_link *link = link_of(base);
+    struct connection *connection = &link->connection;
+    if (unlikely(connection->state == CONNECTION_ENDED))
+        return NULL;
+    void *room = mode == LINK_NOW && link->holding ? NULL : connection_reserve(connection, length);
+    if (unlikely(!room)) {
+        link->owes_writable = true;
+        link_touch(link);
+    }
+    return room;
+}
+
+enum link_result datagram_commit(struct link *base, size_t length, enum link_mode mode)
+{
+    struct datagram_link *link = link_of(base);
+    struct connection *connection = &link->connection;
+    connection_commit(connection, length);
+    link_touch(link);
+    if (unlikely(connection->state == CONNECTION_CALLING))
+        return LINK_SENT; /* the greeting, which nobody takes for delivered */
+
+    if (mode == LINK_NOW || !link->bursting ||
+        connection_unsent(connection) >= link->state->driver->burst)
+        connection_flush(connection, clock_now());
+    link->bursting = true;
+    if (!connection_unsent(connection) && !link->holding)
+        return LINK_SENT;
+    link->owes_writable = true;
+    if (mode == LINK_NOW) {
+        acks_withdraw(&connection->acks, &link->state->engine.pool);
+        return LINK_REFUSED;
+    }
+    link->holding = true;
+    return LINK_HELD;
+}
+
+/* ---- Settling ---- */
+
+static void explain_end(const struct datagram_link *link, struct cause *cause)
+{
+    const struct connection *connection = &link->connection;
+    if (link->failure)
+        *cause = *link->failure;
+    else if (link->failure_status)
+        cause_set(cause, link->failure_status, "the link failed");
+    else if (connection->end == END_CLOSED)
+        cause_set(cause, WEFT_ERR_PEER_LOST, "the peer disconnected");
+    else if (connection->end == END_REFUSED)
+        cause_set(cause, WEFT_ERR_REFUSED, "connection refused");
+    else if (connection->end == END_VERSION)
+        cause_set(cause, WEFT_ERR_VERSION, "the peer's packets have version %u, and ours %u",
+                  connection->peer_version, PACKET_VERSION);
+    else if (connection->end == END_FORGOTTEN)
+        cause_set(cause, WEFT_ERR_AGAIN, "the peer dropped the handshake");
+    else if (connection->end == END_STUCK)
+        cause_set(cause, WEFT_ERR_TIMEOUT,
+                  "short packets get through but one of %u bytes does not (check the path's MTU)",
+                  container_of(connection->acks.order.next, struct segment, order)->length);
+    else
+        cause_set(cause, WEFT_ERR_PEER_LOST, "the peer is gone");
+}
+
+static void finish(struct datagram_link *link)
+{
+    if (bounded_list(link)) {
+        link_destroy(link);
+        return;
+    }
+    struct cause cause;
+    explain_end(link, &cause);
+    shut_down(link);
+    link->phase = PHASE_FAILED;
+    link_events(&link->link)->failed(&link->link, &cause);
+}
+
+static bool writable(const struct datagram_link *link)
+{
+    const struct connection *connection = &link->connection;
+    return link->owes_writable && link->phase == PHASE_CONNECTED &&
+           !connection_unsent(connection) && (link->holding || acks_have_room(&connection->acks));
+}
+
+static void set_timer(struct datagram_link *link)
+{
+    /* A timer that is early only costs a look, which is cheaper than moving it for each packet. */
+    struct loop *loop = link->state->host->loop;
+    uint64_t deadline = connection_deadline(&link->connection);
+    if (deadline == NEVER)
+        loop_stop_timer(loop, &link->timer);
+    else if (!link->timer.deadline || deadline < link->timer.deadline)
+        timers_start(&loop->timers, &link->timer, max_size(deadline, 1));
+}
+
+static void follow_liveness(struct datagram_link *link)
+{
+    const struct connection *connection = &link->connection;
+    if (connection->heard_at > link->liveness.heard_at)
+        liveness_heard(&link->liveness, connection->heard_at);
+    else if (connection->state == CONNECTION_CALLING ? connection->calls >= SUSPECT_CALLS
+                                                     : connection->acks.probes == SUSPECT_PROBES)
+        liveness_suspect(&link->liveness);
+}
+
+static bool settle(struct datagram_link *link, uint64_t now)
+{
+    struct connection *connection = &link->connection;
+    link->bursting = false;
+    connection_flush(connection, now);
+    if (unlikely(connection->state == CONNECTION_ENDED)) {
+        finish(link);
+        return true;
+    }
+    link->link.resends = connection->acks.resends;
+    follow_liveness(link);
+    /* An ack that waits for a ride is due sooner than a timer would be looked at. */
+    if (connection->ack_at != NEVER && connection->retry_at == NEVER)
+        link_touch(link);
+    else
+        set_timer(link);
+    if (!writable(link))
+        return false;
+    link->owes_writable = link->holding = false;
+    link->bursting = true;
+    link_touch(link);
+    limit_frames(link);
+    link_events(&link->link)->writable(&link->link);
+    return true;
+}
+
+unsigned links_settle(struct datagram_state *state, uint64_t now)
+{
+    unsigned events = 0;
+    struct list due;
+    list_init(&due);
+    list_splice(&due, &state->busy);
+    for (struct list *node; (node = list_pop(&due));)
+        events += settle(container_of(node, struct datagram_link, busy), now);
+    return events;
+}
+
+bool links_arm(struct datagram_state *state)
+{
+    uint64_t now = clock_now();
+    while (!list_empty(&state->busy)) {
+        struct datagram_link *link = container_of(state->busy.next, struct datagram_link, busy);
+        struct connection *connection = &link->connection;
+        if (connection->ack_at != NEVER)
+            connection->ack_at = 0;
+        connection_flush(connection, now);
+        if (connection->state == CONNECTION_ENDED || writable(link))
+            return false;
+        link->bursting = false;
+        set_timer(link);
+        list_remove(&link->busy);
+    }
+    return true;
+}

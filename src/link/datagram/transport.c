@@ -1,0 +1,405 @@
+/* A datagram transport: the engine's callbacks, who may connect, and the linger at the end. */
+#include "link/datagram/state.h"
+
+#include <sodium.h>
+#include <stdlib.h>
+#include <time.h>
+
+enum {
+    ANSWERING_MAX = 1024,     /* handshakes that peers have begun */
+    REPLIES_PER_SECOND = 500, /* to packets of no connection */
+    CROWD = 64, /* packets waiting unread, among which a ping may have found no room */
+};
+
+#define LINGER_QUIET (200 * MILLISECOND)
+#define LINGER_MAX (2 * SECOND)
+
+/* A listener's port, and the number that its clients call. */
+struct ticket {
+    struct list node;
+    struct link_port *port;
+    uint64_t target;
+};
+
+static struct datagram_state *state_of(struct engine *engine)
+{
+    return container_of(engine, struct datagram_state, engine);
+}
+
+static struct datagram_link *first_link(const struct list *list)
+{
+    return container_of(list->next, struct datagram_link, node);
+}
+
+/* ---- The engine's callbacks ---- */
+
+static uint64_t draw_random(struct engine *engine)
+{
+    (void)engine;
+    uint64_t value;
+    randombytes_buf(&value, sizeof value);
+    return value;
+}
+
+static struct link_port *find_port(const struct datagram_state *state, uint64_t target)
+{
+    for (struct list *node = state->ports.next; node != &state->ports; node = node->next)
+        if (container_of(node, struct ticket, node)->target == target)
+            return container_of(node, struct ticket, node)->port;
+    return NULL;
+}
+
+static bool wanted(struct engine *engine, uint64_t target)
+{
+    const struct datagram_state *state = state_of(engine);
+    return (state->serving && target == state->host->worker_id) || find_port(state, target);
+}
+
+static struct connection *admit(struct engine *engine, const void *source)
+{
+    /* Each caller gets a second to finish. Those that find no room call again. */
+    struct datagram_state *state = state_of(engine);
+    if (state->answering.count >= ANSWERING_MAX) {
+        struct datagram_link *oldest = first_link(&state->answering.links);
+        if (state->now - oldest->created_at < SECOND)
+            return NULL;
+        link_destroy(oldest);
+    }
+    struct datagram_path *path = state->driver->path_back(state->transport, source);
+    struct datagram_link *link = path ? link_create(state, path, PHASE_ANSWERING) : NULL;
+    if (!link)
+        return NULL;
+    link->created_at = state->now;
+    link_offer(link);
+    return &link->connection;
+}
+
+static void reply(struct engine *engine, const void *source, const struct iovec *packet)
+{
+    struct datagram_state *state = state_of(engine);
+    if (state->now - state->replies_since >= SECOND / 10) {
+        state->replies_since = state->now;
+        state->replies = 0;
+    }
+    if (state->replies >= REPLIES_PER_SECOND / 10)
+        return;
+    state->replies++;
+    struct datagram_path *path = state->driver->path_back(state->transport, source);
+    if (path) {
+        state->driver->send(state->transport, path, packet, 1);
+        state->driver->path_free(state->transport, path);
+    }
+}
+
+static unsigned send_packets(struct connection *connection, const struct iovec *packets,
+                             unsigned count)
+{
+    struct datagram_link *link = link_of_connection(connection);
+    return link->state->driver->send(link->state->transport, link->path, packets, count);
+}
+
+static void opened(struct connection *connection)
+{
+    struct datagram_link *link = link_of_connection(connection);
+    link_opened(link, wanted(connection->engine, connection->target),
+                find_port(link->state, connection->target));
+}
+
+static void deliver(struct connection *connection, const void *frame, size_t length)
+{
+    struct link *link = &link_of_connection(connection)->link;
+    link_events(link)->frame(link, frame, length);
+}
+
+static const struct engine_events engine_events = {.random = draw_random,
+                                                   .wanted = wanted,
+                                                   .admit = admit,
+                                                   .reply = reply,
+                                                   .send = send_packets,
+                                                   .opened = opened,
+                                                   .deliver = deliver};
+
+/* ---- Receiving ---- */
+
+void datagram_receive(struct datagram_transport *transport, const void *bytes, size_t length,
+                      const void *source)
+{
+    struct datagram_state *state = transport->state;
+    if (!state->now)
+        state->now = clock_now();
+    struct connection *connection =
+        engine_receive(&state->engine, bytes, length, source, state->now);
+    if (likely(connection)) {
+        link_touch(link_of_connection(connection));
+    } else if (transport->transport.dropped != state->engine.dropped) {
+        transport->transport.dropped = state->engine.dropped;
+        log_line(state->host->log, LOG_LEVEL_DEBUG,
+                 "dropped a malformed, stale or foreign packet of %zu bytes", length);
+    }
+}
+
+void datagram_returned(struct datagram_transport *transport, const void *bytes, size_t length)
+{
+    struct connection *connection = engine_returned(&transport->state->engine, bytes, length);
+    if (connection)
+        link_touch(link_of_connection(connection));
+}
+
+unsigned datagram_poll(struct datagram_transport *transport)
+{
+    struct datagram_state *state = transport->state;
+    state->now = 0;
+    state->engine.dropped = transport->transport.dropped; /* a driver counts some too */
+    unsigned count = state->driver->poll(transport);
+    if (state->now)
+        links_settle(state, clock_now());
+    return count;
+}
+
+static unsigned poll_busy(struct poller *poller)
+{
+    struct datagram_state *state = container_of(poller, struct datagram_state, poller);
+    if (!list_empty(&state->busy))
+        return links_settle(state, clock_now());
+    loop_remove_poller(state->host->loop, poller);
+    return 0;
+}
+
+static bool arm_busy(struct poller *poller)
+{
+    return links_arm(container_of(poller, struct datagram_state, poller));
+}
+
+static bool attentive(struct transport *base)
+{
+    struct datagram_transport *transport = container_of(base, struct datagram_transport, transport);
+    for (unsigned waiting = 0, count; waiting < CROWD; waiting += count)
+        if (!(count = datagram_poll(transport)))
+            return true;
+    return false;
+}
+
+/* ---- Opening ---- */
+
+weft_status datagram_open(struct datagram_transport *transport,
+                          const struct datagram_driver *driver, struct cause *cause)
+{
+    struct datagram_state *state = malloc(sizeof *state);
+    if (!state)
+        return cause_no_memory(cause);
+    *state = (struct datagram_state){.transport = transport,
+                                     .driver = driver,
+                                     .host = transport->transport.host,
+                                     .poller = {.poll = poll_busy, .arm = arm_busy}};
+    engine_init(&state->engine, &engine_events, state->host->settings->peer_timeout);
+    list_init(&state->links);
+    list_init(&state->answering.links);
+    list_init(&state->closing.links);
+    list_init(&state->busy);
+    list_init(&state->ports);
+    transport->state = state;
+    return WEFT_OK;
+}
+
+static void keep_first(void *context, const char *interface, const struct net_address *address)
+{
+    (void)interface;
+    struct net_address *first = context;
+    if (!first->length)
+        *first = *address;
+}
+
+/* The address is only for paths that show none, so not finding one is no failure. */
+static struct net_address best_ip(const struct settings *settings)
+{
+    struct net_address ip = {0};
+    struct cause ignored;
+    net_interfaces(settings->devices, keep_first, &ip, &ignored);
+    if (!ip.length)
+        net_interfaces("", keep_first, &ip, &ignored);
+    return ip;
+}
+
+static weft_status need_witness(struct datagram_state *state, struct cause *cause)
+{
+    if (state->witness)
+        return WEFT_OK;
+    state->witness = witness_open(&state->transport->transport, attentive, cause);
+    if (!state->witness)
+        return cause->status;
+    struct net_address ip = state->driver->on_ip ? net_wildcard() : best_ip(state->host->settings);
+    note_write(state->note, state->host->worker_id, witness_port(state->witness), &ip);
+    return WEFT_OK;
+}
+
+weft_status datagram_serve(struct datagram_transport *transport, struct locator *locator,
+                           struct cause *cause)
+{
+    struct datagram_state *state = transport->state;
+    if (need_witness(state, cause) != WEFT_OK)
+        return cause->status;
+    witness_publish(state->witness, locator);
+    state->serving = true;
+    return WEFT_OK;
+}
+
+/* ---- Connecting ---- */
+
+weft_status datagram_dial(struct datagram_transport *transport, struct datagram_path *path,
+                          struct link **link, struct cause *cause)
+{
+    struct datagram_state *state = transport->state;
+    if (need_witness(state, cause) != WEFT_OK) {
+        state->driver->path_free(transport, path);
+        return cause->status;
+    }
+    struct datagram_link *made = link_create(state, path, PHASE_CONNECTING);
+    if (!made)
+        return cause_no_memory(cause);
+    *link = &made->link;
+    return WEFT_OK;
+}
+
+weft_status datagram_connect(struct datagram_transport *transport, struct datagram_path *path,
+                             const struct locator *peer, struct link **link, struct cause *cause)
+{
+    struct link *base = NULL;
+    weft_status status = datagram_dial(transport, path, &base, cause);
+    if (!base)
+        return status;
+    struct datagram_link *made = container_of(base, struct datagram_link, link);
+    struct net_address witness;
+    bool found = witness_find(peer, &path->ip, &witness);
+    if (!link_call(made, peer->worker_id, peer->worker_id, found ? &witness : NULL)) {
+        link_destroy(made);
+        return cause_no_memory(cause);
+    }
+    *link = base;
+    return WEFT_OK;
+}
+
+void datagram_dial_answered(struct link *link, const uint8_t ticket[DATAGRAM_TICKET_SIZE])
+{
+    struct datagram_link *made = container_of(link, struct datagram_link, link);
+    if (made->connection.state != CONNECTION_NEW)
+        return;
+    struct reader reader = reader_of(ticket, DATAGRAM_TICKET_SIZE);
+    uint64_t target = read_u64(&reader);
+    struct net_address witness = made->path->ip;
+    net_set_port(&witness, read_u16(&reader));
+    if (!link_call(made, target, 0, witness.length ? &witness : NULL)) {
+        struct cause cause;
+        cause_no_memory(&cause);
+        datagram_fail(link, &cause);
+    }
+}
+
+weft_status datagram_listen(struct datagram_transport *transport, struct link_port *port,
+                            uint8_t ticket[DATAGRAM_TICKET_SIZE], struct cause *cause)
+{
+    struct datagram_state *state = transport->state;
+    if (need_witness(state, cause) != WEFT_OK)
+        return cause->status;
+    struct ticket *entry = malloc(sizeof *entry);
+    if (!entry)
+        return cause_no_memory(cause);
+    *entry = (struct ticket){.port = port, .target = draw_random(&state->engine)};
+    list_append(&state->ports, &entry->node);
+    write_u16(write_u64(ticket, entry->target), witness_port(state->witness));
+    return WEFT_OK;
+}
+
+void datagram_unlisten(struct datagram_transport *transport, struct link_port *port)
+{
+    const struct list *ports = &transport->state->ports;
+    for (struct list *node = ports->next; node != ports; node = node->next) {
+        struct ticket *entry = container_of(node, struct ticket, node);
+        if (entry->port == port) {
+            list_remove(node);
+            free(entry);
+            return;
+        }
+    }
+}
+
+void datagram_fail_paths(struct datagram_transport *transport,
+                         bool (*affected)(const struct datagram_path *path, const void *context),
+                         const void *context, const struct cause *cause)
+{
+    const struct datagram_state *state = transport->state;
+    const struct list *lists[] = {&state->links, &state->answering.links, &state->closing.links};
+    for (size_t i = 0; i < sizeof lists / sizeof(struct list *); i++) {
+        for (struct list *node = lists[i]->next; node != lists[i]; node = node->next) {
+            struct datagram_link *link = container_of(node, struct datagram_link, node);
+            if (!affected || affected(link->path, context))
+                datagram_fail(&link->link, cause);
+        }
+    }
+}
+
+/* ---- Closing ---- */
+
+/* Touches the closing links, and returns when one that still has frames to deliver last heard from
+ * its peer, or `start` if that is later; or 0 if none has any. */
+static uint64_t prod(struct datagram_state *state, bool repeat, uint64_t start)
+{
+    uint64_t heard_at = 0;
+    const struct list *links = &state->closing.links;
+    for (struct list *node = links->next; node != links; node = node->next) {
+        struct datagram_link *link = container_of(node, struct datagram_link, node);
+        struct connection *connection = &link->connection;
+        if (repeat)
+            acks_repeat(&connection->acks);
+        if (connection->acks.count > !connection->close_owed)
+            heard_at = max_size(heard_at, max_size(connection->heard_at, start));
+        link_touch(link);
+    }
+    return heard_at;
+}
+
+/* Stays while peers acknowledge. A peer that is computing cannot say what it lacks, so it is sent
+ * the rest three times more, to find when it looks. */
+static void linger(struct datagram_state *state)
+{
+    uint64_t start = clock_now(), repeated_at = start;
+    for (uint64_t now = start; now - start < LINGER_MAX; now = clock_now()) {
+        bool idle = !datagram_poll(state->transport);
+        uint64_t heard_at = prod(state, false, start);
+        if (!heard_at || now >= heard_at + LINGER_QUIET)
+            break;
+        if (now >= max_size(heard_at, repeated_at) + LINGER_QUIET * 3 / 10) {
+            prod(state, true, start);
+            repeated_at = now;
+        }
+        links_settle(state, clock_now());
+        if (idle) /* briefly at first, when an ack is likely to be on its way */
+            nanosleep(&(struct timespec){.tv_nsec = (long)min_size((now - start) / 4, MILLISECOND)},
+                      NULL);
+    }
+    /* A lost CLOSE only delays the news, so it gets a second copy and no wait. */
+    prod(state, true, start);
+    links_settle(state, clock_now());
+}
+
+static void destroy_all(struct bounded_links *bounded)
+{
+    while (bounded->count)
+        link_destroy(first_link(&bounded->links));
+}
+
+void datagram_close(struct datagram_transport *transport)
+{
+    struct datagram_state *state = transport->state;
+    if (!state)
+        return;
+    state->serving = false;
+    destroy_all(&state->answering);
+    if (state->closing.count)
+        linger(state);
+    destroy_all(&state->closing);
+    witness_close(state->witness);
+    loop_remove_poller(state->host->loop, &state->poller);
+    engine_free(&state->engine);
+    free(state);
+    transport->state = NULL;
+}

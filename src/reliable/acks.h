@@ -1,0 +1,62 @@
+/* The sending half of a connection: the packets that await an ack, which of them are lost, and when
+ * to probe. It is told what was sent and what the peer answered. */
+#ifndef WEFT_RELIABLE_ACKS_H
+#define WEFT_RELIABLE_ACKS_H
+
+#include "base/timer.h"
+#include "reliable/congestion.h"
+#include "reliable/segment.h"
+
+/* How long a receiver waits for data to carry the ack of a single packet. */
+#define ACK_DELAY (20 * MICROSECOND)
+#define BACKOFF_MAX (250 * MILLISECOND)
+
+struct acks {
+    struct list order;               /* all that are not acknowledged */
+    struct list fresh, flight, lost; /* each is in one of these; `flight` is in the order sent */
+    uint32_t count, in_flight;
+    uint32_t next_sequence, next_unsent;
+    uint32_t acked;        /* the peer has everything before this */
+    uint32_t serial, echo; /* the last that we used, and the highest that the peer has seen */
+    unsigned probes;       /* since a packet was last acknowledged */
+    uint64_t sent_at, acked_at;
+    uint64_t resends;
+    struct congestion congestion;
+};
+
+void acks_init(struct acks *acks, uint32_t first_sequence);
+void acks_free(struct acks *acks, struct segment_pool *pool);
+
+static inline bool acks_have_room(const struct acks *acks)
+{
+    return acks->count < acks->congestion.window &&
+           acks->next_sequence - acks->acked < acks->congestion.limit;
+}
+
+/* Numbers a segment and queues it. The newest can be withdrawn until it is sent. */
+void acks_add(struct acks *acks, struct segment *segment);
+void acks_withdraw(struct acks *acks, struct segment_pool *pool);
+
+/* Lists at most `limit` segments that should be sent now, lost ones first. */
+unsigned acks_due(const struct acks *acks, struct segment **segments, unsigned limit);
+
+/* Records a transmission with the next serial: of a segment or, for NULL, of a ping. */
+void acks_sent(struct acks *acks, struct segment *segment, uint64_t now);
+
+/* False if the packet acknowledges what was never sent. */
+bool acks_plausible(const struct acks *acks, const struct packet *packet);
+void acks_receive(struct acks *acks, struct segment_pool *pool, const struct packet *packet,
+                  uint64_t now);
+
+/* Finds what is lost by now. Returns true if the tail should be probed with a ping. */
+bool acks_expire(struct acks *acks, uint64_t now);
+uint64_t acks_deadline(const struct acks *acks);
+
+/* Makes everything in flight due again, without taking it for lost. */
+void acks_repeat(struct acks *acks);
+
+/* The oldest segment, if the peer has missed it again and again for `patience` while other packets
+ * got through, or NULL. */
+const struct segment *acks_stuck(const struct acks *acks, uint64_t patience, uint64_t now);
+
+#endif
