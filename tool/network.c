@@ -7,6 +7,8 @@
 int open_worker(const char *transport, weft_worker **worker)
 {
     static const char setting[] = "WEFT_TRANSPORTS";
+    if (transport && !transport[strspn(transport, ", \t\r\n")])
+        return usage_error("--transport needs a name");
     weft_status status = weft_worker_open(&(weft_worker_options){.transports = transport}, worker);
     if (status == WEFT_OK)
         return EXIT_SUCCESS;

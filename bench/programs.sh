@@ -1,0 +1,108 @@
+# shellcheck shell=bash
+# The programs that sections compare. Sourced by run.
+#
+#   time_weft TRANSPORT JOB...    time_ucx UCX_TLS JOB...    time_floor TRANSPORT JOB...
+#
+# A job is TEST:BYTES:COUNT, with a test of weft perf. Each prints a line of nanoseconds for each job.
+
+: "${bench:?}" "${build:?}" "${scratch:?}" "${client_cpu:?}" "${server_cpu:?}"
+
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/weft
+bounded=(timeout --foreground --kill-after=5 120)
+
+# conda_install FOLDER PACKAGE...: installs from conda-forge into $cache/FOLDER, once.
+conda_install() {
+    local prefix=$cache/$1
+    [[ ! -e $prefix/.complete ]] || return 0
+    command -v micromamba >/dev/null || return 1
+    echo "Installing ${*:2} from conda-forge in $prefix"
+    rm -rf "$prefix"
+    mkdir -p "$cache"
+    micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge \
+        "${@:2}" && touch "$prefix/.complete"
+}
+
+install_ucx() {
+    [[ -n ${BENCH_UCX_PREFIX-} ]] || conda_install ucx ucx ||
+        "$bench/../scripts/install-packages" bench-debian-ucx
+}
+
+# Sets ucx_bin and ucx_name, and says which UCX that is.
+find_ucx() {
+    [[ -z ${ucx_name-} ]] || return 0
+    local origin version
+    if [[ -n ${BENCH_UCX_PREFIX-} ]]; then
+        ucx_bin=$BENCH_UCX_PREFIX/bin origin=BENCH_UCX_PREFIX
+    elif [[ -e $cache/ucx/.complete ]]; then
+        ucx_bin=$cache/ucx/bin origin=conda-forge
+    else
+        ucx_bin=$(dirname "$(command -v ucx_perftest || echo /usr/bin/.)") origin="the system"
+    fi
+    if [[ ! -x $ucx_bin/ucx_perftest ]]; then
+        echo "bench: there is no $ucx_bin/ucx_perftest (make bench installs UCX)" >&2
+        exit 1
+    fi
+    version=$("$ucx_bin/ucx_info" -v | sed -nE '1s/^[^0-9]*([0-9.]+).*/\1/p')
+    ucx_name="UCX $version"
+    echo "$ucx_name from $origin, in $ucx_bin"
+}
+
+time_weft() {
+    local job test size count
+    for job in "${@:2}"; do
+        IFS=: read -r test size count <<<"$job"
+        "${bounded[@]}" "$build/bin/weft" perf "$test" --transport "$1" --size "$size" \
+            --count "$count" --cpus "$client_cpu,$server_cpu" --json | jq -e .ns_per_op || return
+    done
+}
+
+time_floor() {
+    local job test size count
+    for job in "${@:2}"; do
+        IFS=: read -r test size count <<<"$job"
+        "$build/bin/weft-floor" "$1" "${test#*-}" "$size" "$count" "$client_cpu" "$server_cpu" ||
+            return
+    done
+}
+
+# A line of a ucx_perftest batch file, with the window and the warm-up that weft perf has.
+ucx_job() {
+    local -A names=(
+        [tag-lat]=tag_lat [tag-stream]=tag_bw [am-lat]=ucp_am_lat [am-stream]=ucp_am_bw
+        [put-lat]=ucp_put_lat [put-stream]=ucp_put_bw [get-lat]=ucp_get [get-stream]=ucp_get
+        [atomic-lat]=ucp_fadd)
+    local test size count window=1
+    IFS=: read -r test size count <<<"$1"
+    [[ $test != *-stream ]] || window=32
+    echo "job -t ${names[$test]} -s $size -n $count -O $window -w $((count < 10000 ? count : 10000))"
+}
+
+# ucx_perftest takes almost half a second to start, so one run does all the jobs, and the client
+# starts before the server listens. If it gets there first, it is refused and starts again.
+time_ucx() {
+    local job server attempt status=1
+    for job in "${@:2}"; do
+        ucx_job "$job"
+    done >"$scratch/jobs"
+    local perftest=("${bounded[@]}" env "UCX_TLS=$1" UCX_NET_DEVICES=lo "$ucx_bin/ucx_perftest"
+        -b "$scratch/jobs" -f -v)
+
+    "${perftest[@]}" -c "$server_cpu" >&2 &
+    server=$!
+    sleep 0.1
+    for ((attempt = 0; attempt < 50; attempt++)); do
+        "${perftest[@]}" -c "$client_cpu" 127.0.0.1 >"$scratch/ucx" 2>&1 && status=0
+        grep -q 'Connection refused' "$scratch/ucx" || break
+        sleep 0.1
+    done
+    if ((status != 0)); then
+        cat "$scratch/ucx" >&2
+        kill "$server"
+    fi
+    wait "$server" && ((status == 0)) || return
+
+    # The last columns are a time in microseconds, two bandwidths and two rates. The rate has more
+    # digits for quick operations.
+    awk -F, '$1 == "job" { printf "%.2f\n", ($NF > 1e5 ? 1e9 / $NF : $(NF - 4) * 1000) }' \
+        "$scratch/ucx"
+}

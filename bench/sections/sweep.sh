@@ -1,0 +1,45 @@
+# shellcheck shell=bash
+# every operation from 0 B to 64 MiB on shm and tcp, beside UCX (5 minutes)
+
+prepare() {
+    install_ucx
+}
+
+# sweep_count TRANSPORT TEST BYTES: as many operations as UCX does in some tens of milliseconds.
+sweep_count() {
+    local fixed=200 bytes_per_ns=8 count
+    [[ $1 != tcp ]] || fixed=10000 bytes_per_ns=1
+    count=$((20000000 / (fixed + $3 / bytes_per_ns)))
+    # ucx_perftest's get takes microseconds even through shared memory.
+    [[ $2 != get-* ]] || count=$((count < 20000 ? count : 20000))
+    echo $((count < 2 ? 2 : count))
+}
+
+# sweep_test TRANSPORT TEST BYTES...
+sweep_test() {
+    local size bytes tls=$1
+    [[ $1 == tcp ]] || tls=sm,self
+    for size in "${@:3}"; do
+        # ucx_perftest cannot put or get nothing.
+        [[ $size != 0 || $2 == tag-* || $2 == am-* ]] || size=1
+        bytes=0
+        [[ $2 != *-stream ]] || ((size < 4096)) || bytes=$size
+        add_row "$1, $2, $(size_text "$size")" "$bytes" 1 "$2:$size:$(sweep_count "$1" "$2" "$size")"
+    done
+    measure_rows "time_weft $1" "time_ucx $tls"
+}
+
+measure() {
+    local list=${BENCH_SIZES:-0,256,8K,512K,64M} text all transport test
+    list=${list^^} list=${list//[ IB]/}
+    text=$(numfmt --from=iec <<<"${list//,/$'\n'}") || refuse "--sizes: give a list such as 64,4K,1M"
+    mapfile -t all <<<"$text"
+    find_ucx
+    table "Every operation" Weft "${ucx_name:?}"
+    for transport in shm tcp; do
+        for test in {tag,am,put,get}-{lat,stream}; do
+            sweep_test $transport "$test" "${all[@]}"
+        done
+        sweep_test $transport atomic-lat 4 8
+    done
+}

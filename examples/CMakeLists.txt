@@ -1,0 +1,7 @@
+if(NOT EXISTS ${PROJECT_SOURCE_DIR}/src/core)
+    return()
+endif()
+foreach(example client server)
+    add_executable(example-${example} ${example}.c)
+    target_link_libraries(example-${example} PRIVATE Weft::weft)
+endforeach()
