@@ -1,0 +1,11 @@
+/* What a test that is linked with the model may ask of it. Switches go in MLX5_MODEL, which is read
+ * whenever the process opens the device while it has it open nowhere else. */
+#ifndef WEFT_TESTS_MLX5_CONTROL_H
+#define WEFT_TESTS_MLX5_CONTROL_H
+
+#include <infiniband/verbs.h>
+
+/* Raises an asynchronous event of the device or its port, in every context of this process. */
+void mlx5_model_raise(enum ibv_event_type type);
+
+#endif
