@@ -159,7 +159,7 @@ static uint64_t loss_time(const struct acks *acks, const struct segment *segment
 static uint64_t probe_time(const struct acks *acks)
 {
     uint64_t round_trip = acks->congestion.round_trip;
-    uint64_t wait = max_size(round_trip * 3 / 2 + ACK_DELAY, PROBE_MIN);
+    uint64_t wait = max_size(round_trip * 3 / 2, PROBE_MIN); /* which leaves room for ACK_DELAY */
     if (acks->probes)
         wait = max_size(wait, min_size(wait << min_size(acks->probes, 16), BACKOFF_MAX));
     /* While acks keep coming, the peer is still working through the burst. */
