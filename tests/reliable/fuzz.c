@@ -1,0 +1,145 @@
+/* libFuzzer's way into the packet parser and the engine behind it.
+ *
+ * An input is a row of steps: a byte that says what the owner does and how much time passes, a
+ * length, and a packet. Ids count up from 1, so that the fuzzer can guess them. */
+#include "reliable/engine.h"
+
+#include <stdlib.h>
+
+enum { CONNECTIONS = 4, OWN_ID = 0, MTU = 1024 };
+
+struct subject {
+    struct engine engine;
+    struct connection connections[CONNECTIONS];
+    unsigned count;
+    uint64_t last_id, now;
+};
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+static void require(bool condition)
+{
+    if (!condition)
+        abort();
+}
+
+static uint64_t next_id(struct engine *engine)
+{
+    return ++container_of(engine, struct subject, engine)->last_id;
+}
+
+static bool wanted(struct engine *engine, uint64_t target)
+{
+    (void)engine;
+    return target == OWN_ID;
+}
+
+static struct connection *admit(struct engine *engine, const void *source)
+{
+    (void)source;
+    struct subject *subject = container_of(engine, struct subject, engine);
+    if (subject->count == CONNECTIONS)
+        return NULL;
+    struct connection *connection = &subject->connections[subject->count++];
+    connection_init(connection, engine);
+    connection->offer = (struct offer){.mtu = MTU, .window = PACKET_WINDOW_MAX};
+    return connection;
+}
+
+/* Whatever came in, what goes out is well formed. */
+static unsigned send_packets(struct connection *connection, const struct iovec *packets,
+                             unsigned count)
+{
+    (void)connection;
+    struct packet packet;
+    for (unsigned i = 0; i < count; i++)
+        require(packets[i].iov_len <= MTU &&
+                packet_read(packets[i].iov_base, packets[i].iov_len, &packet));
+    return count;
+}
+
+static void reply(struct engine *engine, const void *source, const struct iovec *packet)
+{
+    (void)engine;
+    require(packet->iov_len <= *(const size_t *)source);
+    send_packets(NULL, packet, 1);
+}
+
+static void send_frame(struct connection *connection, const void *frame, size_t length)
+{
+    void *room = connection_reserve(connection, length);
+    if (room) {
+        memcpy(room, frame, length);
+        connection_commit(connection, length);
+    }
+}
+
+static void opened(struct connection *connection)
+{
+    send_frame(connection, "hello", 5);
+}
+
+static void deliver(struct connection *connection, const void *frame, size_t length)
+{
+    require(length >= 1 && length <= MTU - PACKET_HEADER);
+    send_frame(connection, frame, length);
+    connection_flush(connection, container_of(connection->engine, struct subject, engine)->now);
+}
+
+static const struct engine_events events = {.random = next_id,
+                                            .wanted = wanted,
+                                            .admit = admit,
+                                            .reply = reply,
+                                            .send = send_packets,
+                                            .opened = opened,
+                                            .deliver = deliver};
+
+static void step(struct subject *subject, uint8_t action, const uint8_t *bytes, size_t length)
+{
+    /* A copy of the exact size, so that reading past it is noticed. */
+    uint8_t *packet = malloc(length + !length);
+    require(packet);
+    memcpy(packet, bytes, length);
+    subject->now += (uint64_t)1 << (action & 31);
+    struct connection *connection =
+        action >> 5 == 7 ? engine_returned(&subject->engine, packet, length)
+                         : engine_receive(&subject->engine, packet, length, &length, subject->now);
+    free(packet);
+    if (connection && action >> 5 == 6)
+        connection_close(connection);
+    for (unsigned i = 0; i < subject->count; i++) {
+        connection_flush(&subject->connections[i], subject->now);
+        require(connection_deadline(&subject->connections[i]) > subject->now);
+    }
+}
+
+/* Connection 1 is open, 2 has been answered and 3 is calling. */
+static void prepare(struct subject *subject)
+{
+    struct packet packet = {.kind = PACKET_ACCEPT, .id = 1, .offer = {MTU, PACKET_WINDOW_MAX}};
+    uint8_t bytes[PACKET_CONTROL_MAX];
+    require(connection_call(admit(&subject->engine, NULL), 0));
+    step(subject, 0, bytes, packet_write(bytes, &packet));
+    packet.kind = PACKET_CONNECT;
+    step(subject, 0, bytes, packet_write(bytes, &packet));
+    require(connection_call(admit(&subject->engine, NULL), 0));
+    require(subject->connections[0].state == CONNECTION_OPEN && subject->count == 3);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    struct subject subject = {0};
+    engine_init(&subject.engine, &events, SECOND);
+    prepare(&subject);
+    for (struct reader input = reader_of(data, size); input.remaining >= 2;) {
+        uint8_t action = read_u8(&input);
+        size_t length = read_u8(&input);
+        length = min_size(length == UINT8_MAX ? SIZE_MAX : length, input.remaining);
+        step(&subject, action, read_bytes(&input, length), length);
+    }
+    for (unsigned i = 0; i < subject.count; i++)
+        connection_free(&subject.connections[i]);
+    require(subject.engine.early.bytes == 0);
+    engine_free(&subject.engine);
+    return 0;
+}

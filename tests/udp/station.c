@@ -1,0 +1,231 @@
+#include "station.h"
+
+#include "base/bytes.h"
+
+#include <poll.h>
+#include <sodium.h>
+#include <stdlib.h>
+
+struct memory_path {
+    struct datagram_path path;
+    struct station *to;
+};
+
+struct parcel {
+    struct list node;
+    struct station *from;
+    size_t length;
+    uint8_t bytes[];
+};
+
+static struct station *station_of(struct transport *transport)
+{
+    return container_of(transport, struct station, datagram.transport);
+}
+
+static struct net_address loopback(void)
+{
+    return (struct net_address){.v4 = {AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}},
+                                .length = sizeof(struct sockaddr_in)};
+}
+
+/* ---- The driver ---- */
+
+void station_inject(struct station *from, struct station *to, const void *bytes, size_t length)
+{
+    struct parcel *parcel = malloc(sizeof *parcel + length);
+    if (!parcel)
+        abort();
+    *parcel = (struct parcel){.from = from, .length = length};
+    copy_bytes(parcel->bytes, bytes, length);
+    list_append(&to->inbox, &parcel->node);
+}
+
+static unsigned send_packets(struct datagram_transport *transport, struct datagram_path *path,
+                             const struct iovec *packets, unsigned count)
+{
+    struct station *from = station_of(&transport->transport);
+    struct station *to = container_of(path, struct memory_path, path)->to;
+    if (from->full)
+        return 0;
+    from->sends++;
+    from->packets += count;
+    for (unsigned i = 0; i < count; i++) {
+        assert_in_range(packets[i].iov_len, 1, min_size(from->mtu, to->mtu));
+        if (from->lose)
+            from->lose--;
+        else if (!to->deaf)
+            station_inject(from, to, packets[i].iov_base, packets[i].iov_len);
+    }
+    return count;
+}
+
+static unsigned empty_inbox(struct station *station, bool deliver)
+{
+    struct list due;
+    list_init(&due);
+    list_splice(&due, &station->inbox);
+    unsigned count = 0;
+    for (struct list *node = due.next, *next; node != &due; node = next, count++) {
+        next = node->next;
+        struct parcel *parcel = container_of(node, struct parcel, node);
+        if (deliver)
+            datagram_receive(&station->datagram, parcel->bytes, parcel->length, parcel->from);
+        free(parcel);
+    }
+    return count;
+}
+
+static unsigned poll_packets(struct datagram_transport *transport)
+{
+    return empty_inbox(station_of(&transport->transport), true);
+}
+
+struct datagram_path *station_path(struct station *from, struct station *to)
+{
+    struct memory_path *path = malloc(sizeof *path);
+    if (!path)
+        abort();
+    *path = (struct memory_path){.path = {.mtu = from->mtu, .window = 64}, .to = to};
+    if (!from->without_ip)
+        path->path.ip = loopback();
+    from->paths++;
+    return &path->path;
+}
+
+static struct datagram_path *path_back(struct datagram_transport *transport, const void *source)
+{
+    return station_path(station_of(&transport->transport), (struct station *)source);
+}
+
+static void path_free(struct datagram_transport *transport, struct datagram_path *path)
+{
+    station_of(&transport->transport)->paths--;
+    free(container_of(path, struct memory_path, path));
+}
+
+static unsigned poll_station(struct poller *poller)
+{
+    return datagram_poll(&container_of(poller, struct station, poller)->datagram);
+}
+
+static const struct datagram_driver driver = {.burst = 8,
+                                              .send = send_packets,
+                                              .poll = poll_packets,
+                                              .path_back = path_back,
+                                              .path_free = path_free};
+static const struct transport_class class = {DATAGRAM_LINK_OPERATIONS};
+
+/* ---- The core ---- */
+
+static void accepted(struct link *link, struct link_port *port)
+{
+    struct station *station = station_of(link->transport);
+    assert_null(station->link);
+    station->link = link;
+    station->port = port;
+    station->accepted++;
+}
+
+static void connected(struct link *link)
+{
+    station_of(link->transport)->connected++;
+}
+
+static void frame(struct link *link, const void *bytes, size_t length)
+{
+    struct station *station = station_of(link->transport);
+    struct reader reader = reader_of(bytes, length);
+    assert_false(station->failed);
+    assert_int_equal(read_u32(&reader), station->frames++);
+}
+
+static void writable(struct link *link)
+{
+    station_of(link->transport)->writable++;
+}
+
+static void failed(struct link *link, const struct cause *cause)
+{
+    struct station *station = station_of(link->transport);
+    assert_int_equal(station->failed++, 0);
+    station->cause = *cause;
+}
+
+static const struct link_events events = {.accepted = accepted,
+                                          .connected = connected,
+                                          .frame = frame,
+                                          .writable = writable,
+                                          .failed = failed};
+
+void station_open(struct station *station, size_t mtu, uint64_t peer_timeout)
+{
+    assert_true(sodium_init() >= 0);
+    *station = (struct station){
+        .datagram.transport = {.class = &class, .host = &station->host},
+        .host = {&events, &station->loop, &station->settings, &station->log, randombytes_random()},
+        .settings = {.devices = "lo", .peer_timeout = peer_timeout},
+        .poller.poll = poll_station,
+        .mtu = mtu};
+    list_init(&station->inbox);
+    struct cause cause;
+    struct net_address ip = loopback();
+    assert_int_equal(loop_open(&station->loop, &cause), WEFT_OK);
+    assert_int_equal(datagram_open(&station->datagram, &driver, &cause), WEFT_OK);
+    assert_int_equal(datagram_serve(&station->datagram, &station->locator, &cause), WEFT_OK);
+    station->locator.worker_id = station->host.worker_id;
+    locator_add_ip(&station->locator, &ip);
+    loop_add_poller(&station->loop, &station->poller);
+}
+
+void station_close(struct station *station)
+{
+    if (station->link)
+        datagram_disconnect(station->link);
+    station->link = NULL;
+    datagram_close(&station->datagram);
+    assert_int_equal(station->paths, 0);
+    assert_null(station->loop.timers.first);
+    loop_close(&station->loop);
+    station->deaf = true;
+    empty_inbox(station, false);
+}
+
+void station_connect(struct station *from, struct station *to)
+{
+    struct cause cause;
+    assert_int_equal(datagram_connect(&from->datagram, station_path(from, to), &to->locator,
+                                      &from->link, &cause),
+                     WEFT_OK);
+}
+
+enum link_result station_send(struct station *station, unsigned number, enum link_mode mode)
+{
+    size_t length = station->link->frame_limit;
+    uint8_t *room = datagram_reserve(station->link, length, mode);
+    if (!room)
+        return LINK_REFUSED;
+    memset(write_u32(room, number), 0, length - 4);
+    return datagram_commit(station->link, length, mode);
+}
+
+static void run_once(struct station *a, struct station *b)
+{
+    if (loop_run(&a->loop) + (b ? loop_run(&b->loop) : 0) == 0)
+        poll(NULL, 0, 1);
+}
+
+void run_until(struct station *a, struct station *b, const unsigned *count, unsigned goal)
+{
+    for (uint64_t end = clock_now() + 30 * SECOND; *count < goal; run_once(a, b))
+        assert_true(clock_now() < end);
+}
+
+void run_both_for(struct station *a, struct station *b, uint64_t duration)
+{
+    for (uint64_t end = clock_now() + duration; clock_now() < end;)
+        run_once(a, b);
+    /* The time may have passed while this process was not running. */
+    for (int i = 0; i < 8; i++)
+        run_once(a, b);
+}

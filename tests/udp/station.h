@@ -1,0 +1,52 @@
+/* The datagram link between a stand-in core and a driver that passes packets through memory.
+ * A station whose loop is not run is a peer that makes no call. */
+#ifndef WEFT_TESTS_UDP_STATION_H
+#define WEFT_TESTS_UDP_STATION_H
+
+#include "link/datagram/driver.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+
+#include <cmocka.h>
+
+struct station {
+    struct datagram_transport datagram;
+    struct transport_host host;
+    struct loop loop;
+    struct settings settings;
+    struct log log;
+    struct locator locator;
+
+    /* The driver. */
+    struct poller poller;
+    struct list inbox;
+    size_t mtu;
+    bool full, deaf, without_ip;
+    unsigned lose; /* the next so many packets that it sends */
+    unsigned paths, sends, packets;
+
+    /* The core. */
+    struct link *link;
+    struct link_port *port;
+    unsigned connected, accepted, frames, writable, failed;
+    struct cause cause;
+};
+
+void station_open(struct station *station, size_t mtu, uint64_t peer_timeout);
+void station_close(struct station *station); /* may be repeated */
+
+struct datagram_path *station_path(struct station *from, struct station *to);
+void station_connect(struct station *from, struct station *to);
+
+/* Puts a packet into a station's queue. */
+void station_inject(struct station *from, struct station *to, const void *bytes, size_t length);
+
+/* Sends a frame that holds its number; the receiver checks that they count up from 0. */
+enum link_result station_send(struct station *station, unsigned number, enum link_mode mode);
+
+/* Runs `a`, and `b` unless it is NULL, until *count reaches `goal`, or fails after a long time. */
+void run_until(struct station *a, struct station *b, const unsigned *count, unsigned goal);
+void run_both_for(struct station *a, struct station *b, uint64_t duration);
+
+#endif
