@@ -70,7 +70,7 @@ void *allocate(size_t count, size_t size)
 
 static size_t front_guard(size_t length)
 {
-    return GUARD + length % 11;
+    return GUARD + length % 8;
 }
 
 uint8_t *buffer_new(size_t length)

@@ -17,7 +17,7 @@ void check_all(const void *bytes, size_t length, uint8_t value);
 #define CHECK_FILLED(bytes, length, seed) (HERE, check_filled(bytes, length, seed))
 #define CHECK_ALL(bytes, length, value) (HERE, check_all(bytes, length, value))
 
-/* Returns BLANK bytes between guards. The alignment varies with the length. */
+/* Returns BLANK bytes between guards. They are aligned only as well as `length` is. */
 uint8_t *buffer_new(size_t length);
 uint8_t *buffer_filled(size_t length, uint64_t seed);
 
