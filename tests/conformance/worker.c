@@ -89,16 +89,10 @@ TEST(counters_tell_what_was_moved, .needs = PROCESSES)
     window_close(&window);
 }
 
-/* What an event loop does. */
-static void finish_on_descriptor(struct side *side, weft_op *op)
+static void finish_on_descriptor(struct side *side, const weft_op *op)
 {
-    struct pollfd watched = {.fd = weft_worker_fd(side->worker), .events = POLLIN};
-    while (weft_progress(side->worker), op->status == WEFT_PENDING) {
-        weft_status armed = weft_worker_arm(side->worker);
-        CHECK(armed == WEFT_OK || armed == WEFT_ERR_AGAIN);
-        if (armed == WEFT_OK)
-            CHECK_EQUAL(poll(&watched, 1, -1), 1);
-    }
+    while (op->status == WEFT_PENDING)
+        step_on_descriptor(side);
 }
 
 TEST(the_descriptor_alone_drives_every_protocol, .needs = PROCESSES)

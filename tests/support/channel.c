@@ -73,6 +73,11 @@ static void await_bell(struct side *side, bool progress)
         eventfd_read(watched[0].fd, &rings);
 }
 
+void step_on_descriptor(struct side *side)
+{
+    await_bell(side, true);
+}
+
 static void barrier(struct side *side, bool progress)
 {
     stage->seats[side->rank].meetings = ++side->meetings;

@@ -1,8 +1,6 @@
 /* Patterns, guarded buffers and size lists. */
 #include "support/data.h"
 
-#include "support/stage.h"
-
 #include <stdlib.h>
 #include <string.h>
 
@@ -161,7 +159,7 @@ struct sizes few_sizes(struct side *side)
 struct sizes all_sizes(struct side *side)
 {
     weft_device_info device = device_of(side);
-    bool slow = venue.slowdown >= 10;
+    bool slow = slowdown() >= 10;
     struct sizes sizes = {0};
     for (size_t size = 0; size <= 72; size += slow && size > 8 ? 7 : 1)
         add_size(&sizes, size);

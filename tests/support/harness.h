@@ -13,10 +13,11 @@ enum { SIDES_MAX = 16 };
 
 /* A test is registered only where all that it needs is there. */
 enum needs {
-    PROCESSES = 1,    /* a process and a worker for each side: not on self */
-    ONE_WORKER = 2,   /* self only */
-    NETWORK_HOOK = 4, /* network_cut() works */
-    HOST_KERNEL = 8,  /* self, shm or tcp, at full speed */
+    PROCESSES = 1,      /* a process and a worker for each side: not on self */
+    ONE_WORKER = 2,     /* self only */
+    NETWORK_HOOK = 4,   /* network_cut() works */
+    HOST_KERNEL = 8,    /* self, shm or tcp, at full speed */
+    OWN_NAMESPACE = 16, /* run by isolate.sh, so with the right to make namespaces */
 };
 
 struct side {
@@ -61,6 +62,9 @@ bool transport_is(const char *name);
 /* True if a peer's death may be noticed only after the peer timeout. */
 bool transport_is_datagram(void);
 
+/* How many times slower than a plain host this place is. */
+size_t slowdown(void);
+
 /* A count, divided by the slowdown, but at least 2. */
 size_t scaled(size_t count);
 
@@ -70,7 +74,7 @@ int stretched(int milliseconds);
 /* A peer timeout that is short, yet safe on a busy machine. */
 int short_timeout_ms(void);
 
-/* Where rank 0 may listen, with any port. */
+/* A new place for rank 0 to listen, with any port. */
 const char *listen_address(void);
 
 /* A folder for this test's files, which it must leave empty. */
@@ -91,6 +95,9 @@ void side_close(struct side *side);
 /* The first half of side_close(), for a test that closes the worker itself. */
 void side_audit(struct side *side);
 
+/* Publishes the address of a listener or, with NULL, of side->worker. */
+void side_publish(struct side *side, const weft_listener *listener);
+
 /* The address that a rank last published. */
 const weft_address *side_address(int rank);
 
@@ -106,6 +113,10 @@ const char *published_listener(void);
 
 /* Makes progress until some work was done. */
 void step(struct side *side);
+
+/* The same as an event loop does it, on the worker's descriptor. It may return with no work done.
+ */
+void step_on_descriptor(struct side *side);
 
 /* Makes progress until `op` has ended, and returns its status. */
 weft_status finish(struct side *side, weft_op *op);

@@ -15,7 +15,7 @@ case $1 in
         ip address del 127.0.0.1/8 dev lo
         shift
     fi
-    WEFT_TEST_NETWORK="$(dirname "$0")/network.sh" exec "$@"
+    WEFT_TEST_ISOLATED=1 WEFT_TEST_NETWORK="$(dirname "$0")/network.sh" exec "$@"
     ;;
 *)
     [ "$(id -u)" = 0 ] && exec unshare --net "$0" --inside "$@"

@@ -30,7 +30,15 @@ void side_open(struct side *side, const weft_worker_options *options)
     if (stage->test->short_timeout && !chosen.peer_timeout_ms)
         chosen.peer_timeout_ms = short_timeout_ms();
     CHECK_OK(weft_worker_open(&chosen, &side->worker));
-    CHECK_OK(weft_worker_address(side->worker, &stage->seats[side->rank].address));
+    side_publish(side, NULL);
+}
+
+void side_publish(struct side *side, const weft_listener *listener)
+{
+    if (listener)
+        snprintf(stage->listener, sizeof stage->listener, "%s", weft_listener_address(listener));
+    else
+        CHECK_OK(weft_worker_address(side->worker, &stage->seats[side->rank].address));
 }
 
 void side_audit(struct side *side)
@@ -79,7 +87,7 @@ weft_listener *side_listen(struct side *side, const char *where, const weft_list
 {
     weft_listener *listener;
     CHECK_OK(weft_listen(side->worker, where ?: listen_address(), options, &listener));
-    snprintf(stage->listener, sizeof stage->listener, "%s", weft_listener_address(listener));
+    side_publish(side, listener);
     return listener;
 }
 
@@ -113,8 +121,10 @@ static void play(struct side *side)
     }
     stage->test->run(side);
     note("finished");
-    if (!side->life)
+    if (!side->life) {
         meet(side);
+        meet_idle(side); /* no side closes while another may still run a callback */
+    }
 }
 
 static void *play_in_turn(void *argument)

@@ -38,7 +38,7 @@ struct stage {
     pid_t supervisor;
     atomic_ulong connections;
     atomic_bool network_is_cut;
-    char folder[64], listen[160], listener[160];
+    char folder[64], listener[160];
     struct seat seats[SIDES_MAX];
 };
 
@@ -46,7 +46,7 @@ struct stage {
 struct venue {
     const char *transport, *listen, *network, *devices[2];
     unsigned long slowdown, seed;
-    bool datagram;
+    bool datagram, isolated;
 };
 
 extern struct stage *stage;

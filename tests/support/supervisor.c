@@ -89,6 +89,8 @@ static bool look_after(int rank)
     if (!seat->pid && seat->restart) {
         seat->life++;
         seat->doomed = false;
+        for (int other = 0; other < stage->count; other++)
+            seat->from[other].read = seat->from[other].written;
         start_side(rank);
         seat->restart = false;
     }
@@ -146,10 +148,6 @@ static void stage_open(const struct test *test)
     assert_in_range(stage->count, 1, SIDES_MAX);
     snprintf(stage->folder, sizeof stage->folder, "/tmp/weft-test-XXXXXX");
     assert_non_null(mkdtemp(stage->folder));
-    if (strcmp(venue.listen, "unix://") == 0)
-        snprintf(stage->listen, sizeof stage->listen, "unix://%s/socket", stage->folder);
-    else
-        snprintf(stage->listen, sizeof stage->listen, "%s", venue.listen);
     for (int rank = 0; rank < stage->count; rank++) {
         stage->seats[rank].bell = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
         assert_true(stage->seats[rank].bell >= 0);

@@ -41,6 +41,7 @@ void venue_read(const char *transport)
         .slowdown = number_setting("WEFT_TEST_SLOWDOWN", 1),
         .seed = number_setting("WEFT_TEST_SEED", 1),
         .datagram = number_setting("WEFT_TEST_DATAGRAM", 0) != 0,
+        .isolated = number_setting("WEFT_TEST_ISOLATED", 0) != 0,
     };
 }
 
@@ -51,6 +52,8 @@ bool venue_offers(const struct test *test)
         offered |= NETWORK_HOOK;
     if (venue.slowdown == 1 && (transport_is("self") || transport_is("shm") || transport_is("tcp")))
         offered |= HOST_KERNEL;
+    if (venue.isolated)
+        offered |= OWN_NAMESPACE;
     return !((test->needs | (test->manual ? PROCESSES : 0)) & ~offered);
 }
 
@@ -67,6 +70,11 @@ bool transport_is(const char *name)
 bool transport_is_datagram(void)
 {
     return venue.datagram;
+}
+
+size_t slowdown(void)
+{
+    return venue.slowdown;
 }
 
 size_t scaled(size_t count)
@@ -87,7 +95,12 @@ int short_timeout_ms(void)
 
 const char *listen_address(void)
 {
-    return stage->listen;
+    static char path[sizeof stage->listener];
+    static unsigned made;
+    if (strcmp(venue.listen, "unix://") != 0)
+        return venue.listen;
+    snprintf(path, sizeof path, "unix://%s/socket-%u", stage->folder, made++);
+    return path;
 }
 
 const char *scratch_folder(void)
