@@ -1,5 +1,6 @@
 /* A locator entry is the queue pair's number (3 bytes), a byte of traits and, on InfiniBand, the
- * LID. The GIDs are entries of their own; one of 4 bytes is an IPv4 address. */
+ * LID. The GIDs are entries of their own; one of 4 bytes is an IPv4 address, and one of 8 has
+ * the default prefix, fe80::. */
 #include "link/verbs/address.h"
 
 #include "base/bytes.h"
@@ -24,6 +25,7 @@ enum {
 };
 
 static const uint8_t no_gid[16];
+static const uint8_t default_prefix[8] = {0xfe, 0x80};
 
 static bool needs_grh(const struct verbs_port *port)
 {
@@ -33,6 +35,8 @@ static bool needs_grh(const struct verbs_port *port)
 static void add_gid(struct locator *locator, const union ibv_gid *gid)
 {
     size_t skipped = verbs_ip_v4(gid) ? V4_AT : 0;
+    if (!memcmp(gid->raw, default_prefix, sizeof default_prefix))
+        skipped = sizeof default_prefix;
     locator_add(locator, LOCATOR_GID, gid->raw + skipped, sizeof gid->raw - skipped);
 }
 
@@ -53,7 +57,7 @@ void verbs_locator_add(struct locator *locator, enum locator_kind kind,
     if (!port->roce)
         add_gid(locator, &port->gid);
     for (unsigned i = 0; port->roce && i < port->source_count && i < PUBLISHED_GIDS; i++)
-        if (port->sources[i].network == network)
+        if (port->sources[i].network == network && (!i || !verbs_ip_scoped(&port->sources[i].ip)))
             add_gid(locator, &port->sources[i].ip);
 }
 
@@ -69,10 +73,12 @@ static bool read_gid(const struct locator *locator, unsigned index, union ibv_gi
     size_t length = 0;
     const uint8_t *bytes = locator_find(locator, LOCATOR_GID, index, &length);
     *gid = (union ibv_gid){0};
-    if (length == 4)
+    if (length == 4) {
         set_v4(gid->raw, bytes);
-    else if (length == sizeof gid->raw)
-        memcpy(gid->raw, bytes, length);
+    } else if (length == 8 || length == sizeof gid->raw) {
+        memcpy(gid->raw, default_prefix, sizeof default_prefix);
+        memcpy(gid->raw + sizeof gid->raw - length, bytes, length);
+    }
     return bytes != NULL;
 }
 
@@ -252,12 +258,17 @@ static struct ibv_ah *create_handle(struct verbs_port *port, const struct verbs_
     return NULL;
 }
 
+struct verbs_handle *verbs_handle_find(const struct verbs_port *port, const struct verbs_path *path)
+{
+    struct verbs_handle *handle = map_find(&port->handles, path_hash(path));
+    return handle && !memcmp(&handle->path, path, sizeof *path) ? handle : NULL;
+}
+
 struct verbs_handle *verbs_handle_get(struct verbs_port *port, const struct verbs_path *path,
                                       struct cause *cause)
 {
-    uint64_t hash = path_hash(path);
-    struct verbs_handle *handle = map_find(&port->handles, hash);
-    if (handle && !memcmp(&handle->path, path, sizeof *path)) {
+    struct verbs_handle *handle = verbs_handle_find(port, path);
+    if (handle) {
         handle->references++;
         return handle;
     }
@@ -273,7 +284,7 @@ struct verbs_handle *verbs_handle_get(struct verbs_port *port, const struct verb
         return NULL;
     }
     /* A handle that is left out of the cache, or pushed out, still works; it is only not shared. */
-    map_put(&port->handles, hash, handle);
+    map_put(&port->handles, path_hash(path), handle);
     return handle;
 }
 

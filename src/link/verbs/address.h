@@ -52,6 +52,10 @@ struct verbs_handle {
     unsigned references;
 };
 
+/* Returns the cached handle, without counting a reference, or NULL. */
+struct verbs_handle *verbs_handle_find(const struct verbs_port *port,
+                                       const struct verbs_path *path);
+
 /* Returns NULL on failure. On RoCE a new handle waits up to a second for an unknown neighbour. */
 struct verbs_handle *verbs_handle_get(struct verbs_port *port, const struct verbs_path *path,
                                       struct cause *cause);

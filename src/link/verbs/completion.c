@@ -10,14 +10,17 @@ static void channel_ready(struct watch *watch, uint32_t events)
 {
     (void)events;
     struct verbs_completions *completions = container_of(watch, struct verbs_completions, watch);
+    struct loop *loop = completions->device->set->host->loop;
     struct ibv_cq *queue;
     void *context;
     if (ibv_get_cq_event(completions->channel, &queue, &context) == 0) {
         ibv_ack_cq_events(queue, 1);
         completions->events++;
         completions->armed = false;
+        if (completions->poller)
+            loop_add_poller(loop, completions->poller);
     } else if (errno != EAGAIN && errno != EINTR) { /* unplugged, and ready for ever */
-        loop_watch(completions->device->set->host->loop, watch, 0);
+        loop_watch(loop, watch, 0);
     }
 }
 

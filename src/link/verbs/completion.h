@@ -11,8 +11,9 @@ struct verbs_completions {
     struct ibv_cq *queue;
     struct ibv_comp_channel *channel;
     struct watch watch;
-    bool armed;      /* the next completion makes the channel ready */
-    unsigned events; /* taken from the channel so far */
+    struct poller *poller; /* optional: an event puts it back into the loop */
+    bool armed;            /* the next completion makes the channel ready */
+    unsigned events;       /* taken from the channel so far */
 
     /* Taken from the queue, and not yet handed out. */
     unsigned next, count;

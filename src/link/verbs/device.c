@@ -13,7 +13,7 @@ void verbs_port_refresh(struct verbs_port *port)
     struct ibv_context *context = port->device->context;
     if (ibv_query_port(context, port->number, &port->state) != 0)
         port->state.state = IBV_PORT_DOWN;
-    port->iwarp = context->device->transport_type == IBV_TRANSPORT_IWARP;
+    port->iwarp = verbs_is_iwarp(port->device);
     port->roce = !port->iwarp && port->state.link_layer == IBV_LINK_LAYER_ETHERNET;
     if (!port->roce && ibv_query_gid(context, port->number, 0, &port->gid) != 0)
         port->gid = (union ibv_gid){0};
@@ -258,4 +258,11 @@ void verbs_port_describe(const struct verbs_port *port, weft_device_info *info)
         else
             add_detail(info, ", %s", text);
     }
+}
+
+void verbs_port_rule_out(weft_device_info *info, const char *reason)
+{
+    if (info->usable)
+        add_detail(info, "; %s", reason);
+    info->usable = false;
 }

@@ -71,12 +71,20 @@ void verbs_port_refresh(struct verbs_port *port);
 /* Fills in device, detail and usable. */
 void verbs_port_describe(const struct verbs_port *port, weft_device_info *info);
 
+/* Marks a described port as unusable, and adds the reason unless it has one already. */
+void verbs_port_rule_out(weft_device_info *info, const char *reason);
+
 /* To walk the ports: the one after `port`, or the first after NULL; NULL at the end. */
 static inline struct verbs_port *verbs_port_next(const struct verbs_devices *set,
                                                  const struct verbs_port *port)
 {
     struct list *node = port ? port->node.next : set->ports.next;
     return node == &set->ports ? NULL : container_of(node, struct verbs_port, node);
+}
+
+static inline bool verbs_is_iwarp(const struct verbs_device *device)
+{
+    return device->context->device->transport_type == IBV_TRANSPORT_IWARP;
 }
 
 static inline bool verbs_port_active(const struct verbs_port *port)

@@ -205,3 +205,22 @@ const struct verbs_source *verbs_source_toward(struct verbs_port *port, const un
     verbs_sources_read(port);
     return choose(port, ip, network, false);
 }
+
+static void publish(const struct verbs_source *source, struct locator *locator)
+{
+    struct net_address address = verbs_ip_address(&source->ip, source->interface);
+    locator_add_ip(locator, &address);
+}
+
+void verbs_sources_publish(const struct verbs_port *best, struct locator *locator)
+{
+    const struct verbs_devices *set = best->device->set;
+    if (best->source_count)
+        publish(best->sources, locator);
+    if (!*set->host->settings->devices)
+        return;
+    for (const struct verbs_port *port = NULL; (port = verbs_port_next(set, port));)
+        for (unsigned i = 0; i < port->source_count && verbs_port_active(port); i++)
+            if (!verbs_ip_scoped(&port->sources[i].ip))
+                publish(&port->sources[i], locator);
+}

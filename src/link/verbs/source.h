@@ -17,6 +17,10 @@ const struct verbs_source *verbs_source_toward(struct verbs_port *port, const un
 const struct verbs_source *verbs_source_find(const struct verbs_port *port, const union ibv_gid *ip,
                                              enum verbs_network network);
 
+/* Puts the best IP address of this port first in the locator. The core adds the other interfaces,
+ * unless WEFT_DEVICES names only adapters, so with that setting all ports are added in full. */
+void verbs_sources_publish(const struct verbs_port *best, struct locator *locator);
+
 /* An IP address as a GID, and back. `interface` is the scope of a link-local address. */
 union ibv_gid verbs_ip_of(const struct net_address *address);
 struct net_address verbs_ip_address(const union ibv_gid *ip, unsigned interface);

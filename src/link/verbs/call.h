@@ -1,0 +1,48 @@
+/* The calling side of rdma_cm: resolves an address and a route without blocking, has its owner send
+ * a request, and asks again for as long as that is worth it. */
+#ifndef WEFT_LINK_VERBS_CALL_H
+#define WEFT_LINK_VERBS_CALL_H
+
+#include "link/verbs/cm.h"
+
+struct cm_call;
+
+/* All come from the loop. */
+struct cm_call_events {
+    /* The way is known. The owner takes over `id`, even if it fails, and sends its request. */
+    weft_status (*resolved)(struct cm_call *call, struct verbs_port *port, struct rdma_cm_id *id,
+                            struct cause *cause);
+    /* The owner gives up that identifier. */
+    void (*abandon)(struct cm_call *call);
+    /* The call has stopped for good. */
+    void (*failed)(struct cm_call *call, const struct cause *cause);
+};
+
+/* Zero it and set the first five fields. */
+struct cm_call {
+    const struct cm_call_events *events;
+    struct cm_channel *channel;
+    enum rdma_port_space space;
+    struct net_address source, destination;
+
+    struct cm_id id;
+    struct watch knock;
+    struct timer timer;
+    unsigned requests, rebuffs;
+};
+
+/* Sets the source to an address of the RDMA port that the kernel's routes choose. */
+weft_status cm_call_choose_source(struct cm_call *call, struct cause *cause);
+
+weft_status cm_call_start(struct cm_call *call, struct cause *cause);
+
+/* For a request that was answered, or is no longer wanted. Accepts a call in any state. */
+void cm_call_stop(struct cm_call *call);
+
+/* From the loop: the owner's identifier got this event instead of an answer. */
+void cm_call_unanswered(struct cm_call *call, const struct cm_event *event);
+
+/* From the loop: the attempt came to nothing for a reason that may pass. */
+void cm_call_rebuffed(struct cm_call *call, const struct cause *cause);
+
+#endif

@@ -1,0 +1,290 @@
+/* The rc transport: one reliable-connected queue pair per link, joined through rdma_cm.
+ *
+ * A link is what the core holds. A pair is a queue pair: a link may try several while it connects,
+ * and the last outlives it until the device has let go. A bank is the shared receive queue, the two
+ * completion queues and the buffers of up to RC_BANK_PAIRS pairs on one device.
+ *
+ *   rc.c          the class, polling and device events
+ *   rc_bank.c     shared queues and buffers, and each pair's window of receives
+ *   rc_pair.c     a queue pair's send queue and its end
+ *   rc_connect.c  calling, accepting, liveness and disconnecting
+ *   rc_frames.c   frames and credits
+ *   rc_access.c   put, get and atomics */
+#ifndef WEFT_LINK_VERBS_RC_H
+#define WEFT_LINK_VERBS_RC_H
+
+#include "link/datagram/liveness.h"
+#include "link/verbs/call.h"
+#include "link/verbs/completion.h"
+#include "link/verbs/memory.h"
+#include "link/verbs/region.h"
+
+enum {
+    RC_BUFFER = 8192 + 256, /* bytes: 8 KiB of payload, with room for any short header */
+    RC_HEADER = 4,
+    RC_INLINE_MAX = 220, /* what fits a work request of 256 bytes on mlx5 */
+    RC_BANK_PAIRS = 63,
+    RC_SEND_DEPTH = 64,
+    RC_CONTROL_SLOTS = 3, /* of the send queue: kept for credits, a ping and the goodbye */
+
+    /* Receives that a peer may fill. Each has the least; busy ones borrow from the bank. */
+    RC_WINDOW_MIN = 4,
+    RC_WINDOW_FIRST = 16,
+    RC_WINDOW_MAX = 64,
+    RC_SURPLUS = 128,
+};
+
+struct rc_transport {
+    struct transport transport;
+    struct verbs_devices devices;
+    struct cm_channel channel;
+    struct cm_listener door; /* for links by the worker's address */
+    struct witness *witness;
+    struct poller poller;
+    struct list banks;
+    struct list due; /* pairs that rc_pair_settle() should look at */
+    unsigned pairs;
+    unsigned peers; /* links, and accepted pairs that have none yet */
+    uint8_t inline_frame[RC_INLINE_MAX];
+};
+
+struct rc_bank {
+    struct list node;
+    struct rc_transport *rc;
+    struct verbs_device *device;
+    struct ibv_srq *receives;
+    struct verbs_completions received, sent;
+    struct verbs_pool inbound, outbound;
+    struct ibv_mr *beacon; /* what pings read, and where they put it */
+    struct map pairs;      /* by queue pair number */
+    struct list starved;   /* pairs that wait for an outbound buffer */
+    unsigned awaited;      /* signalled requests without a completion */
+    unsigned promised;     /* the sum of the windows */
+    unsigned lent, borrowers;
+    uint64_t grow_after; /* registering has failed, and is not tried again before this time */
+    bool broken;
+};
+
+enum rc_work {
+    RC_WORK_FRAME,
+    RC_WORK_PING,
+    RC_WORK_PIECE,  /* of an access, with more to follow */
+    RC_WORK_ACCESS, /* its last piece */
+    RC_WORK_ATOMIC,
+};
+
+/* What is remembered about a request in the send queue. */
+struct rc_slot {
+    struct verbs_buffer *buffer; /* given back when it has completed */
+    void *token;
+    void *destination; /* of a get that goes through the buffer */
+    uint16_t length;   /* of that get */
+    uint8_t work;      /* enum rc_work */
+    uint8_t status;    /* enum ibv_wc_status */
+    bool signalled;    /* it needs a completion of its own */
+    bool exposed;      /* the device uses the caller's memory */
+    bool completed;
+};
+
+/* The part of a put or get that has not been posted. */
+struct rc_transfer {
+    enum ibv_wr_opcode opcode;
+    struct verbs_target target;
+    uint8_t *local;
+    uint32_t local_key;
+    size_t remaining;
+    void *token;
+    size_t piece;
+};
+
+enum rc_state {
+    RC_ASKING,    /* our request is out */
+    RC_GREETING,  /* it was accepted, and our hello is out */
+    RC_ACCEPTING, /* we accepted, and wait for the hello */
+    RC_OPEN,
+    RC_CLOSING,  /* its link is gone, and the last frames are on their way */
+    RC_DRAINING, /* in the error state, until the device has given back its receives */
+};
+
+struct rc_pair {
+    enum rc_state state;
+    bool broken; /* see `cause`; rc_pair_settle() draws the consequence */
+    bool iwarp;
+    bool heard; /* from the peer's adapter, since it was last settled */
+    bool pinging;
+    bool garbled; /* nothing more that it receives is believed */
+    bool shared;  /* the peer has been given a key */
+    bool quiet;   /* the device will take no more receives for it */
+    struct rc_link *link;
+    struct rc_bank *bank;
+    struct ibv_qp *queue_pair;
+    uint32_t number;
+    size_t inline_limit;
+
+    unsigned credits; /* frames that we may send */
+    unsigned window;  /* receives set aside for the peer */
+    unsigned owed;    /* those of them that are free, which it has not been told */
+
+    /* Requests before `retired` are forgotten, and those before `reached` have been executed. */
+    uint32_t retired, reached, posted;
+    unsigned unsignalled;      /* in a row, at the end */
+    unsigned exposed, buffers; /* slots that are so, and that hold one */
+    struct rc_slot slots[RC_SEND_DEPTH];
+    struct rc_transfer transfer;
+
+    struct list due, starved;
+    struct verbs_port *port;
+    struct cm_id id;
+    struct cm_listener *listener; /* while accepting */
+    struct verbs_target beacon;
+    struct timer timer;
+    struct cause cause;
+};
+
+struct rc_link {
+    struct link link;
+    struct rc_pair *pair; /* NULL while resolving, and after failure */
+    struct verbs_buffer
+        *filled;             /* between reserve and commit, unless the frame is inline or held */
+    struct rc_held *holding; /* likewise, if it is held */
+    struct list held;
+    unsigned frames; /* committed so far, counted only up to a few */
+    bool blocked;    /* the core waits for `writable` */
+    bool announced;  /* the core has had `connected` or `accepted` */
+    bool failed;
+
+    struct cm_call call;
+    struct net_address witness; /* length 0 if there is none */
+    uint64_t peer_id;
+    struct timer suspicion;
+    struct liveness liveness;
+};
+
+static inline struct rc_transport *rc_of(struct transport *transport)
+{
+    return container_of(transport, struct rc_transport, transport);
+}
+
+static inline struct rc_link *rc_link_of(struct link *link)
+{
+    return container_of(link, struct rc_link, link);
+}
+
+static inline unsigned rc_pair_room(const struct rc_pair *pair)
+{
+    return RC_SEND_DEPTH - (pair->posted - pair->retired);
+}
+
+static inline bool rc_pair_usable(const struct rc_pair *pair)
+{
+    return pair && pair->state == RC_OPEN && !pair->broken;
+}
+
+static inline void rc_pair_due(struct rc_pair *pair)
+{
+    if (!list_linked(&pair->due))
+        list_append(&pair->bank->rc->due, &pair->due);
+}
+
+/* ---- rc_bank.c ---- */
+
+/* Finds or makes a bank with room for a pair, and its least window. Returns NULL on failure. */
+struct rc_bank *rc_bank_for(struct rc_transport *rc, struct verbs_device *device,
+                            struct cause *cause);
+void rc_bank_close(struct rc_bank *bank);
+
+/* Breaks all its pairs, and takes no new ones. */
+void rc_bank_break(struct rc_bank *bank, const char *reason);
+
+/* Each handles one batch of completions and returns its size. Reaping sends no event. */
+unsigned rc_bank_receive(struct rc_bank *bank);
+unsigned rc_bank_reap(struct rc_bank *bank);
+
+/* Handles all the completions that are there now. */
+void rc_bank_drain(struct rc_bank *bank);
+
+/* Returns an outbound buffer, or NULL; the pair is then due once there is one. */
+struct verbs_buffer *rc_buffer_take(struct rc_pair *pair);
+void rc_buffer_give(struct rc_bank *bank, struct verbs_buffer *buffer);
+
+void rc_window_set(struct rc_pair *pair, unsigned window);
+unsigned rc_window_fair(const struct rc_pair *pair);
+
+/* Widens the window toward `wanted`, as far as is fair and memory allows, and owes the gain. */
+void rc_window_widen(struct rc_pair *pair, unsigned wanted);
+
+/* ---- rc_pair.c ---- */
+
+/* Returns a pair in the state RC_ASKING, without an identifier, or NULL. */
+struct rc_pair *rc_pair_open(struct rc_transport *rc, struct verbs_port *port, struct cause *cause);
+
+/* There must be room. A request that cannot be posted breaks the pair. */
+void rc_pair_post(struct rc_pair *pair, struct ibv_send_wr *request, struct rc_slot slot);
+
+/* Reads the peer's beacon. That needs only its adapter, and follows all earlier requests. */
+void rc_pair_read_beacon(struct rc_pair *pair, struct rc_slot slot);
+void rc_pair_ping(struct rc_pair *pair);
+
+void rc_pair_completed(struct rc_pair *pair, const struct ibv_wc *completion);
+
+/* The first cause wins. Safe anywhere. */
+__attribute__((format(printf, 3, 4))) void rc_pair_break(struct rc_pair *pair, weft_status status,
+                                                         const char *format, ...);
+
+/* From the poller: does what completions and failures call for, events included. */
+void rc_pair_settle(struct rc_pair *pair);
+
+/* Parts a pair from its link. With `linger`, committed frames still go out. Sends no event. */
+void rc_pair_release(struct rc_pair *pair, bool linger);
+
+void rc_pair_destroy(struct rc_pair *pair);
+
+/* ---- rc_connect.c ---- */
+
+weft_status rc_connect(struct transport *transport, const struct locator *peer, unsigned route,
+                       struct link **link, struct cause *cause);
+weft_status rc_dial(struct transport *transport, const struct net_address *address,
+                    struct link **link, struct cause *cause);
+void rc_disconnect(struct link *link);
+void rc_name(struct link *link, char *text, size_t size);
+void rc_request(struct cm_listener *listener, struct verbs_port *port,
+                const struct cm_event *event);
+
+/* The peer's hello has come. */
+void rc_greeted(struct rc_pair *pair);
+
+/* From the loop: the link's pair is broken and has given its last frame. */
+void rc_link_lost(struct rc_link *link, const struct cause *cause);
+
+/* ---- rc_frames.c ---- */
+
+void *rc_reserve(struct link *link, size_t length, enum link_mode mode);
+enum link_result rc_commit(struct link *link, size_t length, enum link_mode mode);
+void rc_frame_arrived(struct rc_pair *pair, const uint8_t *bytes, size_t length);
+void rc_send_hello(struct rc_pair *pair);
+
+/* Returns false if there is no credit for it. */
+bool rc_send_goodbye(struct rc_pair *pair);
+
+/* For an idle pair: gives back the credits that it has borrowed. */
+void rc_return_credits(struct rc_pair *pair);
+
+/* Sends held frames and owed credits. */
+void rc_frames_advance(struct rc_pair *pair);
+void rc_frames_drop(struct rc_link *link);
+
+/* ---- rc_access.c ---- */
+
+weft_status rc_memory_register(struct link *link, const struct link_memory *memory,
+                               void **registration, struct cause *cause);
+size_t rc_share(struct link *link, const struct link_memory *memory, void *registration,
+                uint8_t descriptor[LINK_DESCRIPTOR_MAX]);
+weft_status rc_access(struct link *link, const struct link_access *access);
+
+/* Posts as much of the pair's transfer as there is room for. */
+void rc_transfer_advance(struct rc_pair *pair);
+
+/* Tells the core what a retired request means for its access. */
+void rc_access_finish(struct rc_link *link, const struct rc_slot *slot);
+
+#endif

@@ -1,0 +1,185 @@
+/* Native put, get and atomics. */
+#include "link/verbs/rc.h"
+
+#include "base/bytes.h"
+
+enum {
+    FRAME_SLOTS = 16, /* of the send queue, which accesses leave to frames */
+
+    /* A long access goes in pieces, whose completions show that the peer is alive. */
+    PIECES = 16,
+    PIECE_MIN = 256 << 10,
+    PIECE_MAX = 16 << 20,
+};
+
+weft_status rc_memory_register(struct link *link, const struct link_memory *memory,
+                               void **registration, struct cause *cause)
+{
+    const struct rc_pair *pair = rc_link_of(link)->pair;
+    if (!pair)
+        return cause_set(cause, WEFT_ERR_PEER_LOST, "the connection broke");
+    return verbs_region_register(pair->bank->device, memory, registration, cause);
+}
+
+size_t rc_share(struct link *link, const struct link_memory *memory, void *registration,
+                uint8_t descriptor[LINK_DESCRIPTOR_MAX])
+{
+    (void)memory;
+    struct rc_pair *pair = rc_link_of(link)->pair;
+    if (!pair)
+        return 0;
+    pair->shared = true;
+    return verbs_region_share(pair->bank->device, registration, descriptor);
+}
+
+/* The last piece of a put or get. On iWARP a write completes before it has arrived, so there a
+ * read that follows it has the last word. */
+static void post_last(struct rc_pair *pair, struct ibv_send_wr *request, struct rc_slot slot)
+{
+    bool unconfirmed = pair->iwarp && request->opcode == IBV_WR_RDMA_WRITE;
+    slot.work = unconfirmed ? RC_WORK_PIECE : RC_WORK_ACCESS;
+    rc_pair_post(pair, request, slot);
+    if (unconfirmed && !pair->broken)
+        rc_pair_read_beacon(pair, (struct rc_slot){.work = RC_WORK_ACCESS, .token = slot.token});
+}
+
+void rc_transfer_advance(struct rc_pair *pair)
+{
+    struct rc_transfer *transfer = &pair->transfer;
+    while (transfer->remaining && rc_pair_room(pair) > FRAME_SLOTS && !pair->broken) {
+        size_t length = min_size(transfer->remaining, transfer->piece);
+        struct ibv_sge piece = {(uintptr_t)transfer->local, (uint32_t)length, transfer->local_key};
+        struct ibv_send_wr request = {.opcode = transfer->opcode,
+                                      .sg_list = &piece,
+                                      .num_sge = 1,
+                                      .wr.rdma = {transfer->target.address, transfer->target.key}};
+        struct rc_slot slot = {.work = RC_WORK_PIECE, .token = transfer->token, .exposed = true};
+        transfer->local += length;
+        transfer->target.address += length;
+        transfer->remaining -= length;
+        if (transfer->remaining)
+            rc_pair_post(pair, &request, slot);
+        else
+            post_last(pair, &request, slot);
+    }
+}
+
+static weft_status start_direct(struct rc_pair *pair, const struct link_access *access,
+                                struct verbs_target target)
+{
+    const struct ibv_mr *memory = verbs_region_local(pair->bank->device, access);
+    if (!memory)
+        return WEFT_ERR_UNSUPPORTED;
+    size_t piece = min_size(max_size(access->length / PIECES + 1, PIECE_MIN), PIECE_MAX);
+    pair->transfer = (struct rc_transfer){
+        .opcode = access->verb == LINK_GET ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
+        .target = target,
+        .local = access->buffer,
+        .local_key = memory->lkey,
+        .remaining = access->length,
+        .token = access->token,
+        .piece = min_size(piece, pair->port->state.max_msg_sz),
+    };
+    rc_transfer_advance(pair);
+    return WEFT_PENDING;
+}
+
+static weft_status start_inline(struct rc_pair *pair, const struct link_access *access,
+                                struct verbs_target target)
+{
+    struct ibv_sge piece = {(uintptr_t)access->buffer, (uint32_t)access->length,
+                            pair->bank->beacon->lkey};
+    struct ibv_send_wr request = {.opcode = IBV_WR_RDMA_WRITE,
+                                  .sg_list = &piece,
+                                  .num_sge = 1,
+                                  .send_flags = IBV_SEND_INLINE,
+                                  .wr.rdma = {target.address, target.key}};
+    post_last(pair, &request, (struct rc_slot){.token = access->token});
+    return WEFT_PENDING;
+}
+
+static weft_status start_bounced(struct rc_pair *pair, const struct link_access *access,
+                                 struct verbs_target target)
+{
+    struct rc_slot slot = {.buffer = rc_buffer_take(pair), .token = access->token};
+    if (!slot.buffer)
+        return WEFT_ERR_AGAIN;
+    struct ibv_sge piece = {(uintptr_t)slot.buffer->bytes, (uint32_t)access->length,
+                            slot.buffer->key};
+    struct ibv_send_wr request = {
+        .sg_list = &piece, .num_sge = 1, .wr.rdma = {target.address, target.key}};
+    if (access->verb == LINK_PUT) {
+        request.opcode = IBV_WR_RDMA_WRITE;
+        memcpy(slot.buffer->bytes, access->buffer, access->length);
+    } else {
+        request.opcode = IBV_WR_RDMA_READ;
+        slot.destination = access->buffer;
+        slot.length = (uint16_t)access->length;
+    }
+    post_last(pair, &request, slot);
+    return WEFT_PENDING;
+}
+
+/* Linux reports atomics only for an adapter that answers in the host's byte order. */
+static weft_status start_atomic(struct rc_pair *pair, const struct link_access *access,
+                                struct verbs_target target)
+{
+    struct rc_slot slot = {.work = RC_WORK_ATOMIC, .token = access->token};
+    slot.buffer = rc_buffer_take(pair);
+    if (!slot.buffer)
+        return WEFT_ERR_AGAIN;
+    bool add = access->atomic == WEFT_ATOMIC_ADD;
+    struct ibv_sge old = {(uintptr_t)slot.buffer->bytes, sizeof(uint64_t), slot.buffer->key};
+    struct ibv_send_wr request = {
+        .opcode = add ? IBV_WR_ATOMIC_FETCH_AND_ADD : IBV_WR_ATOMIC_CMP_AND_SWP,
+        .sg_list = &old,
+        .num_sge = 1,
+        .wr.atomic = {.remote_addr = target.address,
+                      .compare_add = add ? access->operand : access->compare,
+                      .swap = add ? 0 : access->operand,
+                      .rkey = target.key},
+    };
+    rc_pair_post(pair, &request, slot);
+    return WEFT_PENDING;
+}
+
+static weft_status start(struct rc_pair *pair, const struct link_access *access)
+{
+    struct verbs_target target = verbs_region_target(pair->bank->device, access);
+    bool bounces = access->length <= RC_BUFFER;
+
+    if (access->verb == LINK_ATOMIC ? !target.atomics : !access->registration && !bounces)
+        return WEFT_ERR_UNSUPPORTED;
+    if (pair->transfer.remaining || rc_pair_room(pair) <= FRAME_SLOTS)
+        return WEFT_ERR_AGAIN;
+    if (access->verb == LINK_ATOMIC)
+        return start_atomic(pair, access, target);
+    if (access->verb == LINK_PUT && access->length <= pair->inline_limit)
+        return start_inline(pair, access, target);
+    weft_status status = start_direct(pair, access, target);
+    return status == WEFT_ERR_UNSUPPORTED && bounces ? start_bounced(pair, access, target) : status;
+}
+
+weft_status rc_access(struct link *link, const struct link_access *access)
+{
+    struct rc_link *own = rc_link_of(link);
+    weft_status status = rc_pair_usable(own->pair) ? start(own->pair, access) : WEFT_ERR_AGAIN;
+    own->blocked |= status == WEFT_ERR_AGAIN;
+    return status;
+}
+
+/* Any other failure is that of the link, which ends the access. */
+void rc_access_finish(struct rc_link *link, const struct rc_slot *slot)
+{
+    const struct link_events *events = link_events(&link->link);
+    uint64_t old = 0;
+    if (unlikely(slot->status == IBV_WC_REM_ACCESS_ERR))
+        events->accessed(&link->link, slot->token, WEFT_ERR_ACCESS, 0);
+    if (slot->status != IBV_WC_SUCCESS || slot->work == RC_WORK_PIECE)
+        return;
+    if (slot->work == RC_WORK_ATOMIC)
+        memcpy(&old, slot->buffer->bytes, sizeof old);
+    else if (slot->destination)
+        memcpy(slot->destination, slot->buffer->bytes, slot->length);
+    events->accessed(&link->link, slot->token, WEFT_OK, old);
+}

@@ -1,0 +1,421 @@
+/* Makes and ends links.
+ *
+ * After rdma_cm has joined two queue pairs, the caller sends a hello and the acceptor answers it.
+ * Only then does the acceptor's core hear of the link, and only then do the caller's frames leave.
+ * So until then the caller can start over with a new pair, and nobody sees the attempts. */
+#include "link/verbs/rc.h"
+
+#include "base/bytes.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+enum {
+    READS_IN_FLIGHT = 16,
+    RETRIES = 7,
+    RNR_RETRIES = 7, /* for ever; the windows should make it moot */
+    RNR_TIMER = 12,  /* 0.64 ms */
+    SOFT_ROCE_VENDOR = 0xffffff,
+    SOFT_ROCE_TIMEOUT = 13, /* 34 ms; this driver never stops retrying */
+    TIMEOUT_LEAST = 14,
+    TIMEOUT_MOST = 31,
+};
+
+static const uint64_t suspicion_time = 20 * MILLISECOND;
+static const uint64_t hello_time = 60 * SECOND;
+
+static const struct transport_host *host_of(const struct rc_link *link)
+{
+    return link->link.transport->host;
+}
+
+/* ---- Links ---- */
+
+static void stop_link(struct rc_link *link, bool linger)
+{
+    cm_call_stop(&link->call);
+    liveness_stop(&link->liveness);
+    loop_stop_timer(host_of(link)->loop, &link->suspicion);
+    if (link->pair)
+        rc_pair_release(link->pair, linger);
+    rc_frames_drop(link);
+    rc_of(link->link.transport)->peers -= !link->failed;
+    link->failed = true;
+}
+
+static void fail_link(struct rc_link *link, const struct cause *cause)
+{
+    stop_link(link, false);
+    link_events(&link->link)->failed(&link->link, cause);
+}
+
+void rc_disconnect(struct link *link)
+{
+    stop_link(rc_link_of(link), true);
+    free(rc_link_of(link));
+}
+
+void rc_link_lost(struct rc_link *link, const struct cause *cause)
+{
+    if (link->pair->state == RC_OPEN)
+        fail_link(link, cause);
+    else
+        cm_call_rebuffed(&link->call, cause);
+}
+
+void rc_name(struct link *link, char *text, size_t size)
+{
+    net_format(&rc_link_of(link)->call.destination, text, size);
+}
+
+static struct rc_link *new_link(struct rc_transport *rc, const struct net_address *peer)
+{
+    struct rc_link *link = calloc(1, sizeof *link);
+    if (!link)
+        return NULL;
+    link_init(&link->link, &rc->transport, RC_BUFFER - RC_HEADER);
+    list_init(&link->held);
+    link->call.destination = *peer;
+    rc->peers++;
+    return link;
+}
+
+static void announce(struct rc_link *link)
+{
+    if (link->announced)
+        return;
+    link->announced = true;
+    link_events(&link->link)->connected(&link->link);
+}
+
+/* ---- Liveness. The peer's adapter answers pings, and until there is one to ask, its kernel. ----
+ */
+
+static void ping(struct liveness *liveness)
+{
+    struct rc_pair *pair = container_of(liveness, struct rc_link, liveness)->pair;
+    if (!pair || pair->state == RC_ASKING)
+        return;
+    rc_return_credits(pair);
+    rc_pair_ping(pair);
+}
+
+/* It will accept when it next makes a call, and the core must not count the time until then. */
+static void peer_computing(struct liveness *liveness)
+{
+    announce(container_of(liveness, struct rc_link, liveness));
+}
+
+static void peer_lost(struct liveness *liveness, const struct cause *cause)
+{
+    fail_link(container_of(liveness, struct rc_link, liveness), cause);
+}
+
+static const struct liveness_events liveness_events = {ping, peer_computing, peer_lost};
+
+static void suspect(struct timer *timer)
+{
+    liveness_suspect(&container_of(timer, struct rc_link, suspicion)->liveness);
+}
+
+static void watch_kernel(struct rc_link *link)
+{
+    if (!link->witness.length)
+        return;
+    liveness_start(&link->liveness, &liveness_events, host_of(link), &link->witness, link->peer_id);
+    link->suspicion.fire = suspect;
+    loop_start_timer(host_of(link)->loop, &link->suspicion, suspicion_time);
+}
+
+static void watch_adapter(struct rc_link *link)
+{
+    loop_stop_timer(host_of(link)->loop, &link->suspicion);
+    liveness_start(&link->liveness, &liveness_events, host_of(link), NULL, link->peer_id);
+}
+
+/* ---- Queue pair states ---- */
+
+/* The adapter waits 4.096 us * 2^n for each of its tries. Together they last the peer timeout. */
+static uint8_t ack_timeout(const struct rc_pair *pair)
+{
+    if (pair->bank->device->limits.vendor_id == SOFT_ROCE_VENDOR)
+        return SOFT_ROCE_TIMEOUT;
+    uint64_t each = pair->bank->rc->transport.host->settings->peer_timeout / (RETRIES + 1);
+    uint8_t exponent = TIMEOUT_LEAST;
+    while (exponent < TIMEOUT_MOST && UINT64_C(4096) << exponent < each)
+        exponent++;
+    return exponent;
+}
+
+static uint8_t depth_within(int first_limit, int second_limit)
+{
+    size_t depth = min_size((size_t)first_limit, (size_t)second_limit);
+    return (uint8_t)max_size(min_size(depth, READS_IN_FLIGHT), 1);
+}
+
+static weft_status move_to(struct rc_pair *pair, enum ibv_qp_state state, struct cause *cause)
+{
+    const struct ibv_device_attr *limits = &pair->bank->device->limits;
+    struct ibv_qp_attr attributes = {.qp_state = state};
+    int mask = 0;
+    if (rdma_init_qp_attr(pair->id.id, &attributes, &mask) != 0)
+        return cause_errno(cause, errno, "the connection was withdrawn");
+
+    /* The mask says which of these apply. */
+    attributes.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
+                                 (limits->atomic_cap ? IBV_ACCESS_REMOTE_ATOMIC : 0);
+    attributes.max_dest_rd_atomic = depth_within(limits->max_qp_rd_atom, READS_IN_FLIGHT);
+    attributes.max_rd_atomic = depth_within(limits->max_qp_init_rd_atom, attributes.max_rd_atomic);
+    attributes.min_rnr_timer = RNR_TIMER;
+    attributes.timeout = ack_timeout(pair);
+    attributes.retry_cnt = RETRIES;
+    attributes.rnr_retry = RNR_RETRIES;
+    int error = ibv_modify_qp(pair->queue_pair, &attributes, mask);
+    return error ? verbs_failure(cause, pair->bank->device, error, "set up a queue pair") : WEFT_OK;
+}
+
+/* An iWARP driver takes the last step by itself. */
+static weft_status make_ready(struct rc_pair *pair, struct cause *cause)
+{
+    if (move_to(pair, IBV_QPS_INIT, cause) != WEFT_OK ||
+        move_to(pair, IBV_QPS_RTR, cause) != WEFT_OK)
+        return cause->status;
+    return pair->iwarp ? WEFT_OK : move_to(pair, IBV_QPS_RTS, cause);
+}
+
+/* `offered` is the caller's side of it, or NULL at the caller. */
+static struct rdma_conn_param parameters_of(const struct rc_pair *pair, struct cm_data *data,
+                                            const struct rdma_conn_param *offered)
+{
+    const struct ibv_device_attr *limits = &pair->bank->device->limits;
+    const struct ibv_mr *beacon = pair->bank->beacon;
+    uint8_t bytes[CM_DATA_SIZE];
+    write_u32(write_u64(bytes, (uintptr_t)beacon->addr), beacon->rkey);
+    *data = cm_data_of(bytes, sizeof bytes);
+    return (struct rdma_conn_param){
+        .private_data = data,
+        .private_data_len = sizeof *data,
+        .responder_resources = depth_within(limits->max_qp_rd_atom,
+                                            offered ? offered->responder_resources : UINT8_MAX),
+        .initiator_depth = depth_within(limits->max_qp_init_rd_atom,
+                                        offered ? offered->initiator_depth : UINT8_MAX),
+        .retry_count = RETRIES,
+        .rnr_retry_count = RNR_RETRIES,
+        .srq = 1,
+        .qp_num = pair->number,
+    };
+}
+
+static void take_beacon(struct rc_pair *pair, const struct cm_event *event)
+{
+    struct reader data = reader_of(event->data, sizeof event->data);
+    pair->beacon.address = read_u64(&data);
+    pair->beacon.key = read_u32(&data);
+}
+
+/* ---- Calling ---- */
+
+static void accepted_by_peer(struct rc_pair *pair, const struct cm_event *event)
+{
+    struct rc_link *link = pair->link;
+    struct cause cause;
+    cm_call_stop(&link->call);
+    pair->state = RC_GREETING;
+    if (!event->marked) {
+        cause_set(&cause, WEFT_ERR_PROTOCOL, "what listens there is not this version of Weft");
+        fail_link(link, &cause);
+    } else if (!pair->iwarp && make_ready(pair, &cause) != WEFT_OK) {
+        cm_call_rebuffed(&link->call, &cause);
+    } else if (!pair->iwarp && rdma_establish(pair->id.id) != 0) {
+        cause_errno(&cause, errno, "the connection was withdrawn");
+        cm_call_rebuffed(&link->call, &cause);
+    } else {
+        take_beacon(pair, event);
+        rc_send_hello(pair);
+        watch_adapter(link);
+        announce(link);
+    }
+}
+
+static void pair_event(struct cm_id *id, const struct cm_event *event)
+{
+    struct rc_pair *pair = container_of(id, struct rc_pair, id);
+    enum rdma_cm_event_type type = event->is.event;
+    bool joined = type == RDMA_CM_EVENT_CONNECT_RESPONSE || type == RDMA_CM_EVENT_ESTABLISHED;
+    if (type == RDMA_CM_EVENT_ADDR_CHANGE || type == RDMA_CM_EVENT_TIMEWAIT_EXIT)
+        return;
+
+    if (pair->state != RC_ASKING) {
+        if (!joined)
+            rc_pair_break(pair, WEFT_ERR_PEER_LOST, "%s",
+                          type == RDMA_CM_EVENT_DEVICE_REMOVAL ? "the device was removed"
+                                                               : "the peer disconnected");
+    } else if (joined && pair->link) {
+        accepted_by_peer(pair, event);
+    } else {
+        cm_id_close(id);
+        if (pair->link)
+            cm_call_unanswered(&pair->link->call, event);
+        else
+            rc_pair_release(pair, false);
+    }
+}
+
+static weft_status send_request(struct cm_call *call, struct verbs_port *port,
+                                struct rdma_cm_id *id, struct cause *cause)
+{
+    struct rc_link *link = container_of(call, struct rc_link, call);
+    struct rc_pair *pair = rc_pair_open(rc_of(link->link.transport), port, cause);
+    if (!pair) {
+        rdma_destroy_id(id);
+        return cause->status;
+    }
+    link->pair = pair;
+    pair->link = link;
+    pair->id.event = pair_event;
+    cm_id_adopt(&pair->id, id);
+
+    struct cm_data data;
+    struct rdma_conn_param parameters = parameters_of(pair, &data, NULL);
+    if (move_to(pair, IBV_QPS_INIT, cause) == WEFT_OK) {
+        if (rdma_connect(id, &parameters) == 0)
+            return WEFT_OK;
+        cause_errno(cause, errno, "cannot connect");
+    }
+    cm_id_close(&pair->id);
+    return cause->status;
+}
+
+static void abandon_request(struct cm_call *call)
+{
+    struct rc_link *link = container_of(call, struct rc_link, call);
+    if (!link->pair)
+        return;
+    if (link->pair->state == RC_GREETING)
+        watch_kernel(link);
+    rc_pair_release(link->pair, false);
+}
+
+static void call_failed(struct cm_call *call, const struct cause *cause)
+{
+    fail_link(container_of(call, struct rc_link, call), cause);
+}
+
+weft_status rc_dial(struct transport *transport, const struct net_address *address,
+                    struct link **link, struct cause *cause)
+{
+    static const struct cm_call_events events = {send_request, abandon_request, call_failed};
+    struct rc_link *own = new_link(rc_of(transport), address);
+    if (!own)
+        return cause_no_memory(cause);
+    own->call.events = &events;
+    own->call.channel = &rc_of(transport)->channel;
+    own->call.space = RDMA_PS_TCP;
+    if (cm_call_choose_source(&own->call, cause) != WEFT_OK ||
+        cm_call_start(&own->call, cause) != WEFT_OK) {
+        rc_disconnect(&own->link);
+        return cause->status;
+    }
+    *link = &own->link;
+    return WEFT_OK;
+}
+
+static bool at_peer_limit(const struct rc_transport *rc)
+{
+    return rc->peers >= rc->transport.host->settings->rc_peer_limit;
+}
+
+weft_status rc_connect(struct transport *transport, const struct locator *peer, unsigned route,
+                       struct link **link, struct cause *cause)
+{
+    struct net_address address;
+    if (at_peer_limit(rc_of(transport)))
+        return cause_set(cause, WEFT_ERR_LIMIT, "this worker has reached its WEFT_RC_PEER_LIMIT");
+    if (!locator_ip_route(peer, LOCATOR_RC, route, &address))
+        return cause_set(cause, WEFT_ERR_UNREACHABLE, "the route is gone");
+    if (rc_dial(transport, &address, link, cause) != WEFT_OK)
+        return cause->status;
+
+    struct rc_link *own = rc_link_of(*link);
+    own->peer_id = peer->worker_id;
+    if (!witness_find(peer, &address, &own->witness))
+        own->witness.length = 0;
+    watch_kernel(own);
+    return WEFT_OK;
+}
+
+/* ---- Accepting ---- */
+
+static bool still_wanted(struct rdma_cm_id *request)
+{
+    struct ibv_qp_attr attributes = {.qp_state = IBV_QPS_INIT};
+    return rdma_init_qp_attr(request, &attributes, &(int){0}) == 0;
+}
+
+static void accept_request(struct rc_pair *pair, const struct cm_event *event)
+{
+    const struct transport_host *host = pair->bank->rc->transport.host;
+    struct cm_data data;
+    struct cause cause;
+    struct rdma_conn_param parameters = parameters_of(pair, &data, &event->is.param.conn);
+    take_beacon(pair, event);
+    if (make_ready(pair, &cause) == WEFT_OK && rdma_accept(pair->id.id, &parameters) == 0)
+        loop_start_timer(host->loop, &pair->timer,
+                         max_size(hello_time, host->settings->peer_timeout));
+    else
+        rc_pair_release(pair, false); /* the caller has given up, or will ask again */
+}
+
+void rc_request(struct cm_listener *listener, struct verbs_port *port, const struct cm_event *event)
+{
+    struct rc_transport *rc = rc_of(listener->transport);
+    struct rdma_cm_id *request = event->is.id;
+    struct cause cause;
+    if (!still_wanted(request)) {
+        rdma_destroy_id(request);
+        return;
+    }
+    /* A listener's client has asked for rdma:// and has nothing to fall back on. */
+    if (listener == &rc->door && at_peer_limit(rc)) {
+        cm_refuse(request, CM_REFUSED_PEER_LIMIT);
+        return;
+    }
+    struct rc_pair *pair = rc_pair_open(rc, port, &cause);
+    if (!pair) {
+        log_line(rc->transport.host->log, LOG_LEVEL_ERROR, "rc: %s", cause.text);
+        cm_refuse(request, CM_REFUSED_RESOURCES);
+        return;
+    }
+    rc->peers++;
+    pair->state = RC_ACCEPTING;
+    pair->listener = listener;
+    pair->id.event = pair_event;
+    cm_id_adopt(&pair->id, request);
+    accept_request(pair, event);
+}
+
+void rc_greeted(struct rc_pair *pair)
+{
+    struct rc_transport *rc = pair->bank->rc;
+    if (pair->state == RC_GREETING) {
+        pair->state = RC_OPEN;
+        return;
+    }
+    struct net_address peer = cm_address_of(rdma_get_peer_addr(pair->id.id));
+    struct rc_link *link = new_link(rc, &peer);
+    if (!link) {
+        rc_pair_release(pair, false);
+        return;
+    }
+    rc->peers--; /* now counted as a link */
+    link->pair = pair;
+    link->announced = true;
+    pair->link = link;
+    pair->state = RC_OPEN;
+    loop_stop_timer(rc->transport.host->loop, &pair->timer);
+    rdma_notify(pair->id.id, IBV_EVENT_COMM_EST); /* in case rdma_cm's last message was lost */
+    rc_send_hello(pair);
+    watch_adapter(link);
+    link_events(&link->link)
+        ->accepted(&link->link, pair->listener == &rc->door ? NULL : &pair->listener->port);
+}

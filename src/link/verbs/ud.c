@@ -1,0 +1,362 @@
+/* The ud transport's class, and the paths that it gives the datagram link. */
+#include "link/verbs/ud.h"
+
+#include "base/bytes.h"
+#include "link/verbs/source.h"
+
+#include <stdlib.h>
+
+__attribute__((visibility("default"))) extern const struct transport_class weft_ud_transport;
+
+static struct ud_station *next_station(struct ud_transport *ud, const struct ud_station *station)
+{
+    struct list *node = station ? station->node.next : ud->stations.next;
+    return node == &ud->stations ? NULL : container_of(node, struct ud_station, node);
+}
+
+/* ---- Paths ---- */
+
+struct ud_path *ud_path_new(struct ud_transport *ud)
+{
+    struct ud_path *path = calloc(1, sizeof *path);
+    if (!path)
+        return NULL;
+    path->ud = ud;
+    ud->paths++;
+    loop_add_poller(ud->datagram.transport.host->loop, &ud->poller);
+    return path;
+}
+
+struct ud_setup *ud_setup_new(struct ud_path *path, const struct cm_call_events *events)
+{
+    path->setup = malloc(sizeof *path->setup);
+    if (path->setup)
+        *path->setup = (struct ud_setup){
+            .path = path,
+            .call = {.events = events, .channel = &path->ud->channel, .space = RDMA_PS_UDP}};
+    return path->setup;
+}
+
+static void free_setup(struct ud_path *path)
+{
+    struct ud_setup *setup = path->setup;
+    if (!setup)
+        return;
+    cm_call_stop(&setup->call);
+    cm_id_close(&setup->request);
+    for (unsigned i = 0; i < setup->early_count; i++)
+        free(setup->early[i].iov_base);
+    free(setup);
+    path->setup = NULL;
+}
+
+void ud_path_free(struct ud_path *path)
+{
+    free_setup(path);
+    verbs_handle_put(path->handle);
+    path->ud->paths--;
+    free(path);
+}
+
+void ud_path_aim(struct ud_path *path, struct ud_station *station)
+{
+    const struct verbs_port *port = station->port;
+    path->station = station;
+    path->path.mtu = min_size(station->mtu, verbs_mtu_bytes(path->peer.mtu));
+    path->path.window = station->receives / 2;
+    if (!port->roce || !port->source_count)
+        return;
+
+    /* The link-local address comes last, and has the interface for a peer's. */
+    union ibv_gid ip;
+    memcpy(ip.raw, path->peer.path.gid, sizeof ip.raw);
+    path->path.ip = verbs_ip_address(&ip, port->sources[port->source_count - 1].interface);
+}
+
+weft_status ud_path_complete(struct ud_path *path, struct cause *cause)
+{
+    path->handle = verbs_handle_get(path->station->port, &path->peer.path, cause);
+    if (!path->handle)
+        return cause->status;
+    if (path->setup)
+        ud_station_send(path->station, path->handle, path->peer.number, path->setup->early,
+                        path->setup->early_count);
+    free_setup(path);
+    return WEFT_OK;
+}
+
+void ud_setup_abandon(struct cm_call *call)
+{
+    cm_id_close(&container_of(call, struct ud_setup, call)->request);
+}
+
+void ud_setup_failed(struct cm_call *call, const struct cause *cause)
+{
+    datagram_fail(container_of(call, struct ud_setup, call)->link, cause);
+}
+
+static weft_status neighbour_known(struct cm_call *call, struct verbs_port *port,
+                                   struct rdma_cm_id *id, struct cause *cause)
+{
+    (void)port;
+    rdma_destroy_id(id);
+    return ud_path_complete(container_of(call, struct ud_setup, call)->path, cause);
+}
+
+/* On RoCE, making an address handle blocks until the neighbour is known. So rdma_cm looks for it
+ * first. Returns false where that is needless or impossible. */
+static bool start_looking(struct ud_path *path)
+{
+    static const struct cm_call_events events = {neighbour_known, ud_setup_abandon,
+                                                 ud_setup_failed};
+    struct verbs_port *port = path->station->port;
+    if (!port->roce || verbs_handle_find(port, &path->peer.path))
+        return false;
+    union ibv_gid ip = verbs_ip_of(&path->path.ip);
+    const struct verbs_source *own = verbs_source_toward(port, &ip, path->peer.path.network, false);
+    struct ud_setup *setup = own ? ud_setup_new(path, &events) : NULL;
+    if (!setup)
+        return false;
+
+    struct cause cause;
+    setup->call.source = verbs_ip_address(&own->ip, own->interface);
+    setup->call.destination = verbs_ip_address(&ip, own->interface);
+    return cm_call_start(&setup->call, &cause) == WEFT_OK;
+}
+
+/* ---- The driver ---- */
+
+static void keep_early(struct ud_setup *setup, const struct iovec *packet)
+{
+    void *copy = setup->early_count < UD_EARLY_PACKETS ? malloc(packet->iov_len) : NULL;
+    if (copy) /* otherwise it is lost, and will be sent again */
+        setup->early[setup->early_count++] =
+            (struct iovec){memcpy(copy, packet->iov_base, packet->iov_len), packet->iov_len};
+}
+
+static unsigned send_packets(struct datagram_transport *transport, struct datagram_path *path,
+                             const struct iovec *packets, unsigned count)
+{
+    (void)transport;
+    struct ud_path *own = container_of(path, struct ud_path, path);
+    if (likely(own->handle))
+        return ud_station_send(own->station, own->handle, own->peer.number, packets, count);
+    for (unsigned i = 0; i < count; i++)
+        keep_early(own->setup, &packets[i]);
+    return count;
+}
+
+static unsigned poll_stations(struct datagram_transport *transport)
+{
+    struct ud_transport *ud = ud_of(&transport->transport);
+    unsigned count = 0;
+    for (struct ud_station *station = NULL; (station = next_station(ud, station));)
+        count += ud_station_poll(station);
+    return count;
+}
+
+static struct datagram_path *path_back(struct datagram_transport *transport, const void *source)
+{
+    const struct ud_arrival *arrival = source;
+    const struct ibv_wc *done = arrival->completion;
+    struct ud_path *path = ud_path_new(ud_of(&transport->transport));
+    if (!path)
+        return NULL;
+    path->peer = (struct verbs_peer){.number = done->src_qp, .mtu = IBV_MTU_4096};
+    verbs_path_back(arrival->station->port, arrival->header, done->slid, done->sl,
+                    &path->peer.path);
+    ud_path_aim(path, arrival->station);
+
+    struct cause cause;
+    if (ud_path_complete(path, &cause) == WEFT_OK)
+        return &path->path;
+    log_line(transport->transport.host->log, LOG_LEVEL_INFO, "ud: %s", cause.text);
+    ud_path_free(path);
+    return NULL;
+}
+
+static void path_free(struct datagram_transport *transport, struct datagram_path *path)
+{
+    (void)transport;
+    ud_path_free(container_of(path, struct ud_path, path));
+}
+
+static void path_name(const struct datagram_path *path, char *text, size_t size)
+{
+    const struct ud_path *own = container_of(path, struct ud_path, path);
+    if (own->station)
+        verbs_path_format(&own->peer.path, text, size);
+    else
+        net_format(&own->setup->call.destination, text, size);
+}
+
+/* ---- The loop ---- */
+
+static bool arm_stations(struct poller *poller)
+{
+    struct ud_transport *ud = container_of(poller, struct ud_transport, poller);
+    for (struct ud_station *station = NULL; (station = next_station(ud, station));)
+        if (!station->dead && (station->halted || !verbs_completions_arm(&station->received)))
+            return false;
+    return true;
+}
+
+/* Without a peer it costs other transports nothing: a completion event brings the poller back. */
+static unsigned poll_transport(struct poller *poller)
+{
+    struct ud_transport *ud = container_of(poller, struct ud_transport, poller);
+    unsigned work = datagram_poll(&ud->datagram);
+    if (unlikely(!ud->paths) && !work && arm_stations(poller))
+        loop_remove_poller(ud->datagram.transport.host->loop, poller);
+    return work;
+}
+
+static void device_event(struct verbs_device *device, const struct ibv_async_event *event)
+{
+    struct ud_transport *ud = container_of(device->set, struct ud_transport, devices);
+    enum ibv_event_type type = event->event_type;
+    for (struct ud_station *station = NULL; (station = next_station(ud, station));) {
+        if (station->port->device != device)
+            continue;
+        bool queue_lost =
+            type == IBV_EVENT_CQ_ERR &&
+            (event->element.cq == station->sent || event->element.cq == station->received.queue);
+        if (queue_lost || type == IBV_EVENT_DEVICE_FATAL)
+            ud_station_fail(station, ibv_event_type_str(type));
+        else if (type == IBV_EVENT_QP_FATAL && event->element.qp == station->queue_pair)
+            station->halted = true;
+        else if (type == IBV_EVENT_LID_CHANGE || type == IBV_EVENT_GID_CHANGE)
+            verbs_handles_forget(station->port);
+    }
+    loop_add_poller(device->set->host->loop, &ud->poller);
+}
+
+/* ---- The class ---- */
+
+static const char *objection(const struct verbs_device *device)
+{
+    return verbs_is_iwarp(device) ? "is an iWARP device, which has no datagrams" : NULL;
+}
+
+static void ud_close(struct transport *transport)
+{
+    struct ud_transport *ud = ud_of(transport);
+    datagram_close(&ud->datagram);
+    loop_remove_poller(transport->host->loop, &ud->poller);
+    for (struct list *node; (node = list_pop(&ud->stations));)
+        ud_station_close(container_of(node, struct ud_station, node));
+    cm_channel_close(&ud->channel);
+    verbs_devices_close(&ud->devices);
+    free(ud);
+}
+
+static weft_status ud_open(const struct transport_host *host, struct transport **transport,
+                           struct cause *cause)
+{
+    static const struct datagram_driver driver = {
+        .burst = UD_BURST,
+        .send = send_packets,
+        .poll = poll_stations,
+        .path_back = path_back,
+        .path_free = path_free,
+        .path_name = path_name,
+    };
+    struct ud_transport *ud = malloc(sizeof *ud);
+    if (!ud)
+        return cause_no_memory(cause);
+    *ud = (struct ud_transport){
+        .datagram.transport = {.class = &weft_ud_transport, .host = host},
+        .devices = {.host = host, .objection = objection, .event = device_event},
+        .channel.devices = &ud->devices,
+        .poller = {.poll = poll_transport, .arm = arm_stations},
+    };
+    list_init(&ud->stations);
+    if (verbs_devices_open(&ud->devices, cause) != WEFT_OK ||
+        datagram_open(&ud->datagram, &driver, cause) != WEFT_OK) {
+        ud_close(&ud->datagram.transport);
+        return cause->status;
+    }
+
+    /* If no port will do, the best one is kept to say why. */
+    ud->home = verbs_port_next(&ud->devices, NULL);
+    for (struct verbs_port *port = ud->home; port; port = verbs_port_next(&ud->devices, port))
+        if (ud_port_objection(ud->home) && !ud_port_objection(port))
+            ud->home = port;
+    *transport = &ud->datagram.transport;
+    return WEFT_OK;
+}
+
+static weft_status ud_serve(struct transport *transport, struct locator *locator,
+                            struct cause *cause)
+{
+    struct ud_transport *ud = ud_of(transport);
+    const struct ud_station *station = ud_station_on(ud, ud->home, cause);
+    if (!station || datagram_serve(&ud->datagram, locator, cause) != WEFT_OK)
+        return cause->status;
+    verbs_sources_publish(ud->home, locator);
+    verbs_locator_add(locator, LOCATOR_UD, ud->home, station->queue_pair->qp_num);
+    return WEFT_OK;
+}
+
+static void ud_devices(struct transport *transport, device_visitor *visit, void *context)
+{
+    const struct ud_transport *ud = ud_of(transport);
+    for (struct verbs_port *port = NULL; (port = verbs_port_next(&ud->devices, port));) {
+        weft_device_info info = {0};
+        verbs_port_describe(port, &info);
+        const char *objection = ud_port_objection(port);
+        if (objection)
+            verbs_port_rule_out(&info, objection);
+        else
+            info.frame_limit = verbs_mtu_bytes(port->state.active_mtu) - DATAGRAM_HEADER;
+        visit(context, &info);
+    }
+}
+
+static unsigned ud_routes(struct transport *transport, const struct locator *peer)
+{
+    return verbs_locator_routes(peer, LOCATOR_UD, ud_of(transport)->home);
+}
+
+static weft_status ud_connect(struct transport *transport, const struct locator *peer,
+                              unsigned route, struct link **link, struct cause *cause)
+{
+    struct ud_transport *ud = ud_of(transport);
+    struct verbs_peer found;
+    if (!verbs_locator_route(peer, LOCATOR_UD, ud->home, route, &found) ||
+        verbs_mtu_bytes(found.mtu) < DATAGRAM_MTU_MIN)
+        return cause_set(cause, WEFT_ERR_UNREACHABLE, "no route leads from %s", ud->home->name);
+    struct ud_station *station = ud_station_on(ud, ud->home, cause);
+    if (!station)
+        return cause->status;
+    struct ud_path *path = ud_path_new(ud);
+    if (!path)
+        return cause_no_memory(cause);
+
+    path->peer = found;
+    ud_path_aim(path, station);
+    if (!start_looking(path) && ud_path_complete(path, cause) != WEFT_OK) {
+        ud_path_free(path);
+        return cause->status;
+    }
+    if (datagram_connect(&ud->datagram, &path->path, peer, link, cause) != WEFT_OK)
+        return cause->status;
+    if (path->setup)
+        path->setup->link = *link;
+    return WEFT_OK;
+}
+
+const struct transport_class weft_ud_transport = {
+    .tested = "on Soft-RoCE, not on an adapter",
+    .eager_limit = 32 << 10,
+    .open = ud_open,
+    .serve = ud_serve,
+    .close = ud_close,
+    .devices = ud_devices,
+    .routes = ud_routes,
+    .connect = ud_connect,
+    .listen = ud_listen,
+    .unlisten = ud_unlisten,
+    .dial = ud_dial,
+    DATAGRAM_LINK_OPERATIONS,
+};
