@@ -116,7 +116,8 @@ static void step(struct subject *subject, uint8_t action, const uint8_t *bytes, 
 /* Connection 1 is open, 2 has been answered and 3 is calling. */
 static void prepare(struct subject *subject)
 {
-    struct packet packet = {.kind = PACKET_ACCEPT, .id = 1, .offer = {MTU, PACKET_WINDOW_MAX}};
+    struct packet packet = {
+        .kind = PACKET_ACCEPT, .id = 1, .offer = {.mtu = MTU, .window = PACKET_WINDOW_MAX}};
     uint8_t bytes[PACKET_CONTROL_MAX];
     require(connection_call(admit(&subject->engine, NULL), 0));
     step(subject, 0, bytes, packet_write(bytes, &packet));

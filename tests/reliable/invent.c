@@ -61,6 +61,7 @@ void world_invent(struct world *world, uint64_t seed)
     invent_network(network);
     world->wrap = one_in(network, 3);
     world->patience = 2 * SECOND;
+    world->burst_time = one_in(network, 2) ? 0 : draw_below(network, network->delay);
 
     unsigned count = one_in(network, 8) ? NODES_MAX : 2;
     for (struct node *node = world->nodes; node < world->nodes + count; node++) {

@@ -35,7 +35,7 @@ static uint64_t stream(uint64_t delay, unsigned frames, uint64_t lose, uint64_t 
 
 static void lose_each_packet(uint64_t delay, unsigned frames)
 {
-    uint64_t clean[FRAMES], lossy[FRAMES], worst = 0;
+    uint64_t clean[FRAMES] = {0}, lossy[FRAMES] = {0}, worst = 0;
     uint64_t packets = stream(delay, frames, 0, clean);
     for (uint64_t lose = 3; lose <= packets; lose++) { /* after CONNECT and ACCEPT */
         stream(delay, frames, lose, lossy);
@@ -72,7 +72,8 @@ static struct world *long_stream(struct world *world, struct faults faults)
     world_init(world, 2);
     world->network.faults = faults;
     world->wrap = true;
-    world_talk(world, 0, 1, LONG_STREAM);
+    world->burst_time = 5 * MICROSECOND;
+    world_talk(world, 0, 1, LONG_STREAM / 2)->frames[CALLEE] = LONG_STREAM / 2;
     run(world);
     return world;
 }
@@ -100,7 +101,11 @@ static void lost_acks_and_duplicates_cause_few_resends(void **state)
 {
     (void)state;
     struct world world;
-    assert_in_range(long_stream(&world, (struct faults){.ack_loss = 300})->resends, 0, 20);
+    world_init(&world, 2);
+    world.network.faults.ack_loss = 300;
+    world_talk(&world, 0, 1, LONG_STREAM); /* one way, so that no ack has a ride */
+    run(&world);
+    assert_in_range(world.resends, 0, 20);
     assert_true(world.network.lost > 100);
     assert_in_range(long_stream(&world, (struct faults){.duplication = 300})->resends, 0, 20);
 }

@@ -252,7 +252,8 @@ static void restart(struct node *node)
 
 /* ---- Time ---- */
 
-static void settle(struct end *end)
+/* Returns when to look again. */
+static uint64_t settle(struct end *end)
 {
     struct connection *connection = &end->connection;
     struct world *world = end->home->world;
@@ -261,7 +262,7 @@ static void settle(struct end *end)
     connection_flush(connection, now);
     if (connection->state == CONNECTION_ENDED) {
         conclude(end);
-        return;
+        return now;
     }
     end->due = connection_deadline(connection);
     check(world, end->due > now, end->talk, "a flush left a deadline that has passed");
@@ -270,6 +271,7 @@ static void settle(struct end *end)
         connection->ping_owed = true;
         end->due = now + PING_INTERVAL;
     }
+    return end->due;
 }
 
 /* Each does what is due, and returns when there is more. */
@@ -297,11 +299,8 @@ static uint64_t run_ends(struct world *world)
         after = at->next;
         struct end *end = container_of(at, struct end, node);
         end->due = max_size(end->due, world->network.deaf_until[number_of(end->home)]);
-        if (end->due <= world->network.now)
-            settle(end);
+        next = min_size(next, end->due <= world->network.now ? settle(end) : end->due);
     }
-    for (struct list *at = world->ends.next; at != &world->ends; at = at->next)
-        next = min_size(next, container_of(at, struct end, node)->due);
     return next;
 }
 
@@ -324,8 +323,9 @@ static void run_packets(struct world *world)
         struct connection *connection =
             engine_receive(&world->nodes[packet->to].engine, packet->bytes, packet->length,
                            &packet->from, world->network.now);
+        uint64_t burst_end = world->network.now + world->burst_time;
         if (connection)
-            end_of(connection)->due = 0;
+            end_of(connection)->due = min_size(end_of(connection)->due, burst_end);
     }
 }
 

@@ -37,6 +37,7 @@ struct world {
     unsigned talk_count;
     bool wrap; /* sequence numbers start just below 2^32 */
     uint64_t patience;
+    uint64_t burst_time; /* how long a node receives before it flushes */
 
     struct list ends; /* of connections */
     uint64_t resends, dropped;

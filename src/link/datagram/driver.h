@@ -112,7 +112,7 @@ void datagram_unlisten(struct datagram_transport *transport, struct link_port *p
 
 /* ---- Failures that the driver sees. Safe anywhere: the event follows from the loop. ---- */
 
-void datagram_fail(struct link *link, const struct cause *cause);
+void datagram_fail(struct link *base, const struct cause *cause);
 
 /* Fails the links whose path `affected` picks, or all of them if it is NULL. */
 void datagram_fail_paths(struct datagram_transport *transport,
@@ -121,10 +121,10 @@ void datagram_fail_paths(struct datagram_transport *transport,
 
 /* ---- The rest of the class ---- */
 
-void datagram_disconnect(struct link *link);
-void datagram_name(struct link *link, char *text, size_t size);
-void *datagram_reserve(struct link *link, size_t length, enum link_mode mode);
-enum link_result datagram_commit(struct link *link, size_t length, enum link_mode mode);
+void datagram_disconnect(struct link *base);
+void datagram_name(struct link *base, char *text, size_t size);
+void *datagram_reserve(struct link *base, size_t length, enum link_mode mode);
+enum link_result datagram_commit(struct link *base, size_t length, enum link_mode mode);
 
 #define DATAGRAM_LINK_OPERATIONS                                                                   \
     .disconnect = datagram_disconnect, .name = datagram_name, .reserve = datagram_reserve,         \

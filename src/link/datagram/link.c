@@ -27,17 +27,21 @@ static struct datagram_link *link_of(struct link *link)
 
 /* ---- Coming and going ---- */
 
-static struct bounded_links *bounded_list(const struct datagram_link *link)
+static bool core_owns(const struct datagram_link *link)
 {
-    if (link->phase == PHASE_ANSWERING)
-        return &link->state->answering;
-    return link->phase == PHASE_CLOSING ? &link->state->closing : NULL;
+    return link->phase != PHASE_ANSWERING && link->phase != PHASE_CLOSING;
+}
+
+static struct roster *roster_of(const struct datagram_link *link)
+{
+    if (core_owns(link))
+        return &link->state->owned;
+    return link->phase == PHASE_ANSWERING ? &link->state->answering : &link->state->closing;
 }
 
 static void leave_phase(struct datagram_link *link)
 {
-    if (list_linked(&link->node) && bounded_list(link))
-        bounded_list(link)->count--;
+    roster_of(link)->count -= list_linked(&link->node);
     list_remove(&link->node);
 }
 
@@ -45,10 +49,8 @@ static void enter_phase(struct datagram_link *link, enum link_phase phase)
 {
     leave_phase(link);
     link->phase = phase;
-    struct bounded_links *bounded = bounded_list(link);
-    list_append(bounded ? &bounded->links : &link->state->links, &link->node);
-    if (bounded)
-        bounded->count++;
+    list_append(&roster_of(link)->links, &link->node);
+    roster_of(link)->count++;
 }
 
 void link_touch(struct datagram_link *link)
@@ -107,7 +109,7 @@ void link_destroy(struct datagram_link *link)
 void datagram_disconnect(struct link *base)
 {
     struct datagram_link *link = link_of(base);
-    struct bounded_links *closing = &link->state->closing;
+    struct roster *closing = &link->state->closing;
     if (link->connection.state != CONNECTION_OPEN) {
         link_destroy(link);
         return;
@@ -174,7 +176,7 @@ static void lost(struct liveness *liveness, const struct cause *cause)
         cause = &refusal;
     }
     /* Its last frames may still wait behind other peers' packets. */
-    for (int i = 0; i < DRAIN_POLLS && !bounded_list(link); i++)
+    for (int i = 0; i < DRAIN_POLLS && core_owns(link); i++)
         if (!datagram_poll(link->state->transport))
             break;
     datagram_fail(&link->link, cause);
@@ -309,6 +311,8 @@ enum link_result datagram_commit(struct link *base, size_t length, enum link_mod
         return LINK_REFUSED;
     }
     link->holding = true;
+    if (connection_unsent(connection))
+        loop_defer(link->state->host->loop, &link->state->release);
     return LINK_HELD;
 }
 
@@ -340,7 +344,7 @@ static void explain_end(const struct datagram_link *link, struct cause *cause)
 
 static void finish(struct datagram_link *link)
 {
-    if (bounded_list(link)) {
+    if (!core_owns(link)) {
         link_destroy(link);
         return;
     }
@@ -402,6 +406,8 @@ static bool settle(struct datagram_link *link, uint64_t now)
     link_touch(link);
     limit_frames(link);
     link_events(&link->link)->writable(&link->link);
+    if (connection_unsent(connection))
+        connection_flush(connection, clock_now());
     return true;
 }
 
@@ -414,6 +420,15 @@ unsigned links_settle(struct datagram_state *state, uint64_t now)
     for (struct list *node; (node = list_pop(&due));)
         events += settle(container_of(node, struct datagram_link, busy), now);
     return events;
+}
+
+void links_release(struct datagram_state *state)
+{
+    for (struct list *node = state->busy.next; node != &state->busy; node = node->next) {
+        struct connection *connection = &container_of(node, struct datagram_link, busy)->connection;
+        if (connection_unsent(connection))
+            connection_flush(connection, clock_now());
+    }
 }
 
 bool links_arm(struct datagram_state *state)

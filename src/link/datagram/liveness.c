@@ -54,10 +54,11 @@ static void hang_up(struct inquiry *inquiry)
 
 static void end_inquiry(struct liveness *liveness)
 {
-    if (liveness->inquiry)
-        hang_up(liveness->inquiry);
-    free(liveness->inquiry);
+    struct inquiry *inquiry = liveness->inquiry;
     liveness->inquiry = NULL;
+    if (inquiry)
+        hang_up(inquiry);
+    free(inquiry);
 }
 
 void liveness_stop(struct liveness *liveness)
@@ -272,5 +273,5 @@ void liveness_start(struct liveness *liveness, const struct liveness_events *eve
                                   .peer_id = peer_id};
     if (witness)
         memcpy(&liveness->witness, &witness->v6, sizeof liveness->witness);
-    liveness_acquit(liveness);
+    wake_at(liveness, liveness->heard_at + timeout_of(liveness) / 4);
 }

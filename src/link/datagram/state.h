@@ -6,8 +6,7 @@
 #include "link/datagram/liveness.h"
 #include "reliable/engine.h"
 
-/* Links that the core does not own, and whose number a peer could drive up. */
-struct bounded_links {
+struct roster {
     struct list links; /* oldest first */
     unsigned count;
 };
@@ -18,10 +17,11 @@ struct datagram_state {
     const struct transport_host *host;
     struct engine engine;
 
-    struct list links; /* the core's */
-    struct bounded_links answering, closing;
-    struct list busy; /* links to be settled in the next round */
+    struct roster owned;              /* by the core */
+    struct roster answering, closing; /* bounded, because peers can drive them up */
+    struct list busy;                 /* links to be settled in the next round */
     struct poller poller;
+    struct task release; /* so that no frame stays held when progress returns */
 
     bool serving;
     struct list ports; /* struct ticket */
@@ -85,6 +85,9 @@ void link_touch(struct datagram_link *link);
 /* Sends what is due on the busy links, tells the core what follows, and sets their timers.
  * Returns the number of events. */
 unsigned links_settle(struct datagram_state *state, uint64_t now);
+
+/* Sends the frames that the busy links hold. */
+void links_release(struct datagram_state *state);
 
 /* Sends all that waits for company or for its time. Returns false if an event is due. */
 bool links_arm(struct datagram_state *state);

@@ -165,6 +165,11 @@ static unsigned poll_busy(struct poller *poller)
     return 0;
 }
 
+static void release_held(struct task *task)
+{
+    links_release(container_of(task, struct datagram_state, release));
+}
+
 static bool arm_busy(struct poller *poller)
 {
     return links_arm(container_of(poller, struct datagram_state, poller));
@@ -190,9 +195,10 @@ weft_status datagram_open(struct datagram_transport *transport,
     *state = (struct datagram_state){.transport = transport,
                                      .driver = driver,
                                      .host = transport->transport.host,
-                                     .poller = {.poll = poll_busy, .arm = arm_busy}};
+                                     .poller = {.poll = poll_busy, .arm = arm_busy},
+                                     .release.run = release_held};
     engine_init(&state->engine, &engine_events, state->host->settings->peer_timeout);
-    list_init(&state->links);
+    list_init(&state->owned.links);
     list_init(&state->answering.links);
     list_init(&state->closing.links);
     list_init(&state->busy);
@@ -327,7 +333,8 @@ void datagram_fail_paths(struct datagram_transport *transport,
                          const void *context, const struct cause *cause)
 {
     const struct datagram_state *state = transport->state;
-    const struct list *lists[] = {&state->links, &state->answering.links, &state->closing.links};
+    const struct list *lists[] = {&state->owned.links, &state->answering.links,
+                                  &state->closing.links};
     for (size_t i = 0; i < sizeof lists / sizeof(struct list *); i++) {
         for (struct list *node = lists[i]->next; node != lists[i]; node = node->next) {
             struct datagram_link *link = container_of(node, struct datagram_link, node);
@@ -381,10 +388,10 @@ static void linger(struct datagram_state *state)
     links_settle(state, clock_now());
 }
 
-static void destroy_all(struct bounded_links *bounded)
+static void destroy_all(struct roster *roster)
 {
-    while (bounded->count)
-        link_destroy(first_link(&bounded->links));
+    while (roster->count)
+        link_destroy(first_link(&roster->links));
 }
 
 void datagram_close(struct datagram_transport *transport)
@@ -399,6 +406,7 @@ void datagram_close(struct datagram_transport *transport)
     destroy_all(&state->closing);
     witness_close(state->witness);
     loop_remove_poller(state->host->loop, &state->poller);
+    task_cancel(&state->release);
     engine_free(&state->engine);
     free(state);
     transport->state = NULL;
