@@ -1,0 +1,48 @@
+/* What one uGNI datagram says. A datagram is an exchange, and a post may be answered by a wildcard
+ * or by any post of the peer's, so each notice stands alone. */
+#ifndef WEFT_LINK_UGNI_NOTICE_H
+#define WEFT_LINK_UGNI_NOTICE_H
+
+#include "base/bytes.h"
+
+#include <gni_pub.h>
+
+enum { NOTICE_VERSION = 1, NOTICE_SIZE = 87, TARGET_SIZE = 24 };
+
+/* Registered memory, as another NIC names it. */
+struct target {
+    uint64_t address;
+    gni_mem_handle_t handle;
+};
+
+enum notice_kind {
+    NOTICE_WILDCARD, /* says only who is there */
+    NOTICE_REQUEST,
+    NOTICE_ACCEPT,
+    NOTICE_REFUSE,
+};
+
+enum refusal { REFUSAL_WRONG_WORKER, REFUSAL_MAILBOX, REFUSAL_RESOURCES, REFUSAL_COUNT };
+
+struct notice {
+    uint8_t version;
+    enum notice_kind kind;
+    enum refusal refusal;
+    struct target beacon; /* can be read for as long as the sender lives */
+    uint64_t worker_id;   /* of the worker that a request is for */
+    uint64_t from_link, to_link;
+    struct target mailbox;
+    uint32_t mailbox_size;
+    uint16_t credits, message_size;
+};
+
+uint8_t *write_target(uint8_t *at, const struct target *target);
+struct target read_target(struct reader *reader);
+
+void notice_write(const struct notice *notice, uint8_t bytes[NOTICE_SIZE]);
+
+/* Returns false for anything but a whole notice of this version. `version` is set even so, or is 0
+ * if the bytes are not Weft's. */
+bool notice_read(const uint8_t bytes[NOTICE_SIZE], struct notice *notice);
+
+#endif
