@@ -28,7 +28,12 @@ static inline void *ids_find(const struct ids *ids, uint64_t id)
     return ids->slots[index].value;
 }
 
-/* `id` must be in the table. */
+/* For both, `id` must be in the table. */
+static inline void ids_replace(struct ids *ids, uint64_t id, void *value)
+{
+    ids->slots[(uint32_t)id - 1].value = value;
+}
+
 void ids_remove(struct ids *ids, uint64_t id);
 void ids_free(struct ids *ids);
 

@@ -60,6 +60,11 @@ void *shared_memory_map(int fd, size_t length, struct cause *cause)
     return map_file(fd, length, cause);
 }
 
+void shared_memory_keep_from_children(void *memory, size_t length)
+{
+    madvise((char *)memory - page_size(), page_size() + length, MADV_DONTFORK);
+}
+
 void shared_memory_unmap(void *memory, size_t length)
 {
     munmap((char *)memory - page_size(), page_size() + length);
@@ -67,13 +72,14 @@ void shared_memory_unmap(void *memory, size_t length)
 
 weft_status shared_memory_replace(void *memory, size_t length, int *fd, struct cause *cause)
 {
+    /* The flag goes first, and system calls come between it and the copy. So an access that ends
+     * without seeing the flag is in the copy, although its maker pays for no fence. */
+    shared_memory_withdraw(memory);
     int new_fd;
     char *copy = shared_memory_create(length, &new_fd, cause);
     if (!copy)
         return cause->status;
 
-    /* The flag goes first: an access that ends without seeing it is in the copy. */
-    shared_memory_withdraw(memory);
     memcpy(copy, memory, length);
     size_t whole = page_size() + length;
     if (mremap(copy - page_size(), whole, whole, MREMAP_MAYMOVE | MREMAP_FIXED,

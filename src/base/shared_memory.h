@@ -13,6 +13,9 @@ void *shared_memory_create(size_t length, int *fd, struct cause *cause);
 /* Maps what a peer made, after checking its seals and size. Returns NULL on failure. */
 void *shared_memory_map(int fd, size_t length, struct cause *cause);
 
+/* A forked child does not get it. */
+void shared_memory_keep_from_children(void *memory, size_t length);
+
 void shared_memory_unmap(void *memory, size_t length);
 
 /* Withdraws the memory from all other processes, and puts a copy at the same address.

@@ -5,9 +5,9 @@
  * and failure are the core's. A transport is one worker's instance of a transport class.
  *
  * Events go up only from the loop's callbacks (watches, pollers, timers, tasks), never from inside
- * a call that the core made. During an event the core may call reserve, commit, write, connect,
- * dial, unlisten and the remote-memory operations, on any link, but never disconnect or close: so
- * no link vanishes under a transport's feet. */
+ * a call that the core made. During an event the core may call reserve, commit, write, push,
+ * connect, dial, unlisten and the remote-memory operations, on any link, but never disconnect or
+ * close: so no link vanishes under a transport's feet. */
 #ifndef WEFT_LINK_LINK_H
 #define WEFT_LINK_LINK_H
 
@@ -135,7 +135,6 @@ typedef void device_visitor(void *context, weft_device_info *device);
 
 /* A function with a `cause` returns its status and, on failure, leaves nothing behind. */
 struct transport_class {
-    const char *tested; /* for `weft info`: "for real", "against a model only", ... */
     size_t eager_limit; /* longer tagged messages go by rendezvous */
 
     /* Fails with WEFT_ERR_UNREACHABLE if there is no device, and says why. */
@@ -180,6 +179,8 @@ struct transport_class {
      * As reserve and commit with LINK_MAY_HOLD, but returns LINK_REFUSED when full. */
     enum link_result (*write)(struct link *link, const void *head, size_t head_length,
                               const void *body, size_t body_length);
+    /* Optional: sends the held frames now, as far as there is room. */
+    void (*push)(struct link *link);
 
     /* Native remote access; all optional. Memory is registered when a link first needs it, and
      * deregistering ends all remote access to it before it returns. */

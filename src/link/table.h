@@ -8,6 +8,7 @@ enum { TRANSPORT_COUNT = 9, TRANSPORT_SELF = 0 };
 
 struct transport_entry {
     const char *name;
+    const char *tested; /* how, for `weft info` */
     const char *scheme; /* of the listening addresses that it serves, or NULL */
     bool named_only;    /* carries data only if WEFT_TRANSPORTS names it */
     bool verbs;         /* needs a device that libibverbs can see */

@@ -192,7 +192,6 @@ static weft_status udp_connect(struct transport *transport, const struct locator
 }
 
 const struct transport_class udp_transport = {
-    .tested = "for real",
     .eager_limit = 64 * 1024,
     .open = udp_open,
     .serve = udp_serve,

@@ -244,7 +244,6 @@ static void rc_unlisten(struct transport *transport, struct link_port *port)
 }
 
 const struct transport_class weft_rc_transport = {
-    .tested = "on Soft-RoCE and soft iWARP, not on an adapter",
     .eager_limit = 32 << 10,
     .open = rc_open,
     .serve = rc_serve,

@@ -347,7 +347,6 @@ static weft_status ud_connect(struct transport *transport, const struct locator 
 }
 
 const struct transport_class weft_ud_transport = {
-    .tested = "on Soft-RoCE, not on an adapter",
     .eager_limit = 32 << 10,
     .open = ud_open,
     .serve = ud_serve,

@@ -1,0 +1,85 @@
+#include "core/events.h"
+
+#include "core/access.h"
+#include "core/admit.h"
+#include "core/backlog.h"
+#include "core/connector.h"
+#include "core/receive.h"
+
+static void on_connected(struct link *link)
+{
+    if (link->role == LINK_OF_ATTEMPT)
+        attempt_connected(link->owner);
+}
+
+/* Callbacks run between frames, so that one which posts a receive is in time for the next. */
+static void run_callbacks(weft_worker *worker)
+{
+    if (!list_empty(&worker->ended))
+        op_run_callbacks(worker);
+}
+
+static void on_frame(struct link *link, const void *bytes, size_t length)
+{
+    if (likely(link->role == LINK_OF_PEER)) {
+        struct peer *peer = link->owner;
+        receive_frame(peer, bytes, length);
+        run_callbacks(peer->worker);
+    } else if (link->role == LINK_OF_ATTEMPT) {
+        attempt_frame(link->owner, bytes, length);
+    } else if (link->role == LINK_OF_STRANGER) {
+        admit_frame(link->owner, bytes, length);
+    }
+}
+
+static void *on_place(struct link *link, size_t *room)
+{
+    return link->role == LINK_OF_PEER ? receive_place(link->owner, room) : NULL;
+}
+
+static void on_body(struct link *link, const void *bytes, size_t length)
+{
+    if (link->role == LINK_OF_PEER) {
+        struct peer *peer = link->owner;
+        receive_body(peer, bytes, length);
+        run_callbacks(peer->worker);
+    }
+}
+
+static void on_writable(struct link *link)
+{
+    if (link->role == LINK_OF_PEER)
+        backlog_writable(link->owner);
+}
+
+static void on_accessed(struct link *link, void *token, weft_status status, uint64_t old)
+{
+    if (link->role == LINK_OF_PEER)
+        access_done_natively(link->owner, token, status, old);
+}
+
+static void on_failed(struct link *link, const struct cause *cause)
+{
+    if (link->role == LINK_OF_PEER) {
+        struct peer *peer = link->owner;
+        peer->link_failed = true;
+        endpoint_fail(peer->endpoint,
+                      cause->status == WEFT_ERR_AGAIN ? WEFT_ERR_PEER_LOST : cause->status, "%s",
+                      cause->text);
+    } else if (link->role == LINK_OF_ATTEMPT) {
+        attempt_failed(link->owner, cause);
+    } else if (link->role == LINK_OF_STRANGER) {
+        admit_failed(link->owner, cause);
+    }
+}
+
+const struct link_events core_link_events = {
+    .accepted = admit_link,
+    .connected = on_connected,
+    .frame = on_frame,
+    .place = on_place,
+    .body = on_body,
+    .writable = on_writable,
+    .accessed = on_accessed,
+    .failed = on_failed,
+};

@@ -1,0 +1,9 @@
+/* Routes each event of a link to its owner: a peer, an attempt to connect, or a stranger. */
+#ifndef WEFT_CORE_EVENTS_H
+#define WEFT_CORE_EVENTS_H
+
+#include "link/link.h"
+
+extern const struct link_events core_link_events;
+
+#endif

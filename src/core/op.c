@@ -1,0 +1,132 @@
+#include "core/op.h"
+
+#include "core/backlog.h"
+#include "core/close.h"
+
+#include <stdlib.h>
+
+weft_status op_invalid(weft_op *outer, const char *problem)
+{
+    if (outer && outer->status == WEFT_PENDING)
+        problem = "the operation is still open, or was never zeroed";
+    return op_answer(outer, api_error(WEFT_ERR_INVALID, "%s", problem));
+}
+
+struct op *op_new(weft_endpoint *endpoint, enum op_kind kind)
+{
+    weft_op *outer = calloc(1, sizeof *outer);
+    if (!outer)
+        return NULL;
+    struct op *op = op_begin(outer, endpoint->worker, endpoint, kind);
+    op->internal = true;
+    return op;
+}
+
+static void deadline_passed(struct timer *timer)
+{
+    struct op *op = container_of(timer, struct op, timer);
+    op_abort(op, op->kind == OP_TIMER ? op->result : WEFT_ERR_TIMEOUT);
+}
+
+void op_set_deadline(struct op *op, uint64_t delay)
+{
+    op->timer.fire = deadline_passed;
+    loop_start_timer(&op->worker->loop, &op->timer, delay);
+}
+
+/* Pairs with the owner's read of the status, which a progress thread may race with. */
+static void publish_status(weft_op *outer, weft_status status)
+{
+    __atomic_store_n(&outer->status, status, __ATOMIC_RELEASE);
+}
+
+void op_end(struct op *op, weft_status status)
+{
+    weft_op *outer = op_outer(op);
+    list_remove(&op->node);
+    loop_stop_timer(&op->worker->loop, &op->timer);
+    if (op->id)
+        ids_remove(&op->endpoint->peer->ids, op->id);
+    if (op->kind == OP_ACTIVE)
+        free(op->active.packed);
+    op->state = OP_ENDED;
+
+    if (op->internal) {
+        if (op->flags & OP_UNOBSERVED && op->endpoint->peer && !op->endpoint->peer->our_fault)
+            op->endpoint->peer->our_fault = (int8_t)status;
+        free(outer);
+    } else if (op->reported && outer->callback) {
+        op->result = (int8_t)status;
+        list_append(&op->worker->ended, &op->node);
+    } else {
+        if (unlikely(status != WEFT_OK) && !op->reported)
+            endpoint_explain(op->endpoint, status);
+        publish_status(outer, status);
+    }
+}
+
+void op_end_all(struct list *ops, weft_status status)
+{
+    for (struct list *node; (node = list_pop(ops));)
+        op_end(op_at(node), status);
+}
+
+unsigned op_run_callbacks(weft_worker *worker)
+{
+    unsigned count = 0;
+    for (struct list *node; (node = list_pop(&worker->ended)); count++) {
+        weft_op *outer = op_outer(op_at(node));
+        void (*callback)(weft_op *) = outer->callback;
+        publish_status(outer, op_at(node)->result);
+        callback(outer);
+    }
+    return count;
+}
+
+bool op_abort(struct op *op, weft_status status)
+{
+    if (op->state == OP_ENDED)
+        return false;
+    if (op->kind == OP_CLOSE) {
+        close_give_up(op, status);
+        return true;
+    }
+    if (op->state == OP_POSTED)
+        matcher_unpost(&op->worker->matcher, op);
+    if (op->state == OP_POSTED || op->state == OP_PARKED) {
+        op_end(op, status);
+        return true;
+    }
+    return backlog_withdraw(op->endpoint->peer, op, status);
+}
+
+bool weft_cancel(weft_worker *worker, weft_op *op)
+{
+    if (!worker || !op)
+        return false;
+    worker_enter(worker);
+    bool canceled = op->status == WEFT_PENDING && op_of(op)->worker == worker &&
+                    op_abort(op_of(op), WEFT_ERR_CANCELED);
+    worker_leave(worker);
+    return canceled;
+}
+
+weft_status weft_timer(weft_worker *worker, int delay_ms, weft_op *op)
+{
+    if (!worker || !op_is_free(op) || delay_ms < 0)
+        return op_invalid(op, "a timer needs a worker, an operation and a delay of 0 or more");
+    worker_enter(worker);
+    weft_status status = op_answer(op, worker_check_open(worker));
+    if (status == WEFT_OK) {
+        struct op *timer = op_begin(op, worker, NULL, OP_TIMER);
+        timer->state = OP_PARKED;
+        list_append(&worker->timers, &timer->node);
+        status = op_report(timer);
+        if (op->timeout_ms > 0 && op->timeout_ms < delay_ms)
+            timer->result = WEFT_ERR_TIMEOUT;
+        else
+            op_set_deadline(timer, (uint64_t)delay_ms * MILLISECOND);
+    }
+    worker_leave(worker);
+    return status;
+}

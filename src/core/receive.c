@@ -1,0 +1,167 @@
+#include "core/receive.h"
+
+#include "core/access.h"
+#include "core/active.h"
+#include "core/backlog.h"
+#include "core/close.h"
+#include "core/credit.h"
+#include "core/remote.h"
+#include "core/tagged.h"
+#include "core/target.h"
+
+static void sink_finish(struct peer *peer, weft_status status)
+{
+    void (*finish)(struct peer *, weft_status) = peer->sink.finish;
+    peer->sink.finish = NULL;
+    peer->sink.remaining = 0;
+    finish(peer, status);
+    peer->sink.op = NULL;
+}
+
+void sink_abort(struct peer *peer, weft_status cause)
+{
+    if (peer->sink.finish)
+        sink_finish(peer, cause);
+}
+
+void receive_body(struct peer *peer, const void *bytes, size_t length)
+{
+    struct sink *sink = &peer->sink;
+    if (!sink->finish || length > sink->remaining) {
+        peer_protocol_error(peer, "more bytes than it announced");
+        return;
+    }
+    if (bytes)
+        cursor_write(sink->cursor, bytes, length);
+    else
+        cursor_skip(sink->cursor, length);
+    sink->remaining -= length;
+    if (!sink->remaining)
+        sink_finish(peer, WEFT_OK);
+}
+
+void *receive_place(struct peer *peer, size_t *room)
+{
+    struct sink *sink = &peer->sink;
+    *room = sink->finish ? min_size(sink->remaining, cursor_span(sink->cursor)) : 0;
+    return *room ? sink->cursor->at : NULL;
+}
+
+void sink_open(struct peer *peer, struct cursor *cursor, size_t length, struct reader *frame,
+               void (*finish)(struct peer *peer, weft_status status))
+{
+    peer->sink.cursor = cursor;
+    peer->sink.remaining = length;
+    peer->sink.finish = finish;
+    receive_body(peer, frame->at, frame->remaining);
+}
+
+static void on_more(struct peer *peer, struct reader *frame)
+{
+    read_bytes(frame, read_u8(frame));
+    if (frame->overrun)
+        peer_protocol_error(peer, "a short MORE frame");
+    else
+        receive_body(peer, frame->at, frame->remaining);
+}
+
+static void on_abort(struct peer *peer, struct reader *frame)
+{
+    (void)frame;
+    if (peer->sink.finish)
+        sink_finish(peer, WEFT_ERR_CANCELED);
+    else
+        peer_protocol_error(peer, "ABORT outside a body");
+}
+
+/* ---- Answers to our requests ---- */
+
+static void request_answered(struct peer *peer, struct op *op, weft_status status, uint64_t value)
+{
+    if (op->kind == OP_RECV)
+        op_end(op, status == WEFT_OK ? op->result : status);
+    else
+        access_answered(peer, op, status, value);
+    backlog_resume(peer);
+}
+
+/* After an aborted slice, a REPLY tells why. */
+static void slice_finished(struct peer *peer, weft_status status)
+{
+    struct op *op = peer->sink.op;
+    if (op && status == WEFT_OK && !op->length)
+        request_answered(peer, op, WEFT_OK, 0);
+    else if (op && status != WEFT_OK)
+        op->length = SIZE_MAX;
+}
+
+static bool wants_data(const struct op *op)
+{
+    return op->kind == OP_RECV || op->kind == OP_GET;
+}
+
+static void on_data(struct peer *peer, struct reader *frame)
+{
+    read_bytes(frame, 3);
+    size_t length = read_u32(frame);
+    struct op *op = ids_find(&peer->ids, read_u64(frame));
+    if (frame->overrun || !op || op->state != OP_AWAITING || !wants_data(op) ||
+        length > op->length) {
+        peer_protocol_error(peer, "data that was not asked for");
+        return;
+    }
+    op->length -= length;
+    peer->bytes_received += length;
+    peer->sink.op = op;
+    sink_open(peer, &op->cursor, length, frame, slice_finished);
+}
+
+static void on_reply(struct peer *peer, struct reader *frame)
+{
+    weft_status status = read_status(frame);
+    struct op *op = ids_find(&peer->ids, read_u64(frame));
+    uint64_t value = read_u64(frame);
+    if (frame->overrun || !op || op->state != OP_AWAITING || op->kind == OP_SEND ||
+        op == peer->sink.op || (status == WEFT_OK && wants_data(op) && op->length))
+        peer_protocol_error(peer, "a reply that fits no request");
+    else
+        request_answered(peer, op, status, value);
+}
+
+static void (*const handlers[FRAME_TYPE_COUNT])(struct peer *peer, struct reader *frame) = {
+    [FRAME_TAGGED] = tagged_on_message,
+    [FRAME_ACTIVE] = active_on_message,
+    [FRAME_PUT] = target_on_put,
+    [FRAME_DATA] = on_data,
+    [FRAME_MORE] = on_more,
+    [FRAME_ABORT] = on_abort,
+    [FRAME_OFFER] = tagged_on_offer,
+    [FRAME_FETCH] = tagged_on_fetch,
+    [FRAME_WITHDRAW] = tagged_on_withdraw,
+    [FRAME_GET] = target_on_get,
+    [FRAME_ATOMIC] = target_on_atomic,
+    [FRAME_FLUSH] = target_on_flush,
+    [FRAME_REPLY] = on_reply,
+    [FRAME_ATTACH] = target_on_attach,
+    [FRAME_ATTACHED] = remote_on_attached,
+    [FRAME_DETACH] = remote_on_detach,
+    [FRAME_CREDIT] = credit_on_credit,
+    [FRAME_RECALL] = credit_on_recall,
+    [FRAME_RETURN] = credit_on_return,
+    [FRAME_CLOSE] = close_on_close,
+    [FRAME_KEEP] = close_on_keep,
+    [FRAME_CLOSED] = close_on_closed,
+    [FRAME_BYE] = close_on_bye,
+};
+
+void receive_frame(struct peer *peer, const void *bytes, size_t length)
+{
+    struct reader frame = reader_of(bytes, length);
+    unsigned type = read_u8(&frame);
+    if (unlikely(type - 1 >= FRAME_TYPE_COUNT - 1))
+        peer_protocol_error(peer, "an unknown frame");
+    else if (unlikely(peer->sink.finish) && (type < FRAME_MORE || type == FRAME_OFFER))
+        peer_protocol_error(peer, "a message inside another");
+    else
+        handlers[type](peer, &frame);
+}

@@ -1,0 +1,208 @@
+#include "core/region.h"
+
+#include "base/shared_memory.h"
+#include "core/target.h"
+
+#include <inttypes.h>
+#include <sodium.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum { HOLDING_TRIES = 64 };
+
+weft_region *region_holding(weft_worker *worker, const void *buffer, size_t length)
+{
+    struct list *at = worker->regions.next;
+    for (unsigned tries = 0; at != &worker->regions && tries < HOLDING_TRIES;
+         tries++, at = at->next) {
+        weft_region *region = container_of(at, weft_region, node);
+        if (range_fits((uintptr_t)buffer - (uintptr_t)region->base, length, region->length)) {
+            list_remove(at);
+            list_prepend(&worker->regions, at);
+            return region;
+        }
+    }
+    return NULL;
+}
+
+/* A device may do the atomics only if the region chose that; see weft_region_options. */
+static struct link_memory as_memory(const weft_region *region)
+{
+    unsigned access = region->access & (region->device_atomics ? ~0 : ~WEFT_ACCESS_ATOMIC);
+    return (struct link_memory){region->base, region->length, access, region->fd};
+}
+
+void *region_registration(weft_region *region, struct peer *peer)
+{
+    void **registration = &region->registrations[peer->rank];
+    const struct transport_class *class = peer->link->class;
+    struct link_memory memory = as_memory(region);
+    struct cause cause;
+    if (!*registration && class->memory_register && region->length &&
+        class->memory_register(peer->link, &memory, registration, &cause) != WEFT_OK) {
+        *registration = NULL;
+        log_line(&region->worker->log, LOG_LEVEL_ERROR, "%s; copying instead", cause.text);
+    }
+    return *registration;
+}
+
+size_t region_share(weft_region *region, struct peer *peer, uint8_t *descriptor)
+{
+    const struct transport_class *class = peer->link->class;
+    if (!class->share || !region->length || !region->access ||
+        (region->fd >= 0 && shared_memory_withdrawn(region->base)))
+        return 0;
+    void *registration = region_registration(region, peer);
+    if (class->memory_register && !registration)
+        return 0;
+    struct link_memory memory = as_memory(region);
+    return class->share(peer->link, &memory, registration, descriptor);
+}
+
+static weft_key unused_key(const weft_worker *worker)
+{
+    weft_key key;
+    do
+        randombytes_buf(&key, sizeof key);
+    while (map_find(&worker->regions_by_key, key));
+    return key;
+}
+
+/* Ends all access by the region's key. */
+static void withdraw_key(weft_region *region)
+{
+    weft_worker *worker = region->worker;
+    map_remove(&worker->regions_by_key, region->key);
+    target_forget_region(region);
+    for (unsigned rank = 0; rank < TRANSPORT_COUNT; rank++) {
+        struct transport *transport = worker->transports[rank].transport;
+        if (region->registrations[rank])
+            transport->class->memory_deregister(transport, region->registrations[rank]);
+        region->registrations[rank] = NULL;
+    }
+}
+
+static void region_free(weft_region *region)
+{
+    if (region->fd >= 0) {
+        shared_memory_withdraw(region->base);
+        shared_memory_unmap(region->base, region->length);
+        close(region->fd);
+    }
+    list_remove(&region->node);
+    free(region);
+}
+
+static weft_status region_start(weft_region *region, const weft_region_options *options,
+                                bool allocate)
+{
+    weft_worker *worker = region->worker;
+    region->key = options->has_key ? options->key : unused_key(worker);
+    if (map_find(&worker->regions_by_key, region->key))
+        return api_error(WEFT_ERR_IN_USE, "another region has the key %#" PRIx64, region->key);
+    if (allocate &&
+        !(region->base = shared_memory_create(region->length, &region->fd, last_error())))
+        return last_error()->status;
+    if (!map_put(&worker->regions_by_key, region->key, region))
+        return cause_no_memory(last_error());
+    list_prepend(&worker->regions, &region->node);
+    return WEFT_OK;
+}
+
+static weft_status region_open(weft_worker *worker, void *base, size_t length, unsigned access,
+                               const weft_region_options *options, bool allocate,
+                               weft_region **result)
+{
+    static const weft_region_options defaults;
+    if (!result)
+        return api_null("the place for the region");
+    *result = NULL;
+    if (!worker || (!allocate && !base && length))
+        return api_null(worker ? "the region's memory" : "the worker");
+    if (access & ~WEFT_ACCESS_ALL)
+        return api_error(WEFT_ERR_INVALID, "%#x is not a set of WEFT_ACCESS_ rights", access);
+    if (length > UINTPTR_MAX - (uintptr_t)base)
+        return api_error(WEFT_ERR_INVALID, "a region cannot have %zu bytes", length);
+    if (!options)
+        options = &defaults;
+
+    weft_region *region = malloc(sizeof *region);
+    if (!region)
+        return cause_no_memory(last_error());
+    *region = (weft_region){.base = base,
+                            .length = length,
+                            .access = access,
+                            .fd = -1,
+                            .device_atomics = options->device_atomics,
+                            .on_put = options->on_put,
+                            .context = options->context,
+                            .worker = worker};
+    worker_enter(worker);
+    weft_status status = region_start(region, options, allocate);
+    if (status == WEFT_OK)
+        *result = region;
+    else
+        region_free(region);
+    worker_leave(worker);
+    return status;
+}
+
+weft_status weft_region_register(weft_worker *worker, void *base, size_t length, unsigned access,
+                                 const weft_region_options *options, weft_region **region)
+{
+    return region_open(worker, base, length, access, options, false, region);
+}
+
+weft_status weft_region_allocate(weft_worker *worker, size_t length, unsigned access,
+                                 const weft_region_options *options, weft_region **region)
+{
+    return region_open(worker, NULL, length, access, options, true, region);
+}
+
+void *weft_region_base(const weft_region *region)
+{
+    return region ? region->base : NULL;
+}
+
+weft_key weft_region_key(const weft_region *region)
+{
+    return region ? region->key : 0;
+}
+
+weft_status weft_region_revoke(weft_region *region)
+{
+    if (!region)
+        return api_null("the region");
+    weft_worker *worker = region->worker;
+    worker_enter(worker);
+    weft_key key = unused_key(worker);
+    weft_status status =
+        map_put(&worker->regions_by_key, key, region) ? WEFT_OK : cause_no_memory(last_error());
+    if (status == WEFT_OK) {
+        withdraw_key(region);
+        region->key = key;
+        /* Peers that have mapped it keep the old pages, which are no longer ours. */
+        if (region->fd >= 0)
+            status = shared_memory_replace(region->base, region->length, &region->fd, last_error());
+    }
+    worker_leave(worker);
+    return status;
+}
+
+void weft_region_close(weft_region *region)
+{
+    if (!region)
+        return;
+    weft_worker *worker = region->worker;
+    worker_enter(worker);
+    withdraw_key(region);
+    region_free(region);
+    worker_leave(worker);
+}
+
+void regions_close_all(weft_worker *worker)
+{
+    for (struct list *node; (node = list_pop(&worker->regions));)
+        weft_region_close(container_of(node, weft_region, node));
+    map_free(&worker->regions_by_key);
+}

@@ -1,0 +1,106 @@
+#include "core/remote.h"
+
+#include "base/shared_memory.h"
+#include "core/backlog.h"
+
+#include <stdlib.h>
+
+struct remote *remote_search(struct peer *peer, weft_key key)
+{
+    struct remote *remote = map_find(&peer->remotes, key);
+    if (remote)
+        peer->last_remote = remote;
+    return remote;
+}
+
+void remote_ask(struct peer *peer, weft_key key, struct op *op)
+{
+    if (peer->attaching)
+        return;
+    peer->attaching = true;
+    peer->attach_key = key;
+    peer->attach_op = op;
+    uint8_t frame[16];
+    backlog_control(peer, frame, write_u64(write_u8(frame, FRAME_ATTACH), key));
+}
+
+static void remote_free(struct remote *remote)
+{
+    if (remote && remote->link.mapped)
+        shared_memory_unmap(remote->link.mapped, remote->link.length);
+    free(remote);
+}
+
+void remote_forget(struct peer *peer, weft_key key)
+{
+    peer->last_remote = NULL;
+    remote_free(map_remove(&peer->remotes, key));
+}
+
+static weft_status learn(struct peer *peer, struct reader *frame)
+{
+    struct remote known = {.key = peer->attach_key};
+    known.access = read_u8(frame);
+    known.device_atomics = read_u8(frame);
+    known.link.length = read_u64(frame);
+    known.link.descriptor_length = frame->remaining;
+    if (frame->overrun || frame->remaining > LINK_DESCRIPTOR_MAX)
+        return WEFT_ERR_PROTOCOL;
+    read_into(frame, known.link.descriptor, known.link.descriptor_length);
+
+    struct remote *remote = malloc(sizeof *remote);
+    if (!remote || !map_put(&peer->remotes, known.key, remote)) {
+        free(remote);
+        return WEFT_ERR_NO_MEMORY;
+    }
+    *remote = known;
+    const struct transport_class *class = peer->link->class;
+    if (!known.link.descriptor_length || !class->attach ||
+        !class->attach(peer->link, &remote->link))
+        remote->access = 0;
+    if (remote->link.mapped && shared_memory_withdrawn(remote->link.mapped)) {
+        shared_memory_unmap(remote->link.mapped, remote->link.length);
+        remote->link.mapped = NULL;
+        remote->access = 0;
+    }
+    /* The CPU does the atomics unless the region chose the adapter, and then only an adapter may.
+     */
+    if (known.device_atomics == (remote->link.mapped != NULL))
+        remote->access &= ~WEFT_ACCESS_ATOMIC;
+    return WEFT_OK;
+}
+
+void remote_on_attached(struct peer *peer, struct reader *frame)
+{
+    weft_status status = read_status(frame);
+    if (peer->attaching && status == WEFT_OK)
+        status = learn(peer, frame);
+    if (!peer->attaching || frame->overrun || status == WEFT_ERR_PROTOCOL) {
+        peer_protocol_error(peer, "a bad answer to an attach");
+        return;
+    }
+    if (status != WEFT_OK && peer->attach_op)
+        op_end(peer->attach_op, status);
+    peer->attaching = false;
+    peer->attach_op = NULL;
+    backlog_pump(peer);
+}
+
+void remote_on_detach(struct peer *peer, struct reader *frame)
+{
+    weft_key key = read_u64(frame);
+    if (frame->overrun)
+        peer_protocol_error(peer, "a short detach");
+    else
+        remote_forget(peer, key);
+}
+
+void remotes_free(struct peer *peer)
+{
+    size_t position = 0;
+    for (struct remote *remote; (remote = map_next(&peer->remotes, &position));)
+        remote_free(remote);
+    map_free(&peer->remotes);
+    map_free(&peer->granted);
+    list_remove(&peer->accessor_node);
+}

@@ -1,0 +1,209 @@
+#include "core/worker.h"
+
+#include "core/admit.h"
+#include "core/connector.h"
+#include "core/credit.h"
+#include "core/events.h"
+#include "core/listener.h"
+#include "core/region.h"
+#include "core/threads.h"
+#include "core/transports.h"
+#include "greeting/key_file.h"
+
+#include <sodium.h>
+#include <stdlib.h>
+
+void worker_retire_link(weft_worker *worker, struct link *link)
+{
+    if (!link)
+        return;
+    link->role = LINK_RETIRED;
+    link->owner = NULL;
+    list_append(&worker->retired, &link->retired);
+    worker->unsettled = true;
+}
+
+/* Frees what has failed and runs the callbacks that are due, until neither is left. */
+static __attribute__((noinline)) unsigned settle(weft_worker *worker)
+{
+    unsigned work = op_run_callbacks(worker);
+    while (worker->unsettled) {
+        worker->unsettled = false;
+        for (struct list *node; (node = list_pop(&worker->retired)); work++) {
+            struct link *link = container_of(node, struct link, retired);
+            link->class->disconnect(link);
+        }
+        for (struct list *node; (node = list_pop(&worker->failed)); work++)
+            peer_reap(container_of(node, struct peer, failed_node));
+        work += op_run_callbacks(worker);
+    }
+    return work;
+}
+
+unsigned worker_round(weft_worker *worker)
+{
+    unsigned work = 0;
+    worker->in_round = true;
+    if (unlikely(!list_empty(&worker->unused))) {
+        work = op_run_callbacks(worker); /* they may name those endpoints */
+        endpoints_free_unused(worker);
+    }
+    work += loop_run(&worker->loop);
+    if (unlikely(worker->unsettled || !list_empty(&worker->ended)))
+        work += settle(worker);
+    worker->in_round = false;
+    worker->busy_rounds += work != 0;
+    return work;
+}
+
+unsigned weft_progress(weft_worker *worker)
+{
+    if (unlikely(!worker))
+        return 0;
+    worker_enter(worker);
+    if (unlikely(worker->in_round)) {
+        worker_leave(worker);
+        return 0;
+    }
+    unsigned work = worker_round(worker);
+    if (unlikely(worker->closing))
+        worker_destroy(worker);
+    else
+        worker_leave(worker);
+    return work;
+}
+
+bool worker_arm(weft_worker *worker)
+{
+    return !worker->unsettled && list_empty(&worker->ended) && loop_arm(&worker->loop);
+}
+
+static void init_lists(weft_worker *worker)
+{
+    struct list *lists[] = {&worker->ended,     &worker->unused,        &worker->endpoints,
+                            &worker->failed,    &worker->retired,       &worker->timers,
+                            &worker->taken,     &worker->regions,       &worker->accessors,
+                            &worker->strangers, &worker->connect_queue, &worker->requests,
+                            &worker->listeners};
+    for (size_t i = 0; i < sizeof lists / sizeof lists[0]; i++)
+        list_init(lists[i]);
+}
+
+static weft_status worker_start(weft_worker *worker, const weft_worker_options *options,
+                                struct cause *cause)
+{
+    if (sodium_init() < 0)
+        return cause_set(cause, WEFT_ERR_SYSTEM, "libsodium cannot start");
+    if (settings_read(&worker->settings, options, cause) != WEFT_OK)
+        return cause->status;
+    worker->log.level = worker->settings.log_level;
+    worker->keyed = *worker->settings.key_file != '\0';
+    if (worker->keyed && key_file_read(worker->settings.key_file, &worker->key, cause) != WEFT_OK)
+        return cause->status;
+
+    randombytes_buf(&worker->secret, sizeof worker->secret);
+    worker->host = (struct transport_host){&core_link_events, &worker->loop, &worker->settings,
+                                           &worker->log, secret_worker_id(&worker->secret)};
+    if (transports_open(worker, cause) != WEFT_OK)
+        return cause->status;
+    if (options->thread_safe || options->progress_thread)
+        return threads_start(worker, options->progress_thread, cause);
+    return WEFT_OK;
+}
+
+weft_status weft_worker_open(const weft_worker_options *options, weft_worker **worker)
+{
+    static const weft_worker_options defaults;
+    if (!worker)
+        return api_null("the place for the worker");
+    *worker = NULL;
+    if (!options)
+        options = &defaults;
+
+    struct cause cause;
+    weft_worker *opened = calloc(1, sizeof *opened);
+    if (!opened)
+        return cause_no_memory(last_error());
+    if (loop_open(&opened->loop, &cause) != WEFT_OK) {
+        free(opened);
+        return api_error(cause.status, "%s", cause.text);
+    }
+    init_lists(opened);
+    matcher_init(&opened->matcher);
+    budget_init(&opened->budget);
+    opened->on_failure = options->on_failure;
+    opened->context = options->context;
+
+    if (worker_start(opened, options, &cause) != WEFT_OK) {
+        worker_destroy(opened);
+        return api_error(cause.status, "%s", cause.text);
+    }
+    *worker = opened;
+    return WEFT_OK;
+}
+
+static void end_all_operations(weft_worker *worker)
+{
+    for (struct list *at = worker->endpoints.next; at != &worker->endpoints; at = at->next)
+        endpoint_fail(container_of(at, weft_endpoint, node), WEFT_ERR_CANCELED,
+                      "the worker was closed");
+    matcher_end_posted(&worker->matcher, NULL, UINT64_MAX, WEFT_ERR_CANCELED);
+    op_end_all(&worker->timers, WEFT_ERR_CANCELED);
+    settle(worker);
+}
+
+static void free_messages(weft_worker *worker)
+{
+    while (worker->matcher.unexpected_count) {
+        struct message *message = message_at(worker->matcher.unexpected.next);
+        matcher_remove_unexpected(&worker->matcher, message);
+        message_free(message);
+    }
+    for (struct list *node; (node = list_pop(&worker->taken));)
+        message_free(message_at(node));
+}
+
+void worker_destroy(weft_worker *worker)
+{
+    worker->closing = worker->in_round = true;
+    threads_stop(worker);
+
+    /* The last callbacks run first, while all that they may name is still there. */
+    end_all_operations(worker);
+    listeners_close_all(worker);
+    admit_close_all(worker);
+    settle(worker);
+    free_messages(worker);
+    regions_close_all(worker);
+    endpoints_free_all(worker);
+    transports_close(worker);
+
+    threads_free(worker);
+    loop_close(&worker->loop);
+    settings_free(&worker->settings);
+    free(worker->handlers);
+    sodium_memzero(&worker->secret, sizeof worker->secret);
+    sodium_memzero(&worker->key, sizeof worker->key);
+    free(worker);
+}
+
+void weft_worker_close(weft_worker *worker)
+{
+    if (!worker)
+        return;
+    worker_enter(worker);
+    if (worker->in_round) {
+        worker->closing = true;
+        worker_leave(worker);
+    } else {
+        worker_destroy(worker);
+    }
+}
+
+void weft_worker_settings(weft_worker *worker,
+                          void (*visit)(void *context, const char *name, const char *value),
+                          void *context)
+{
+    if (worker && visit)
+        settings_visit(&worker->settings, visit, context);
+}

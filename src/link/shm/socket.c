@@ -1,0 +1,377 @@
+/* Makes and ends shm links, and runs the Unix socket beside each pair of rings. */
+#include "base/shared_memory.h"
+#include "link/shm/shm.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* The layout of struct shm_area. It is the first byte on the socket, and the locator's entry. */
+enum { LAYOUT_VERSION = 1 };
+
+extern const struct transport_class shm_transport;
+
+static struct loop *loop_of(const struct shm_link *link)
+{
+    return link->link.transport->host->loop;
+}
+
+/* ---- The socket ---- */
+
+union one_descriptor {
+    struct cmsghdr header;
+    char space[CMSG_SPACE(sizeof(int))];
+};
+
+static bool send_descriptor(const struct shm_link *link, int fd)
+{
+    uint8_t byte = LAYOUT_VERSION;
+    union one_descriptor control = {.space = {0}};
+    control.header.cmsg_len = CMSG_LEN(sizeof fd);
+    control.header.cmsg_level = SOL_SOCKET;
+    control.header.cmsg_type = SCM_RIGHTS;
+    memcpy(CMSG_DATA(&control.header), &fd, sizeof fd);
+    struct msghdr message = {.msg_iov = &(struct iovec){&byte, 1},
+                             .msg_iovlen = 1,
+                             .msg_control = &control,
+                             .msg_controllen = sizeof control};
+    return sendmsg(link->socket.fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL) == 1;
+}
+
+/* A full socket holds wake-ups enough, and a broken one is noticed by reading it. */
+void shm_wake_peer(struct shm_link *link)
+{
+    send(link->socket.fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+/* Reads what has come, up to the next descriptor, which it keeps. Returns as recv(). */
+static ssize_t read_socket(struct shm_link *link, uint8_t *first_byte, bool *truncated)
+{
+    uint8_t bytes[64] = {0};
+    union one_descriptor control;
+    struct msghdr message = {.msg_iov = &(struct iovec){bytes, sizeof bytes},
+                             .msg_iovlen = 1,
+                             .msg_control = &control,
+                             .msg_controllen = CMSG_LEN(sizeof(int))};
+    ssize_t length = recvmsg(link->socket.fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    const struct cmsghdr *header = length > 0 ? CMSG_FIRSTHDR(&message) : NULL;
+    if (header && header->cmsg_type == SCM_RIGHTS && header->cmsg_len == CMSG_LEN(sizeof(int))) {
+        if (link->passed_fd >= 0)
+            close(link->passed_fd);
+        memcpy(&link->passed_fd, CMSG_DATA(header), sizeof(int));
+    }
+    *first_byte = bytes[0];
+    *truncated = length > 0 && message.msg_flags & MSG_CTRUNC;
+    return length;
+}
+
+static void *map_passed(struct shm_link *link, size_t length, struct cause *cause)
+{
+    void *memory = shared_memory_map(link->passed_fd, length, cause);
+    close(link->passed_fd);
+    link->passed_fd = -1;
+    if (memory)
+        shared_memory_keep_from_children(memory, length);
+    return memory;
+}
+
+void shm_fail(struct shm_link *link, const struct cause *cause)
+{
+    if (link->state == SHM_DEAD)
+        return;
+    shm_traffic_stop(link);
+    loop_watch(loop_of(link), &link->socket, 0);
+    link_events(&link->link)->failed(&link->link, cause);
+}
+
+static void take_area(struct shm_link *link, uint8_t version, bool truncated)
+{
+    struct cause cause = {WEFT_ERR_PROTOCOL, "it does not speak Weft's greeting"};
+    if (link->passed_fd < 0 && truncated)
+        cause_errno(&cause, EMFILE, "cannot take its shared memory");
+    else if (link->passed_fd >= 0 && version != LAYOUT_VERSION)
+        cause_set(&cause, WEFT_ERR_VERSION, "its rings have layout version %u, and ours version %u",
+                  version, LAYOUT_VERSION);
+    else if (link->passed_fd >= 0)
+        link->area = map_passed(link, sizeof *link->area, &cause);
+    if (link->area)
+        shm_traffic_start(link, link->area, true);
+    else
+        shm_fail(link, &cause);
+}
+
+static void announce(struct task *task)
+{
+    struct shm_link *link = container_of(task, struct shm_link, announce);
+    task_cancel(task);
+    shm_traffic_start(link, link->area, false);
+    link_events(&link->link)->connected(&link->link);
+}
+
+static void socket_ready(struct watch *watch, uint32_t events)
+{
+    (void)events;
+    struct shm_link *link = container_of(watch, struct shm_link, socket);
+    if (link->state == SHM_ANNOUNCING)
+        announce(&link->announce);
+    uint8_t byte;
+    bool truncated;
+    ssize_t length = read_socket(link, &byte, &truncated);
+    if (length < 0 && (errno == EAGAIN || errno == EINTR))
+        return;
+    if (length > 0 && link->state == SHM_AWAITING_AREA) {
+        take_area(link, byte, truncated);
+    } else if (length > 0) {
+        shm_heat(link);
+    } else {
+        shm_drain(link);
+        shm_fail(link, &(struct cause){WEFT_ERR_PEER_LOST, "the peer has exited or disconnected"});
+    }
+}
+
+/* ---- Links ---- */
+
+static void shm_disconnect(struct link *base)
+{
+    struct shm_link *link = shm_link_of(base);
+    shm_traffic_stop(link);
+    task_cancel(&link->announce);
+    shutdown(link->socket.fd, SHUT_RDWR); /* even if a forked child has a copy */
+    loop_close_watch(loop_of(link), &link->socket);
+    if (link->passed_fd >= 0)
+        close(link->passed_fd);
+    if (link->area)
+        shared_memory_unmap(link->area, sizeof *link->area);
+    free(link);
+}
+
+/* Takes over `fd`, also on failure. */
+static struct shm_link *link_new(struct transport *transport, int fd, struct cause *cause)
+{
+    struct shm_link *link = malloc(sizeof *link);
+    if (!link) {
+        close(fd);
+        cause_no_memory(cause);
+        return NULL;
+    }
+    *link = (struct shm_link){
+        .socket = {.ready = socket_ready, .fd = fd}, .announce.run = announce, .passed_fd = -1};
+    link_init(&link->link, transport, SHM_NARROW_FRAME);
+    int error = loop_watch(transport->host->loop, &link->socket, EPOLLIN);
+    if (!error)
+        return link;
+    cause_errno(cause, error, "cannot watch a socket");
+    shm_disconnect(&link->link);
+    return NULL;
+}
+
+static void on_connection(struct transport *transport, int fd, struct link_port *port)
+{
+    struct cause cause;
+    struct shm_link *link = link_new(transport, fd, &cause);
+    if (!link) {
+        log_line(transport->host->log, LOG_LEVEL_ERROR, "shm: %s", cause.text);
+        return;
+    }
+    transport->host->events->accepted(&link->link, port);
+    socket_ready(&link->socket, EPOLLIN);
+}
+
+static weft_status pass_area(struct shm_link *link, struct cause *cause)
+{
+    int fd;
+    link->area = shared_memory_create(sizeof *link->area, &fd, cause);
+    if (!link->area)
+        return cause->status;
+    shared_memory_keep_from_children(link->area, sizeof *link->area);
+    int error = send_descriptor(link, fd) ? 0 : errno;
+    close(fd);
+    /* A user may have only so many descriptors in flight. */
+    if (error == ETOOMANYREFS)
+        return cause_set(cause, WEFT_ERR_AGAIN, "too many descriptors are being passed");
+    return error ? cause_errno(cause, error, "cannot pass the shared memory") : WEFT_OK;
+}
+
+static weft_status shm_dial(struct transport *transport, const struct net_address *address,
+                            struct link **result, struct cause *cause)
+{
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return cause_errno(cause, errno, "cannot make a socket");
+    if (connect(fd, &address->any, address->length) != 0) {
+        int error = errno;
+        close(fd);
+        if (error == EAGAIN)
+            return cause_set(cause, WEFT_ERR_AGAIN, "the peer is busy");
+        if (error == ECONNREFUSED || error == ENOENT)
+            return cause_set(cause, WEFT_ERR_REFUSED, "connection refused");
+        return cause_errno(cause, error, "cannot connect");
+    }
+    struct shm_link *link = link_new(transport, fd, cause);
+    if (!link)
+        return cause->status;
+    if (pass_area(link, cause) != WEFT_OK) {
+        shm_disconnect(&link->link);
+        return cause->status;
+    }
+    link->state = SHM_ANNOUNCING;
+    loop_defer(transport->host->loop, &link->announce);
+    *result = &link->link;
+    return WEFT_OK;
+}
+
+/* An abstract name leaves no file behind, and is found only within one network namespace. */
+static struct net_address worker_socket(uint64_t worker_id)
+{
+    struct net_address address = {.local.sun_family = AF_UNIX};
+    int length = snprintf(address.local.sun_path + 1, sizeof address.local.sun_path - 1,
+                          "weft/%016" PRIx64, worker_id);
+    address.length = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
+    return address;
+}
+
+static unsigned shm_routes(struct transport *transport, const struct locator *peer)
+{
+    (void)transport;
+    size_t length;
+    const uint8_t *version = locator_find(peer, LOCATOR_SHM, 0, &length);
+    return version && *version == LAYOUT_VERSION;
+}
+
+static weft_status shm_connect(struct transport *transport, const struct locator *peer,
+                               unsigned route, struct link **link, struct cause *cause)
+{
+    (void)route;
+    struct net_address address = worker_socket(peer->worker_id);
+    weft_status status = shm_dial(transport, &address, link, cause);
+    if (status == WEFT_ERR_REFUSED)
+        return cause_set(cause, WEFT_ERR_UNREACHABLE,
+                         "no such worker on this host and network namespace");
+    return status;
+}
+
+static void shm_name(struct link *link, char *text, size_t size)
+{
+    struct ucred peer = {0};
+    socklen_t length = sizeof peer;
+    getsockopt(shm_link_of(link)->socket.fd, SOL_SOCKET, SO_PEERCRED, &peer, &length);
+    snprintf(text, size, "process %d on this host", (int)peer.pid);
+}
+
+/* ---- Regions ---- */
+
+/* Whoever has the descriptor can read and write all of it, so the region must allow both. */
+static size_t shm_share(struct link *link, const struct link_memory *memory, void *registration,
+                        uint8_t descriptor[LINK_DESCRIPTOR_MAX])
+{
+    (void)registration;
+    unsigned both = WEFT_ACCESS_READ | WEFT_ACCESS_WRITE;
+    descriptor[0] = LAYOUT_VERSION;
+    return memory->fd >= 0 && (memory->access & both) == both &&
+           send_descriptor(shm_link_of(link), memory->fd);
+}
+
+/* The descriptor was sent before the frame that brought us here, behind a few wake-ups at most. */
+static bool shm_attach(struct link *base, struct link_remote *remote)
+{
+    struct shm_link *link = shm_link_of(base);
+    uint8_t byte;
+    bool truncated = false;
+    for (unsigned reads = 0; link->passed_fd < 0 && !truncated && reads < 64; reads++)
+        if (read_socket(link, &byte, &truncated) <= 0)
+            break;
+    struct cause cause;
+    remote->mapped = link->passed_fd >= 0 ? map_passed(link, remote->length, &cause) : NULL;
+    return remote->mapped != NULL;
+}
+
+/* ---- The transport ---- */
+
+/* A socket file that nobody listens on was left by a process that died. */
+static bool is_stale(const struct net_address *address)
+{
+    struct stat file;
+    if (lstat(address->local.sun_path, &file) != 0 || !S_ISSOCK(file.st_mode))
+        return false;
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return false;
+    bool stale = connect(fd, &address->any, address->length) != 0 && errno == ECONNREFUSED;
+    close(fd);
+    return stale;
+}
+
+static weft_status shm_listen(struct transport *transport, const struct net_address *address,
+                              struct link_port **port, struct cause *cause)
+{
+    if (is_stale(address))
+        unlink(address->local.sun_path);
+    struct acceptor *acceptor = acceptor_open(transport, address, on_connection, cause);
+    if (!acceptor)
+        return cause->status;
+    *port = &acceptor->port;
+    return WEFT_OK;
+}
+
+static weft_status shm_open_transport(const struct transport_host *host,
+                                      struct transport **transport, struct cause *cause)
+{
+    struct shm_transport *shm = calloc(1, sizeof *shm);
+    if (!shm)
+        return cause_no_memory(cause);
+    shm->transport = (struct transport){.class = &shm_transport, .host = host};
+    shm_traffic_init(shm);
+    *transport = &shm->transport;
+    return WEFT_OK;
+}
+
+static weft_status shm_serve(struct transport *transport, struct locator *locator,
+                             struct cause *cause)
+{
+    struct net_address address = worker_socket(transport->host->worker_id);
+    shm_of(transport)->acceptor = acceptor_open(transport, &address, on_connection, cause);
+    if (!shm_of(transport)->acceptor)
+        return cause->status;
+    locator_add(locator, LOCATOR_SHM, &(uint8_t){LAYOUT_VERSION}, 1);
+    return WEFT_OK;
+}
+
+static void shm_close(struct transport *transport)
+{
+    acceptor_close(shm_of(transport)->acceptor);
+    free(shm_of(transport));
+}
+
+static void shm_devices(struct transport *transport, device_visitor *visit, void *context)
+{
+    (void)transport;
+    visit(context,
+          &(weft_device_info){.device = "memory",
+                              .detail = "processes on this host",
+                              .usable = true,
+                              .native = WEFT_NATIVE_PUT | WEFT_NATIVE_GET | WEFT_NATIVE_ATOMIC,
+                              .frame_limit = SHM_WIDE_FRAME});
+}
+
+const struct transport_class shm_transport = {
+    .eager_limit = 128 << 10,
+    .open = shm_open_transport,
+    .serve = shm_serve,
+    .close = shm_close,
+    .devices = shm_devices,
+    .routes = shm_routes,
+    .connect = shm_connect,
+    .listen = shm_listen,
+    .unlisten = acceptor_unlisten,
+    .dial = shm_dial,
+    .disconnect = shm_disconnect,
+    .name = shm_name,
+    .reserve = shm_reserve,
+    .commit = shm_commit,
+    .share = shm_share,
+    .attach = shm_attach,
+};

@@ -1,0 +1,148 @@
+/* The receiving half of a tcp link. */
+#include "base/bytes.h"
+#include "link/tcp/tcp.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+enum {
+    STUB_MAX = TCP_PREFIX + LINK_FRAME_MIN,
+    DIRECT_MIN = 4096, /* from here on, the rest of a frame is read straight into its place */
+    READS = 16,        /* from one link in one round */
+    COOL_TICKS = 3,
+};
+
+static bool keep_stub(struct tcp_link *link, const struct reader *rest)
+{
+    link->stub = malloc(rest->remaining);
+    if (!link->stub) {
+        tcp_fail_errno(link, ENOMEM);
+        return false;
+    }
+    link->stub_length = rest->remaining;
+    memcpy(link->stub, rest->at, rest->remaining);
+    return true;
+}
+
+static void parse(struct tcp_link *link, const uint8_t *bytes, size_t length)
+{
+    const struct link_events *events = link_events(&link->link);
+    struct reader reader = reader_of(bytes, length);
+    size_t part = min_size(link->frame_left, length);
+    link->frame_left -= part;
+    if (part)
+        events->body(&link->link, read_bytes(&reader, part), part);
+
+    while (reader.remaining) {
+        struct reader start = reader;
+        size_t frame_length = read_u32(&reader);
+        if (!reader.overrun && (!frame_length || frame_length > TCP_FRAME_LIMIT)) {
+            tcp_fail(link, &(struct cause){WEFT_ERR_PROTOCOL, "it does not speak Weft's protocol"});
+            return;
+        }
+        if (reader.overrun || reader.remaining < min_size(frame_length, LINK_FRAME_MIN)) {
+            keep_stub(link, &start);
+            return;
+        }
+        part = min_size(frame_length, reader.remaining);
+        link->frame_left = frame_length - part;
+        events->frame(&link->link, read_bytes(&reader, part), part);
+    }
+}
+
+/* Reads once. Returns how many bytes came; *more says whether they filled the room given. */
+static size_t read_once(struct tcp_link *link, bool *more)
+{
+    const struct link_events *events = link_events(&link->link);
+    uint8_t *inbox = tcp_of(link->link.transport)->inbox + STUB_MAX;
+    size_t direct = 0;
+    void *place = link->frame_left >= DIRECT_MIN ? events->place(&link->link, &direct) : NULL;
+    direct = place ? min_size(direct, link->frame_left) : 0;
+
+    /* Behind a long frame another is likely, so take only enough of it to learn where it goes. */
+    size_t room = direct >= TCP_INBOX / 4 ? STUB_MAX : TCP_INBOX - STUB_MAX;
+    struct iovec pieces[] = {{place, direct}, {inbox, room}};
+    ssize_t got = direct
+                      ? recvmsg(link->socket.fd,
+                                &(struct msghdr){.msg_iov = pieces, .msg_iovlen = 2}, MSG_DONTWAIT)
+                      : recv(link->socket.fd, inbox, room, MSG_DONTWAIT);
+    *more = got == (ssize_t)(direct + room);
+    if (got <= 0) {
+        if (got == 0 || (errno != EAGAIN && errno != EINTR))
+            tcp_fail_errno(link, link->broken ? link->error : got ? errno : 0);
+        return 0;
+    }
+
+    size_t placed = min_size((size_t)got, direct), stub = link->stub_length;
+    link->frame_left -= placed;
+    if (placed)
+        events->body(&link->link, NULL, placed);
+    if (stub) {
+        memcpy(inbox - stub, link->stub, stub);
+        free(link->stub);
+        link->stub = NULL;
+        link->stub_length = 0;
+    }
+    parse(link, inbox - stub, stub + (size_t)got - placed);
+    return (size_t)got;
+}
+
+static unsigned receive(struct tcp_link *link)
+{
+    unsigned work = 0;
+    for (bool more = true; more && work < READS && link->state == TCP_LINK_RUNNING;)
+        work += read_once(link, &more) || link->state == TCP_LINK_DEAD;
+    if (work)
+        link->last_read = tcp_of(link->link.transport)->ticks;
+    return work;
+}
+
+void tcp_cool(struct tcp_link *link)
+{
+    struct tcp_transport *tcp = tcp_of(link->link.transport);
+    bool any = false;
+    for (unsigned i = 0; i < TCP_HOT_LINKS; i++) {
+        if (tcp->hot[i] == link)
+            tcp->hot[i] = NULL;
+        any |= tcp->hot[i] != NULL;
+    }
+    if (!any)
+        loop_remove_poller(tcp_loop(link), &tcp->poller);
+}
+
+void tcp_readable(struct tcp_link *link)
+{
+    struct tcp_transport *tcp = tcp_of(link->link.transport);
+    if (!receive(link) || link->state != TCP_LINK_RUNNING)
+        return;
+    struct tcp_link **vacancy = NULL;
+    for (unsigned i = 0; i < TCP_HOT_LINKS; i++) {
+        if (tcp->hot[i] == link)
+            return;
+        if (!tcp->hot[i])
+            vacancy = &tcp->hot[i];
+    }
+    if (vacancy)
+        *vacancy = link;
+    loop_add_poller(tcp_loop(link), &tcp->poller);
+}
+
+unsigned tcp_poll(struct poller *poller)
+{
+    struct tcp_transport *tcp = container_of(poller, struct tcp_transport, poller);
+    struct loop *loop = tcp->transport.host->loop;
+    tcp->ticks += tcp->tick != loop->tick;
+    tcp->tick = loop->tick;
+
+    unsigned work = 0;
+    for (unsigned i = 0; i < TCP_HOT_LINKS; i++) {
+        struct tcp_link *link = tcp->hot[i];
+        if (link && tcp->ticks - link->last_read >= COOL_TICKS) {
+            tcp_cool(link);
+        } else if (link) {
+            work += receive(link);
+            loop_charge(loop);
+        }
+    }
+    return work;
+}

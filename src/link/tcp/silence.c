@@ -1,0 +1,65 @@
+/* Notices a host that has fallen silent, without mistaking a process that only makes no call.
+ *
+ * On an idle connection the kernel's keepalive does it. While bytes wait, keepalive is off, and
+ * TCP_USER_TIMEOUT would also fire on a healthy peer whose window stays closed. So we look
+ * ourselves at whether the other kernel still answers. */
+#include "base/bytes.h"
+#include "link/tcp/tcp.h"
+
+#include <errno.h>
+#include <linux/tcp.h>
+
+static uint64_t peer_timeout(const struct tcp_link *link)
+{
+    return link->link.transport->host->settings->peer_timeout;
+}
+
+static void look(struct timer *timer)
+{
+    struct tcp_link *link = container_of(timer, struct tcp_link, silence);
+    struct tcp_info info = {0};
+    socklen_t length = sizeof info;
+    if (getsockopt(link->socket.fd, IPPROTO_TCP, TCP_INFO, &info, &length) != 0)
+        return;
+    link->link.resends = info.tcpi_total_retrans;
+
+    /* Something of ours has gone unanswered since the last look, and nothing at all has come. */
+    bool waiting = info.tcpi_unacked || info.tcpi_probes || info.tcpi_retransmits;
+    bool ignored = waiting && link->was_waiting && info.tcpi_segs_in == link->segments_in;
+    uint64_t quiet = min_size(info.tcpi_last_ack_recv, info.tcpi_last_data_recv) * MILLISECOND;
+    link->was_waiting = waiting;
+    link->segments_in = info.tcpi_segs_in;
+    if (ignored && quiet >= peer_timeout(link))
+        tcp_fail_errno(link, ETIMEDOUT);
+    else if (waiting || info.tcpi_notsent_bytes)
+        tcp_silence_watch(link);
+}
+
+void tcp_silence_watch(struct tcp_link *link)
+{
+    link->silence.fire = look;
+    loop_start_timer(tcp_loop(link), &link->silence,
+                     min_size(peer_timeout(link) / 4, 400 * MILLISECOND));
+}
+
+static void set_option(const struct tcp_link *link, int level, int name, uint64_t value)
+{
+    setsockopt(link->socket.fd, level, name, &(int){(int)max_size(value, 1)}, sizeof(int));
+}
+
+void tcp_silence_start(struct tcp_link *link)
+{
+    /* The kernel counts whole seconds. Probes take up the last two thirds of the timeout. */
+    uint64_t seconds = peer_timeout(link) / SECOND;
+    uint64_t interval = max_size(1, seconds / 15), probes = seconds * 2 / 3 / interval;
+    set_option(link, SOL_SOCKET, SO_KEEPALIVE, 1);
+    set_option(link, IPPROTO_TCP, TCP_KEEPIDLE, seconds - probes * interval);
+    set_option(link, IPPROTO_TCP, TCP_KEEPINTVL, interval);
+    set_option(link, IPPROTO_TCP, TCP_KEEPCNT, probes);
+
+    /* Probes of a closed window back off to two minutes apart, unless the kernel (6.15 on) lets us
+     * cap that with TCP_RTO_MAX_MS. The cap also shortens how long the kernel itself keeps trying,
+     * to about fifteen times as much. */
+    enum { RTO_MAX_MS = 44 };
+    set_option(link, IPPROTO_TCP, RTO_MAX_MS, min_size(max_size(seconds * 1000 / 3, 1000), 120000));
+}

@@ -1,0 +1,268 @@
+/* Makes and ends tcp links. */
+#include "link/tcp/tcp.h"
+
+#include <errno.h>
+#include <netinet/tcp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+extern const struct transport_class tcp_transport;
+
+static void stop(struct tcp_link *link)
+{
+    link->state = TCP_LINK_DEAD;
+    tcp_cool(link);
+    task_cancel(&link->flush);
+    loop_stop_timer(tcp_loop(link), &link->silence);
+    loop_watch(tcp_loop(link), &link->socket, 0);
+}
+
+void tcp_fail(struct tcp_link *link, const struct cause *cause)
+{
+    stop(link);
+    link_events(&link->link)->failed(&link->link, cause);
+}
+
+static weft_status connect_failure(int error, struct cause *cause)
+{
+    if (error == ECONNREFUSED)
+        return cause_set(cause, WEFT_ERR_REFUSED, "connection refused");
+    return cause_errno(cause, error, "cannot connect");
+}
+
+void tcp_fail_errno(struct tcp_link *link, int error)
+{
+    /* When its own timer ends a connection, the kernel reports the last routing error it saw. */
+    struct cause cause;
+    if (link->state == TCP_LINK_CONNECTING)
+        connect_failure(error, &cause);
+    else if (!error || error == ECONNRESET || error == EPIPE)
+        cause_set(&cause, WEFT_ERR_PEER_LOST, "the peer has exited or disconnected");
+    else if (cause_errno(&cause, error, "the connection broke") == WEFT_ERR_UNREACHABLE ||
+             error == ETIMEDOUT)
+        cause_set(&cause, WEFT_ERR_TIMEOUT, "its host has been silent for WEFT_PEER_TIMEOUT");
+    tcp_fail(link, &cause);
+}
+
+static void finish_connecting(struct tcp_link *link)
+{
+    int error = 0;
+    socklen_t length = sizeof error;
+    if (getsockopt(link->socket.fd, SOL_SOCKET, SO_ERROR, &error, &length) != 0)
+        error = errno;
+
+    /* With nobody on a local port, the kernel may pick that very port for us, and join us to
+     * ourselves. */
+    struct net_address local = {.length = sizeof local.local};
+    if (!error && getsockname(link->socket.fd, &local.any, &local.length) == 0 &&
+        local.length == link->remote.length &&
+        memcmp(&local.any, &link->remote.any, local.length) == 0)
+        error = ECONNREFUSED;
+    if (!error)
+        error = loop_watch(tcp_loop(link), &link->socket, EPOLLIN);
+    if (error) {
+        tcp_fail_errno(link, error);
+        return;
+    }
+    link->state = TCP_LINK_RUNNING;
+    link_events(&link->link)->connected(&link->link);
+}
+
+static void socket_ready(struct watch *watch, uint32_t events)
+{
+    struct tcp_link *link = container_of(watch, struct tcp_link, socket);
+    if (link->state == TCP_LINK_CONNECTING) {
+        finish_connecting(link);
+        return;
+    }
+    if (events & EPOLLOUT)
+        tcp_flush(&link->flush);
+    if (events & ~EPOLLOUT)
+        tcp_readable(link);
+}
+
+/* Closing a socket that has unread bytes resets it, and the kernel drops what it has not sent. */
+static void discard_unread(int fd)
+{
+    for (unsigned reads = 0; reads < 4 && recv(fd, NULL, 16 << 20, MSG_DONTWAIT | MSG_TRUNC) > 0;
+         reads++)
+        continue;
+}
+
+static void tcp_disconnect(struct link *base)
+{
+    struct tcp_link *link = tcp_link_of(base);
+    link->jammed = false;
+    tcp_push(base);
+    stop(link);
+    discard_unread(link->socket.fd);
+    shutdown(link->socket.fd, SHUT_WR); /* even if a forked child has a copy */
+    loop_close_watch(tcp_loop(link), &link->socket);
+    tcp_drop_outbox(link);
+    free(link->stub);
+    free(link);
+}
+
+/* Takes over `fd`, also on failure. */
+static struct tcp_link *link_new(struct transport *transport, int fd, enum tcp_state state,
+                                 struct cause *cause)
+{
+    struct tcp_transport *tcp = tcp_of(transport);
+    if (!tcp->inbox)
+        tcp->inbox = malloc(TCP_INBOX);
+    struct tcp_link *link = tcp->inbox ? malloc(sizeof *link) : NULL;
+    if (!link) {
+        close(fd);
+        cause_no_memory(cause);
+        return NULL;
+    }
+    *link = (struct tcp_link){
+        .socket = {.ready = socket_ready, .fd = fd}, .state = state, .flush.run = tcp_flush};
+    link_init(&link->link, transport, TCP_FRAME_LIMIT);
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    tcp_silence_start(link);
+    int error =
+        loop_watch(tcp_loop(link), &link->socket, state == TCP_LINK_RUNNING ? EPOLLIN : EPOLLOUT);
+    if (!error)
+        return link;
+    cause_errno(cause, error, "cannot watch a socket");
+    tcp_disconnect(&link->link);
+    return NULL;
+}
+
+static void on_connection(struct transport *transport, int fd, struct link_port *port)
+{
+    struct cause cause;
+    struct tcp_link *link = link_new(transport, fd, TCP_LINK_RUNNING, &cause);
+    if (!link) {
+        log_line(transport->host->log, LOG_LEVEL_ERROR, "tcp: %s", cause.text);
+        return;
+    }
+    link->remote.length = sizeof link->remote.local;
+    getpeername(fd, &link->remote.any, &link->remote.length);
+    transport->host->events->accepted(&link->link, port);
+}
+
+static weft_status tcp_dial(struct transport *transport, const struct net_address *address,
+                            struct link **result, struct cause *cause)
+{
+    int fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return cause_errno(cause, errno, "cannot make a socket");
+    if (connect(fd, &address->any, address->length) != 0 && errno != EINPROGRESS) {
+        connect_failure(errno, cause);
+        close(fd);
+        return cause->status;
+    }
+    struct tcp_link *link = link_new(transport, fd, TCP_LINK_CONNECTING, cause);
+    if (!link)
+        return cause->status;
+    link->remote = *address;
+    *result = &link->link;
+    return WEFT_OK;
+}
+
+static unsigned tcp_routes(struct transport *transport, const struct locator *peer)
+{
+    (void)transport;
+    return locator_ip_routes(peer, LOCATOR_TCP);
+}
+
+static weft_status tcp_connect(struct transport *transport, const struct locator *peer,
+                               unsigned route, struct link **link, struct cause *cause)
+{
+    struct net_address address;
+    if (!locator_ip_route(peer, LOCATOR_TCP, route, &address))
+        return cause_set(cause, WEFT_ERR_UNREACHABLE, "the route has gone");
+    return tcp_dial(transport, &address, link, cause);
+}
+
+static void tcp_name(struct link *link, char *text, size_t size)
+{
+    net_format(&tcp_link_of(link)->remote, text, size);
+}
+
+static weft_status tcp_listen(struct transport *transport, const struct net_address *address,
+                              struct link_port **port, struct cause *cause)
+{
+    struct acceptor *acceptor = acceptor_open(transport, address, on_connection, cause);
+    if (!acceptor)
+        return cause->status;
+    *port = &acceptor->port;
+    return WEFT_OK;
+}
+
+static weft_status tcp_open(const struct transport_host *host, struct transport **transport,
+                            struct cause *cause)
+{
+    struct tcp_transport *tcp = malloc(sizeof *tcp);
+    if (!tcp)
+        return cause_no_memory(cause);
+    *tcp = (struct tcp_transport){.transport = {.class = &tcp_transport, .host = host},
+                                  .poller.poll = tcp_poll};
+    *transport = &tcp->transport;
+    return WEFT_OK;
+}
+
+static weft_status tcp_serve(struct transport *transport, struct locator *locator,
+                             struct cause *cause)
+{
+    struct net_address any = net_wildcard();
+    struct acceptor *acceptor = acceptor_open(transport, &any, on_connection, cause);
+    if (!acceptor)
+        return cause->status;
+    tcp_of(transport)->acceptor = acceptor;
+    locator_add_port(locator, LOCATOR_TCP, net_port(&acceptor->port.address));
+    return WEFT_OK;
+}
+
+static void tcp_close(struct transport *transport)
+{
+    struct tcp_transport *tcp = tcp_of(transport);
+    acceptor_close(tcp->acceptor);
+    free(tcp->spare);
+    free(tcp->inbox);
+    free(tcp);
+}
+
+struct interface_tour {
+    device_visitor *visit;
+    void *context;
+};
+
+static void show_interface(void *context, const char *interface, const struct net_address *address)
+{
+    const struct interface_tour *tour = context;
+    weft_device_info device = {.usable = true, .frame_limit = TCP_FRAME_LIMIT};
+    snprintf(device.device, sizeof device.device, "%s", interface);
+    net_format(address, device.detail, sizeof device.detail);
+    tour->visit(tour->context, &device);
+}
+
+static void tcp_devices(struct transport *transport, device_visitor *visit, void *context)
+{
+    struct cause cause;
+    net_interfaces(transport->host->settings->devices, show_interface,
+                   &(struct interface_tour){visit, context}, &cause);
+}
+
+const struct transport_class tcp_transport = {
+    .eager_limit = 256 << 10,
+    .open = tcp_open,
+    .serve = tcp_serve,
+    .close = tcp_close,
+    .devices = tcp_devices,
+    .routes = tcp_routes,
+    .connect = tcp_connect,
+    .listen = tcp_listen,
+    .unlisten = acceptor_unlisten,
+    .dial = tcp_dial,
+    .disconnect = tcp_disconnect,
+    .name = tcp_name,
+    .reserve = tcp_reserve,
+    .commit = tcp_commit,
+    .write = tcp_write,
+    .push = tcp_push,
+};

@@ -1,0 +1,99 @@
+/* The tcp transport: frames on a byte stream, each after its length in 4 bytes.
+ *
+ * A system call costs microseconds whatever its size, so the first frame since the last round
+ * leaves at once, and the rest of a burst is gathered into one call. Long bodies go from and to the
+ * user's buffer. socket.c makes and ends links, send.c and receive.c move frames, and silence.c
+ * notices a lost host. */
+#ifndef WEFT_LINK_TCP_TCP_H
+#define WEFT_LINK_TCP_TCP_H
+
+#include "link/acceptor.h"
+
+enum {
+    TCP_PREFIX = 4,
+    TCP_FRAME_LIMIT = (1 << 20) + 64,
+    TCP_INBOX = 64 << 10,
+    TCP_HOT_LINKS = 2,
+};
+
+enum tcp_state { TCP_LINK_CONNECTING, TCP_LINK_RUNNING, TCP_LINK_DEAD };
+
+/* Bytes on their way out. A link has one only while it holds some. */
+struct outbox {
+    size_t capacity, start, end;
+    uint8_t bytes[];
+};
+
+struct tcp_link {
+    struct link link;
+    struct watch socket;
+    enum tcp_state state;
+    bool in_burst; /* it has sent since the last round */
+    bool jammed;   /* the kernel has no room */
+    bool owed;     /* the core waits for `writable` */
+    bool broken;   /* a write failed; reading will tell why, after what has arrived */
+    int error;
+    struct outbox *outbox;
+    struct task flush;
+
+    size_t frame_left; /* of a frame whose start has been delivered */
+    uint8_t *stub;     /* the start of one that is too short for that yet */
+    size_t stub_length;
+    uint64_t last_read; /* in the transport's ticks */
+
+    struct timer silence;
+    uint32_t segments_in; /* at the last look */
+    bool was_waiting;
+    struct net_address remote;
+};
+
+struct tcp_transport {
+    struct transport transport;
+    struct acceptor *acceptor;
+    struct outbox *spare;
+    uint8_t *inbox; /* shared by all links */
+
+    /* The few links that were lately read are read again without asking epoll first. */
+    struct poller poller;
+    struct tcp_link *hot[TCP_HOT_LINKS];
+    uint64_t tick, ticks;
+};
+
+static inline struct tcp_link *tcp_link_of(struct link *link)
+{
+    return container_of(link, struct tcp_link, link);
+}
+
+static inline struct tcp_transport *tcp_of(struct transport *transport)
+{
+    return container_of(transport, struct tcp_transport, transport);
+}
+
+static inline struct loop *tcp_loop(const struct tcp_link *link)
+{
+    return link->link.transport->host->loop;
+}
+
+/* send.c */
+void *tcp_reserve(struct link *link, size_t length, enum link_mode mode);
+enum link_result tcp_commit(struct link *link, size_t length, enum link_mode mode);
+enum link_result tcp_write(struct link *link, const void *head, size_t head_length,
+                           const void *body, size_t body_length);
+void tcp_push(struct link *link);
+void tcp_flush(struct task *task);
+void tcp_drop_outbox(struct tcp_link *link);
+
+/* receive.c */
+void tcp_readable(struct tcp_link *link);
+unsigned tcp_poll(struct poller *poller);
+void tcp_cool(struct tcp_link *link);
+
+/* silence.c */
+void tcp_silence_start(struct tcp_link *link);
+void tcp_silence_watch(struct tcp_link *link);
+
+/* socket.c */
+void tcp_fail(struct tcp_link *link, const struct cause *cause);
+void tcp_fail_errno(struct tcp_link *link, int error);
+
+#endif
