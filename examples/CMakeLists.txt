@@ -1,6 +1,3 @@
-if(NOT EXISTS ${PROJECT_SOURCE_DIR}/src/core)
-    return()
-endif()
 foreach(example client server)
     add_executable(example-${example} ${example}.c)
     target_link_libraries(example-${example} PRIVATE Weft::weft)

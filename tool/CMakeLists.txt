@@ -1,6 +1,3 @@
-if(NOT EXISTS ${PROJECT_SOURCE_DIR}/src/core)
-    return()
-endif()
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 
 # Objects first, so that a test can link the tool against a faulty library.

@@ -1,0 +1,32 @@
+#!/bin/bash
+# weft info.
+# shellcheck source=checks.sh
+source "$(dirname "$0")/checks.sh"
+
+test_the_table_has_transports_and_settings() {
+    WEFT_RECEIVE_BUDGET='64 mib' expect 0 weft info
+    output_has '^TRANSPORT +DEVICE +USABLE +FRAME +EAGER +NATIVE +DETAIL$'
+    output_has '^shm +[^ ]+ +yes +[0-9]+ [KMG]?i?B '
+    output_has '^tcp +lo +yes .*127\.0\.0\.1'
+    output_has '^WEFT_RECEIVE_BUDGET +64 ?MiB$'
+}
+
+test_json_says_why_a_transport_is_not_usable() {
+    WEFT_TRANSPORTS=tcp expect 0 weft info --json
+    json_is 'length == 1 and .[0].settings.WEFT_TRANSPORTS == "tcp"'
+    json_is '.[0].transports | all(keys ==
+        ["detail", "device", "eager_limit", "frame_limit", "native", "tested", "transport", "usable"])'
+    json_is '.[0].transports | any(.transport == "tcp" and .usable and .frame_limit > 0)'
+    json_is '.[0].transports |
+        any(.transport == "shm" and (.usable | not) and (.detail | test("WEFT_TRANSPORTS")))'
+}
+
+test_json_carries_any_text() {
+    local name=$'a "key\\\n\xff'
+    head -c 32 /dev/zero | tr '\0' k >"$name"
+    chmod 600 "$name"
+    WEFT_KEY_FILE=$name expect 0 weft info --json
+    json_is '.[0].settings.WEFT_KEY_FILE == "a \"key\\\n?"'
+}
+
+run_tests

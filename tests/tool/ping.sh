@@ -1,0 +1,45 @@
+#!/bin/bash
+# weft ping.
+# shellcheck source=checks.sh
+source "$(dirname "$0")/checks.sh"
+
+test_it_shows_the_path_the_time_and_the_counters() {
+    start_server weft perf --listen 127.0.0.1:0
+    expect 0 weft ping "$address"
+    output_has '^transport +shm$'
+    output_has '^round trip +[0-9.]+ [num]?s \(median of 10;'
+    output_has '^credit_stalls +0$'
+    stop_server
+}
+
+test_json_says_why_a_better_transport_lost() {
+    start_server weft perf --listen 127.0.0.1:0 --transport tcp
+    expect 0 weft ping "$address" --count 3 --json
+    json_is 'length == 1 and (.[0] | .transport == "tcp" and (.path | test("shm")) and .count == 3
+        and 0 < .min_ns and .min_ns <= .p50_ns and .p50_ns <= .max_ns
+        and .counters.messages_sent == 0 and .counters.connections == 1)'
+}
+
+test_any_listener_will_do() {
+    start_server example-server 127.0.0.1:0
+    expect 0 weft ping "$address"
+    output_has '^round trip'
+}
+
+test_each_round_trip_needs_the_peer() {
+    start_server weft perf --listen 127.0.0.1:0
+    start ping weft ping "$address" --count 1M --timeout 2s --transport tcp
+    eventually sh -c 'ss -Hti state established | grep -qE "data_segs_in:[0-9]{3}"'
+    kill -STOP "$server"
+    expect_exit 1 "$pid"
+    grep -q 'no answer in 2.00 s' ping.log || fail "the silence was not reported"
+}
+
+test_failures_name_their_cause() {
+    expect 1 weft ping 127.0.0.1:4000
+    errors_have '127.0.0.1:4000.*refused'
+    expect 1 weft ping weft:not-an-address
+    errors_have 'address'
+}
+
+run_tests
