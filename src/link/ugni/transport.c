@@ -283,7 +283,6 @@ static void ugni_name(struct link *link, char *text, size_t size)
 }
 
 __attribute__((visibility("default"))) const struct transport_class weft_ugni_transport = {
-    .tested = "against a model only",
     .eager_limit = 2 * FRAME_LIMIT,
     .open = ugni_open,
     .serve = ugni_serve,
