@@ -316,6 +316,13 @@ enum link_result datagram_commit(struct link *base, size_t length, enum link_mod
     return LINK_HELD;
 }
 
+void datagram_push(struct link *base)
+{
+    struct connection *connection = &link_of(base)->connection;
+    if (connection_unsent(connection))
+        connection_flush(connection, clock_now());
+}
+
 /* ---- Settling ---- */
 
 static void explain_end(const struct datagram_link *link, struct cause *cause)
@@ -406,8 +413,7 @@ static bool settle(struct datagram_link *link, uint64_t now)
     link_touch(link);
     limit_frames(link);
     link_events(&link->link)->writable(&link->link);
-    if (connection_unsent(connection))
-        connection_flush(connection, clock_now());
+    datagram_push(&link->link);
     return true;
 }
 
@@ -424,11 +430,8 @@ unsigned links_settle(struct datagram_state *state, uint64_t now)
 
 void links_release(struct datagram_state *state)
 {
-    for (struct list *node = state->busy.next; node != &state->busy; node = node->next) {
-        struct connection *connection = &container_of(node, struct datagram_link, busy)->connection;
-        if (connection_unsent(connection))
-            connection_flush(connection, clock_now());
-    }
+    for (struct list *node = state->busy.next; node != &state->busy; node = node->next)
+        datagram_push(&container_of(node, struct datagram_link, busy)->link);
 }
 
 bool links_arm(struct datagram_state *state)
