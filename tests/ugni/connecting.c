@@ -107,7 +107,7 @@ CASE(a_failed_open_unwinds_and_names_its_cause)
             assert_int_equal(count_entries("/proc/self/fd"), descriptors);
         }
         assert_false(injected());
-        assert_in_range(nth, 8, 30);
+        assert_in_range(nth, 8, 50);
         assert_int_equal(rig_close(NULL), 0);
     }
 }
@@ -122,8 +122,7 @@ static bool connect_with_failure(bool in_ugni, unsigned nth)
     near = host_connect(&left, &right.locator);
     far = &right.ends[0];
     if (near) {
-        RUN_UNTIL(near->open || near->failure.status);
-        while (near->open && !near->received) {
+        while (!near->failure.status && !near->received) {
             if (!far->sent && far->writable)
                 end_send(far, LINK_NOW);
             rig_step();
@@ -164,11 +163,11 @@ CASE(more_requests_than_wildcards_all_get_through)
     for (int i = 0; i < ENDS_MAX; i++)
         assert_non_null(host_connect(&left, &right.locator));
     for (int i = 0; i < ENDS_MAX; i++)
-        RUN_UNTIL(left.ends[i].open);
+        RUN_UNTIL(end_is_joined(&left.ends[i]));
     assert_int_equal(right.end_count, ENDS_MAX);
 }
 
-CASE(a_request_to_nobody_fails_or_meets_its_deadline)
+CASE(a_request_to_nobody_fails_or_is_canceled)
 {
     rig_open("");
     host_close(&right);
@@ -178,10 +177,38 @@ CASE(a_request_to_nobody_fails_or_meets_its_deadline)
     rig_open("unanswered");
     host_close(&right);
     long objects = gni_model_count(GNI_MODEL_OBJECTS);
-    end_disconnect(host_connect(&left, &right.locator));
-    left.settings.peer_timeout = 100 * MILLISECOND;
-    await_failure(host_connect(&left, &right.locator), WEFT_ERR_TIMEOUT, "took no datagram");
+    near = host_connect(&left, &right.locator);
+    rig_run_for(20);
+    assert_false(near->open || near->failure.status);
+    end_disconnect(near);
     RUN_UNTIL(gni_model_count(GNI_MODEL_OBJECTS) == objects);
+}
+
+CASE(an_answer_that_nobody_takes_has_a_deadline_on_both_sides)
+{
+    rig_open("");
+    left.settings.peer_timeout = right.settings.peer_timeout = 500 * MILLISECOND;
+    letters_cancel(ugni_of(left.transport));
+    near = host_connect(&left, &right.locator);
+    await_failure(&right.ends[0], WEFT_ERR_TIMEOUT, "took no datagram");
+    await_failure(near, WEFT_ERR_TIMEOUT, "saw the request but sent no answer");
+}
+
+CASE(frames_wait_in_order_for_a_peer_that_computes_before_it_answers)
+{
+    rig_open("");
+    left.settings.peer_timeout = 500 * MILLISECOND;
+    right.computing = true;
+    near = host_connect(&left, &right.locator);
+    RUN_UNTIL(near->open);
+    assert_false(end_send(near, LINK_NOW));
+    while (end_send(near, LINK_MAY_HOLD))
+        continue;
+    assert_in_range(near->sent, 4, MAILBOX_CREDITS);
+    rig_run_for(1500);
+    assert_int_equal(near->failure.status, WEFT_OK);
+    right.computing = false;
+    RUN_UNTIL(right.ends[0].received == near->sent && near->writable);
 }
 
 CASE(a_peer_that_goes_before_it_answers_is_noticed)
@@ -189,7 +216,7 @@ CASE(a_peer_that_goes_before_it_answers_is_noticed)
     rig_open("unanswered");
     right.computing = true;
     near = host_connect(&left, &right.locator);
-    RUN_UNTIL(!ugni_link_of(near->link)->letter);
+    RUN_UNTIL(near->open);
     host_close(&right);
     await_failure(near, WEFT_ERR_REFUSED, "the peer has gone");
 }
@@ -200,7 +227,7 @@ CASE(an_abandoned_request_leaves_nothing_at_the_peer)
     long objects = gni_model_count(GNI_MODEL_OBJECTS);
     right.computing = true;
     near = host_connect(&left, &right.locator);
-    RUN_UNTIL(!ugni_link_of(near->link)->letter);
+    RUN_UNTIL(near->open);
     end_disconnect(near);
     right.computing = false;
     await_failure(&right.ends[0], WEFT_ERR_PEER_LOST, "the peer has gone");
@@ -304,7 +331,7 @@ static void lose_peer(int signal, weft_status status, const char *part)
     close(ends[0]);
     assert_int_equal(host_open(&left), WEFT_OK);
     near = host_connect(&left, &right.locator);
-    RUN_UNTIL(near->open);
+    RUN_UNTIL(end_is_joined(near));
     left.settings.peer_timeout = signal == SIGSTOP ? 500 * MILLISECOND : 3600 * SECOND;
     kill(child, signal);
     await_failure(near, status, part);
@@ -345,7 +372,9 @@ int run_connecting_tests(void)
         TEST(a_failed_open_unwinds_and_names_its_cause),
         TEST(a_failed_connect_or_accept_unwinds_and_the_next_works),
         TEST(more_requests_than_wildcards_all_get_through),
-        TEST(a_request_to_nobody_fails_or_meets_its_deadline),
+        TEST(a_request_to_nobody_fails_or_is_canceled),
+        TEST(an_answer_that_nobody_takes_has_a_deadline_on_both_sides),
+        TEST(frames_wait_in_order_for_a_peer_that_computes_before_it_answers),
         TEST(a_peer_that_goes_before_it_answers_is_noticed),
         TEST(an_abandoned_request_leaves_nothing_at_the_peer),
         TEST(a_request_for_another_worker_or_mailbox_is_refused),

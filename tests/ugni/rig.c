@@ -228,12 +228,17 @@ void rig_open(const char *switches)
     assert_int_equal(host_open(&right), WEFT_OK);
 }
 
+bool end_is_joined(const struct end *end)
+{
+    return ugni_link_of(end->link)->state == STATE_OPEN;
+}
+
 void rig_connect(struct end **near, struct end **far)
 {
     *far = &right.ends[right.end_count % ENDS_MAX];
     *near = host_connect(&left, &right.locator);
     assert_non_null(*near);
-    RUN_UNTIL((*near)->open && (*far)->link);
+    RUN_UNTIL(end_is_joined(*near));
 }
 
 int rig_close(void **state)

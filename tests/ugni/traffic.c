@@ -210,10 +210,8 @@ CASE(what_the_nic_cannot_guard_is_left_to_the_core)
     region_close(&ragged);
 
     struct region write_only = region_open(far, theirs, 8, WEFT_ACCESS_WRITE);
-    struct region empty = region_open(far, NULL, 0, WEFT_ACCESS_ALL);
-    assert_int_equal(write_only.remote.descriptor_length + empty.remote.descriptor_length, 0);
+    assert_int_equal(write_only.remote.descriptor_length, 0);
     region_close(&write_only);
-    region_close(&empty);
 }
 
 CASE(a_revoked_key_fails_the_access_and_not_the_link)

@@ -19,7 +19,7 @@ enum {
 
 struct registration {
     gni_mem_handle_t handle;
-    bool empty, writable;
+    bool writable;
 };
 
 struct transfer {
@@ -42,15 +42,12 @@ weft_status access_register(struct link *base, const struct link_memory *memory,
     struct registration *registration = calloc(1, sizeof *registration);
     if (!registration)
         return cause_no_memory(cause);
-    registration->empty = !memory->length;
     registration->writable = memory->access & (WEFT_ACCESS_WRITE | WEFT_ACCESS_ATOMIC);
 
-    gni_return_t code = GNI_RC_SUCCESS;
-    if (!registration->empty)
-        code =
-            GNI_MemRegister(ugni_link_of(base)->ugni->nic, (uintptr_t)memory->base, memory->length,
-                            NULL, registration->writable ? GNI_MEM_READWRITE : GNI_MEM_READ_ONLY,
-                            UINT32_MAX, &registration->handle);
+    gni_return_t code =
+        GNI_MemRegister(ugni_link_of(base)->ugni->nic, (uintptr_t)memory->base, memory->length,
+                        NULL, registration->writable ? GNI_MEM_READWRITE : GNI_MEM_READ_ONLY,
+                        UINT32_MAX, &registration->handle);
     if (code == GNI_RC_SUCCESS)
         *result = registration;
     else
@@ -77,8 +74,7 @@ void access_deregister(struct transport *transport, void *handle)
             transfer->access.registration = NULL;
         }
     }
-    if (!registration->empty)
-        GNI_MemDeregister(ugni->nic, &registration->handle);
+    GNI_MemDeregister(ugni->nic, &registration->handle);
     free(registration);
 }
 
@@ -88,7 +84,7 @@ size_t access_share(struct link *base, const struct link_memory *memory, void *h
 {
     (void)base;
     const struct registration *registration = handle;
-    if (registration->empty || !(memory->access & (WEFT_ACCESS_READ | WEFT_ACCESS_ATOMIC)))
+    if (!(memory->access & (WEFT_ACCESS_READ | WEFT_ACCESS_ATOMIC)))
         return 0;
     write_target(descriptor, &(struct target){(uintptr_t)memory->base, registration->handle});
     return TARGET_SIZE;

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 enum {
-    WILDCARDS = 4,
+    WILDCARDS = 8,
     REFUSALS_BELOW = 1024, /* letters; past that a refusal is dropped */
     LETTER_BATCH = 16,
     IDLE_ROUNDS = 256, /* between probes, each of which is a system call */
@@ -25,9 +25,17 @@ struct letter {
     struct ugni_link *link;
     struct timer timer; /* to post again, or else the deadline */
     uint64_t since;     /* when it began to wait for its post */
+    struct notice notice;
     uint8_t sent[NOTICE_SIZE];
     uint8_t received[GNI_DATAGRAM_MAXSIZE];
 };
+
+/* Letters that share a word only make a requester less patient. */
+static _Atomic uint64_t *beacon_word(const struct letter *letter)
+{
+    return (_Atomic uint64_t *)letter->ugni->beacon.bytes + 2 +
+           (uint32_t)letter->id % (BEACON_WORDS - 2);
+}
 
 static void letter_disown(struct letter *letter)
 {
@@ -62,6 +70,8 @@ void letter_cancel(struct letter *letter)
 
 static uint64_t letter_deadline(const struct letter *letter)
 {
+    if (letter->wildcard || letter->notice.kind == NOTICE_REQUEST)
+        return NEVER;
     return letter->since + letter->ugni->transport.host->settings->peer_timeout;
 }
 
@@ -70,14 +80,19 @@ static uint64_t letter_deadline(const struct letter *letter)
 static weft_status letter_post(struct letter *letter, struct cause *cause)
 {
     struct loop *loop = loop_of(letter->ugni);
+    struct notice *notice = &letter->notice;
+    notice->beacon = (struct target){(uintptr_t)beacon_word(letter), letter->ugni->beacon.handle};
+    *beacon_word(letter) = notice->ticket = ++letter->ugni->last_ticket;
+    notice_write(notice, letter->sent);
     memset(letter->received, 0, sizeof letter->received);
+
     gni_return_t code = GNI_EpPostDataWId(letter->endpoint, letter->sent, sizeof letter->sent,
                                           letter->received, sizeof letter->received, letter->id);
     letter->state = code == GNI_RC_SUCCESS ? LETTER_POSTED : LETTER_WAITING;
     if (letter->state == LETTER_WAITING) {
         uint64_t delay = REPOST_DELAY + (clock_now() - letter->since) / 4;
         loop_start_timer(loop, &letter->timer, min_size(delay, 100 * MILLISECOND));
-    } else if (!letter->wildcard) {
+    } else if (letter_deadline(letter) != NEVER) {
         timers_start(&loop->timers, &letter->timer, letter_deadline(letter));
     }
     return code == GNI_RC_ERROR_RESOURCE ? WEFT_OK : ugni_check(code, "GNI_EpPostDataWId", cause);
@@ -87,7 +102,7 @@ static void letter_due(struct timer *timer)
 {
     struct letter *letter = container_of(timer, struct letter, timer);
     struct cause cause = {0};
-    if (!letter->wildcard && clock_now() >= letter_deadline(letter))
+    if (clock_now() >= letter_deadline(letter))
         cause_set(&cause, WEFT_ERR_TIMEOUT, "the peer took no datagram within the peer timeout");
     else
         letter_post(letter, &cause);
@@ -111,8 +126,8 @@ static weft_status letter_address(struct letter *letter, const struct place *to,
     return ugni_check(GNI_EpBind(letter->endpoint, to->address, to->instance), "GNI_EpBind", cause);
 }
 
-static struct letter *letter_new(struct ugni *ugni, const struct place *to, struct notice *notice,
-                                 struct cause *cause)
+static struct letter *letter_new(struct ugni *ugni, const struct place *to,
+                                 const struct notice *notice, struct cause *cause)
 {
     struct letter *letter = calloc(1, sizeof *letter);
     if (!letter) {
@@ -124,9 +139,8 @@ static struct letter *letter_new(struct ugni *ugni, const struct place *to, stru
     letter->timer.fire = letter_due;
     letter->since = clock_now();
     ugni->bound_letters += !letter->wildcard;
-    notice->version = NOTICE_VERSION;
-    notice->beacon = (struct target){(uintptr_t)ugni->beacon.bytes, ugni->beacon.handle};
-    notice_write(notice, letter->sent);
+    letter->notice = *notice;
+    letter->notice.version = NOTICE_VERSION;
 
     if (!letter_address(letter, to, cause) && !letter_post(letter, cause))
         return letter;
@@ -142,7 +156,7 @@ weft_status wildcards_post(struct ugni *ugni, struct cause *cause)
     return WEFT_OK;
 }
 
-weft_status letter_send(struct ugni *ugni, struct place to, struct notice *notice,
+weft_status letter_send(struct ugni *ugni, struct place to, const struct notice *notice,
                         struct ugni_link *link, struct cause *cause)
 {
     if (!link && ugni->bound_letters >= REFUSALS_BELOW)
@@ -162,7 +176,7 @@ weft_status letter_send(struct ugni *ugni, struct place to, struct notice *notic
 static void request_delivered(struct ugni_link *link, bool understood, const struct notice *answer)
 {
     if (understood)
-        link->probe_target = answer->beacon;
+        link_request_delivered(link, answer);
     else if (answer->version && answer->version != NOTICE_VERSION)
         link_doom(link, WEFT_ERR_VERSION, "the peer speaks version %u over uGNI, and we speak %u",
                   answer->version, NOTICE_VERSION);
@@ -177,13 +191,14 @@ static void letter_ended(struct letter *letter, bool completed, struct place fro
     struct notice notice;
     bool understood = notice_read(letter->received, &notice);
 
+    *beacon_word(letter) = 0;
     if (link && !completed)
         link_doom(link, link->state == STATE_REQUESTING ? WEFT_ERR_REFUSED : WEFT_ERR_PEER_LOST,
                   "no worker took the datagram");
     else if (link && link->state == STATE_REQUESTING)
         request_delivered(link, understood, &notice);
 
-    if (letter->wildcard) {
+    if (letter->wildcard && letter->state != LETTER_CANCELED) {
         struct cause ignored; /* its timer tries again */
         letter->since = clock_now();
         letter_post(letter, &ignored);

@@ -1,6 +1,7 @@
 /* The life of a uGNI link.
  *
- * One side sends a request with its mailbox, and the other accepts with its own or refuses. To
+ * One side sends a request with its mailbox, and the other accepts with its own or refuses. The
+ * link counts as connected once the peer's NIC has the request, as the peer may be computing. To
  * disconnect, each side sends a farewell as its last message, and frees its mailbox when it has
  * the other's. Every mailbox has a registration of its own, so if it has to go earlier the NIC
  * turns a late writer away. */
@@ -15,7 +16,7 @@ void link_doom(struct ugni_link *link, weft_status status, const char *format, .
 {
     if (link->state == STATE_LEAVING) {
         link->state = STATE_GONE;
-    } else if (link->state == STATE_REQUESTING || link->state == STATE_OPEN) {
+    } else if (link->state <= STATE_OPEN) {
         va_list arguments;
         va_start(arguments, format);
         cause_set_list(&link->cause, status, format, arguments);
@@ -123,7 +124,15 @@ weft_status link_request(struct ugni *ugni, struct place peer, uint64_t worker_i
     return WEFT_OK;
 }
 
-/* If this fails too, the other side's deadline ends its request. */
+void link_request_delivered(struct ugni_link *link, const struct notice *reply)
+{
+    link->probe_target = reply->beacon;
+    link->ticket = reply->ticket;
+    link->state = STATE_AWAITING;
+    link_events(&link->link)->connected(&link->link);
+}
+
+/* If this fails too, the other side gives up after its peer timeout. */
 static void refuse(struct ugni *ugni, struct place to, const struct notice *request,
                    enum refusal why)
 {
@@ -167,8 +176,12 @@ static void take_answer(struct ugni_link *link, const struct notice *answer)
     } else if (mailbox_join(link, answer, &cause)) {
         link_doom(link, cause.status, "%s", cause.text);
     } else {
+        bool announced = link->state == STATE_AWAITING;
         link->state = STATE_OPEN;
-        link_events(&link->link)->connected(&link->link);
+        link->waiting_pulses = 0;
+        link->has_room = true;
+        if (!announced)
+            link_events(&link->link)->connected(&link->link);
     }
 }
 
@@ -179,7 +192,7 @@ void link_notice(struct ugni *ugni, struct place from, const struct notice *noti
     struct ugni_link *link = ids_find(&ugni->links, notice->to_link);
     if (notice->kind == NOTICE_REQUEST)
         take_request(ugni, from, notice);
-    else if (link && link->state == STATE_REQUESTING && link->peer.address == from.address &&
+    else if (link && link->state < STATE_OPEN && link->peer.address == from.address &&
              link->peer.instance == from.instance)
         take_answer(link, notice);
     else
@@ -222,8 +235,7 @@ static void attend_open(struct ugni_link *link)
 static void attend_disconnected(struct ugni_link *link)
 {
     transfers_abandon(link);
-    if (link->state == STATE_LEAVING)
-        mailbox_flush(link);
+    mailbox_flush(link);
     if (link->heard_farewell && !link->held_count)
         link->state = STATE_GONE;
     if (link->state != STATE_GONE)

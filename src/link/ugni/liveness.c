@@ -21,12 +21,14 @@ static void probe_landed(struct ugni_link *link)
     if (link->probe.code == GNI_RC_SUCCESS) {
         link->probes_answered = link->probes_started;
         link->silent_pulses = 0;
+        if (*mailbox_scratch(link) != link->ticket)
+            link->ticket = 0;
         if (!link->retry.deadline)
             link->waiting_since = 0;
     } else if (post_is_recoverable(&link->probe)) {
         link_retry(link);
     } else {
-        link_doom(link, link->state == STATE_REQUESTING ? WEFT_ERR_REFUSED : WEFT_ERR_PEER_LOST,
+        link_doom(link, link->state < STATE_OPEN ? WEFT_ERR_REFUSED : WEFT_ERR_PEER_LOST,
                   "the peer has gone (%s)",
                   fault_text(link->probe.code, link->probe.event, text, sizeof text));
     }
@@ -36,7 +38,7 @@ static void probe_start(struct ugni_link *link)
 {
     link->probe.descriptor = (gni_post_descriptor_t){
         .type = GNI_POST_FMA_GET,
-        .local_addr = mailbox_scratch(link),
+        .local_addr = (uintptr_t)mailbox_scratch(link),
         .local_mem_hndl = link->mailbox.handle,
         .remote_addr = link->probe_target.address,
         .remote_mem_hndl = link->probe_target.handle,
@@ -68,8 +70,9 @@ void liveness_advance(struct ugni_link *link)
 /* Pulses are counted, not time, so that our own absence is not held against a peer. */
 static void check_link(struct ugni_link *link, uint64_t pulse_limit)
 {
-    if (link->state == STATE_LEAVING && ++link->leave_pulses > pulse_limit)
-        link_doom(link, WEFT_ERR_TIMEOUT, "the peer said no farewell");
+    bool is_due = link->state == STATE_LEAVING || (link->state == STATE_AWAITING && !link->ticket);
+    if (is_due && ++link->waiting_pulses > pulse_limit)
+        link_doom(link, WEFT_ERR_TIMEOUT, "the peer saw the request but sent no answer");
     else if (link->heard)
         link->silent_pulses = 0;
     else if (++link->silent_pulses > pulse_limit)

@@ -57,9 +57,9 @@ static struct target own_mailbox(const struct ugni_link *link)
     return (struct target){(uintptr_t)link->mailbox.bytes, link->mailbox.handle};
 }
 
-uint64_t mailbox_scratch(const struct ugni_link *link)
+uint64_t *mailbox_scratch(const struct ugni_link *link)
 {
-    return own_mailbox(link).address + link->ugni->mailbox_size;
+    return (uint64_t *)(link->mailbox.bytes + link->ugni->mailbox_size);
 }
 
 weft_status mailbox_open(struct ugni_link *link, struct notice *notice, struct cause *cause)
@@ -186,6 +186,8 @@ static void recycle(struct ugni *ugni, struct message *message)
 
 static bool send_message(struct ugni_link *link, struct message *message)
 {
+    if (link->state != STATE_OPEN && link->state != STATE_LEAVING)
+        return false;
     gni_return_t code = GNI_RC_NOT_DONE;
     if (link->ugni->in_flight < QUEUE_ENTRIES)
         code = GNI_SmsgSendWTag(link->endpoint, message->bytes, message->length, NULL, 0,
@@ -221,6 +223,12 @@ void mailbox_sent(struct ugni *ugni, gni_cq_entry_t event)
         link->heard = true;
     else
         link_mark(link);
+}
+
+void mailbox_push(struct link *base)
+{
+    if (mailbox_flush(ugni_link_of(base)))
+        link_mark(ugni_link_of(base));
 }
 
 static void hold(struct ugni_link *link, struct message *message)
@@ -268,7 +276,8 @@ void *mailbox_reserve(struct link *base, size_t length, enum link_mode mode)
     (void)length;
     struct ugni_link *link = ugni_link_of(base);
     struct message *message = NULL;
-    if (link_takes_work(link) && link->held_count < (mode == LINK_NOW ? 1 : HELD_MAX) &&
+    bool takes = link_takes_work(link) || (link->state == STATE_AWAITING && mode != LINK_NOW);
+    if (takes && link->held_count < (mode == LINK_NOW ? 1 : HELD_MAX) &&
         !(message = next_message(link->ugni)))
         link_retry(link);
     if (message)

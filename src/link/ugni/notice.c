@@ -38,6 +38,7 @@ void notice_write(const struct notice *notice, uint8_t bytes[NOTICE_SIZE])
     at = write_u8(at, (uint8_t)notice->kind);
     at = write_u8(at, (uint8_t)notice->refusal);
     at = write_target(at, &notice->beacon);
+    at = write_u64(at, notice->ticket);
     at = write_u64(at, notice->worker_id);
     at = write_u64(at, notice->from_link);
     at = write_u64(at, notice->to_link);
@@ -55,6 +56,7 @@ bool notice_read(const uint8_t bytes[NOTICE_SIZE], struct notice *notice)
     notice->kind = read_u8(&reader);
     notice->refusal = read_u8(&reader);
     notice->beacon = read_target(&reader);
+    notice->ticket = read_u64(&reader);
     notice->worker_id = read_u64(&reader);
     notice->from_link = read_u64(&reader);
     notice->to_link = read_u64(&reader);

@@ -7,7 +7,7 @@
 
 #include <gni_pub.h>
 
-enum { NOTICE_VERSION = 1, NOTICE_SIZE = 87, TARGET_SIZE = 24 };
+enum { NOTICE_VERSION = 1, NOTICE_SIZE = 95, TARGET_SIZE = 24 };
 
 /* Registered memory, as another NIC names it. */
 struct target {
@@ -28,8 +28,11 @@ struct notice {
     uint8_t version;
     enum notice_kind kind;
     enum refusal refusal;
-    struct target beacon; /* can be read for as long as the sender lives */
-    uint64_t worker_id;   /* of the worker that a request is for */
+    /* A word that can be read for as long as the sender lives. It holds `ticket` until the sender
+     * has looked at what this post received. */
+    struct target beacon;
+    uint64_t ticket;
+    uint64_t worker_id; /* of the worker that a request is for */
     uint64_t from_link, to_link;
     struct target mailbox;
     uint32_t mailbox_size;

@@ -130,10 +130,8 @@ static unsigned attend_to_links(struct ugni *ugni)
 {
     /* Returning credits raise no event, so a link that holds frames has to keep trying. */
     for (struct list *node = ugni->stalled.next, *next; node != &ugni->stalled; node = next) {
-        struct ugni_link *link = container_of(node, struct ugni_link, stalled);
         next = node->next;
-        if (mailbox_flush(link))
-            link_mark(link);
+        mailbox_push(&container_of(node, struct ugni_link, stalled)->link);
     }
 
     unsigned work = 0;

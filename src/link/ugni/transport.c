@@ -214,7 +214,8 @@ static weft_status ugni_open(const struct transport_host *host, struct transport
     if (watchers_open(ugni, cause) || find_device(ugni, &credentials, cause) ||
         attach(ugni, &credentials, cause) || open_queue(ugni, &ugni->local.queue, cause) ||
         open_queue(ugni, &ugni->remote.queue, cause) || mailboxes_open(ugni, cause) ||
-        pages_open(ugni, &ugni->beacon, sizeof(uint64_t), ugni->remote.queue, cause) ||
+        pages_open(ugni, &ugni->beacon, BEACON_WORDS * sizeof(uint64_t), ugni->remote.queue,
+                   cause) ||
         wildcards_post(ugni, cause)) {
         ugni_close(&ugni->transport);
         return cause->status;
@@ -294,6 +295,7 @@ __attribute__((visibility("default"))) const struct transport_class weft_ugni_tr
     .name = ugni_name,
     .reserve = mailbox_reserve,
     .commit = mailbox_commit,
+    .push = mailbox_push,
     .memory_register = access_register,
     .memory_deregister = access_deregister,
     .share = access_share,

@@ -21,6 +21,7 @@ enum {
     MESSAGE_HEADER = 8, /* the frame's length, padded to keep the frame aligned */
     FRAME_LIMIT = MESSAGE_SIZE - MESSAGE_HEADER,
     QUEUE_ENTRIES = 4096,
+    BEACON_WORDS = 512,        /* the first two are for the watchers' knock, the rest for letters */
     EVENT_DATA_MAX = 0xffffff, /* Aries cuts event data to 24 bits */
 };
 
@@ -84,7 +85,7 @@ struct ugni {
 
     struct ids letters;
     unsigned bound_letters, idle_rounds;
-    uint64_t probed_tick;
+    uint64_t probed_tick, last_ticket;
 
     unsigned mailbox_size;
     struct ids messages;
@@ -98,6 +99,7 @@ struct ugni {
 
 enum link_state {
     STATE_REQUESTING,
+    STATE_AWAITING, /* the peer's NIC has the request; frames are held until the answer */
     STATE_OPEN,
     STATE_DOOMED,  /* the core gets the frames that have arrived, and then `failed` */
     STATE_FAILED,  /* it has, and will disconnect */
@@ -133,9 +135,11 @@ struct ugni_link {
 
     struct post probe;
     struct target probe_target;
+    uint64_t ticket; /* in the peer's beacon while it has not looked at our request; else 0 */
     uint64_t probes_wanted, probes_started, probes_answered;
-    bool heard;                           /* since the last pulse */
-    unsigned silent_pulses, leave_pulses; /* counted only while we make progress */
+    bool heard; /* since the last pulse */
+    unsigned silent_pulses;
+    unsigned waiting_pulses; /* for an answer that is due, or for a farewell */
 };
 
 static inline struct ugni *ugni_of(struct transport *transport)
@@ -222,8 +226,9 @@ gni_return_t watcher_next(struct watcher *watcher, gni_cq_entry_t *event);
 
 weft_status wildcards_post(struct ugni *ugni, struct cause *cause);
 
-/* Starts to deliver a notice. A link, if given, is doomed if that fails. */
-weft_status letter_send(struct ugni *ugni, struct place to, struct notice *notice,
+/* Starts to deliver a notice. A link, if given, is doomed if that fails. An answer has the peer
+ * timeout for it; a request has the core's deadline. */
+weft_status letter_send(struct ugni *ugni, struct place to, const struct notice *notice,
                         struct ugni_link *link, struct cause *cause);
 void letter_cancel(struct letter *letter);
 unsigned letters_poll(struct ugni *ugni);
@@ -237,6 +242,9 @@ void letters_free(struct ugni *ugni);
 weft_status link_request(struct ugni *ugni, struct place peer, uint64_t worker_id,
                          struct link **link, struct cause *cause);
 void link_notice(struct ugni *ugni, struct place from, const struct notice *notice);
+
+/* The peer's NIC took the request, in exchange for `reply`. */
+void link_request_delivered(struct ugni_link *link, const struct notice *reply);
 void link_attend(struct ugni_link *link);
 void link_disconnect(struct link *base);
 void link_free(struct ugni_link *link);
@@ -267,12 +275,13 @@ bool mailbox_matches(const struct ugni *ugni, const struct notice *notice);
 weft_status mailbox_join(struct ugni_link *link, const struct notice *notice, struct cause *cause);
 
 /* A word beside the mailbox, for a probe to land in. */
-uint64_t mailbox_scratch(const struct ugni_link *link);
+uint64_t *mailbox_scratch(const struct ugni_link *link);
 
 void mailbox_receive(struct ugni_link *link);
 
 /* Sends held messages, and returns true if any left. */
 bool mailbox_flush(struct ugni_link *link);
+void mailbox_push(struct link *base);
 void mailbox_drop_held(struct ugni_link *link);
 bool mailbox_say_farewell(struct ugni_link *link);
 void mailbox_sent(struct ugni *ugni, gni_cq_entry_t event);
