@@ -156,6 +156,13 @@ weft_status weft_worker_open(const weft_worker_options *options, weft_worker **w
  * effect when that progress call ends. Close endpoints first to be sure of delivery. */
 void weft_worker_close(weft_worker *worker);
 
+/* Makes progress until all that was started has left, and has reached a place where it outlasts
+ * this worker: shared memory, or on tcp the peer's host. Unlike closing an endpoint, that needs no
+ * answer from a peer that is computing, if it has room. A send that waits for its receive does not
+ * count. Returns WEFT_OK, or WEFT_ERR_TIMEOUT after the peer timeout. Not for use inside a
+ * callback. */
+weft_status weft_worker_drain(weft_worker *worker);
+
 /* Does the work that is ready, without blocking, and runs callbacks. Returns 0 if there was none.
  * Inside a callback it does nothing. */
 unsigned weft_progress(weft_worker *worker);

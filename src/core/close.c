@@ -3,8 +3,9 @@
 #include "core/access.h"
 #include "core/backlog.h"
 #include "core/target.h"
+#include "core/wait.h"
 
-enum { BYE_HEAD = 10, BYE_TEXT_MAX = 200 };
+enum { BYE_HEAD = 10, BYE_TEXT_MAX = 200, DRAIN_STEP_MS = 1 };
 
 static bool is_sending(const struct peer *peer)
 {
@@ -171,7 +172,7 @@ void close_on_bye(struct peer *peer, struct reader *frame)
                   (const char *)frame->at);
 }
 
-/* ---- The program's call ---- */
+/* ---- The program's calls ---- */
 
 static weft_status begin_close(struct peer *peer, weft_op *outer)
 {
@@ -237,5 +238,46 @@ weft_status weft_endpoint_close(weft_endpoint *endpoint, weft_op *op)
         endpoint_check_unused(endpoint);
     }
     worker_leave(worker);
+    return status;
+}
+
+static bool is_in_transit(const struct peer *peer)
+{
+    struct link *link = peer->link;
+    return is_sending(peer) || !list_empty(&peer->controls) || !list_empty(&peer->held) ||
+           (link && link->class->in_transit && link->class->in_transit(link));
+}
+
+static bool worker_has_drained(const weft_worker *worker)
+{
+    for (struct list *at = worker->endpoints.next; at != &worker->endpoints; at = at->next) {
+        const weft_endpoint *endpoint = container_of(at, weft_endpoint, node);
+        if (endpoint->peer && !endpoint->failure && is_in_transit(endpoint->peer))
+            return false;
+    }
+    return true;
+}
+
+static bool never(void *context)
+{
+    (void)context;
+    return false;
+}
+
+/* Looking costs a system call for each peer, so it is done between steps and not in every round. */
+weft_status weft_worker_drain(weft_worker *worker)
+{
+    if (!worker)
+        return api_null("the worker");
+    worker_enter(worker);
+    uint64_t deadline = clock_now() + worker->settings.peer_timeout;
+    weft_status status = WEFT_ERR_TIMEOUT;
+    while (status == WEFT_ERR_TIMEOUT && clock_now() < deadline)
+        status =
+            worker_has_drained(worker) ? WEFT_OK : worker_block(worker, never, NULL, DRAIN_STEP_MS);
+    if (status == WEFT_ERR_TIMEOUT)
+        status = api_error(WEFT_ERR_TIMEOUT,
+                           "a peer did not take what was sent to it within WEFT_PEER_TIMEOUT");
+    worker_unblock(worker);
     return status;
 }

@@ -181,6 +181,9 @@ struct transport_class {
                               const void *body, size_t body_length);
     /* Optional: sends the held frames now, as far as there is room. */
     void (*push)(struct link *link);
+    /* Optional: true while a disconnect could still lose committed frames. No event tells its end.
+     */
+    bool (*in_transit)(struct link *link);
 
     /* Native remote access; all optional. Memory is registered when a link first needs it, and
      * deregistering ends all remote access to it before it returns. */

@@ -123,3 +123,23 @@ TEST(an_unobserved_close_delivers_too, .needs = PROCESSES)
         CHECK_OK(recv_message(side, NULL, 1, size));
     }
 }
+
+TEST(a_drained_worker_may_close_before_a_late_reader_looks, .needs = PROCESSES | HOST_KERNEL)
+{
+    CHECK_OK(flush_endpoint(side, side->peer));
+    meet(side);
+    if (side->rank) {
+        struct transfer *sends = allocate(COUNT, sizeof *sends);
+        for (size_t i = 0; i < COUNT; i++)
+            start_send(&sends[i], side->peer, 1, length_of(i));
+        CHECK_OK(weft_worker_drain(side->worker));
+        for (size_t i = 0; i < COUNT; i++)
+            CHECK_OK(settle(side, &sends[i]));
+        free(sends);
+        side_leave(side);
+    }
+    sleep_for(300);
+    weft_send(side->peer, 2, NULL, 0, NULL); /* to a closed socket, this would draw a reset */
+    receive_all(side);
+    side_await_exit(side, 1);
+}

@@ -3,7 +3,9 @@
 #include "link/tcp/tcp.h"
 
 #include <errno.h>
+#include <linux/sockios.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 
 enum {
     GATHER = 256 << 10, /* bytes gathered before they leave without waiting for the round's end */
@@ -128,6 +130,17 @@ void tcp_push(struct link *base)
     struct tcp_link *link = tcp_link_of(base);
     if (link->state == TCP_LINK_RUNNING && !link->jammed)
         send_outbox(link);
+}
+
+/* The kernel drops what it still holds as soon as the peer writes to a socket that we have closed.
+ */
+bool tcp_in_transit(struct link *base)
+{
+    struct tcp_link *link = tcp_link_of(base);
+    int unacknowledged = 0;
+    return link->state == TCP_LINK_RUNNING && !link->broken &&
+           (held(link) ||
+            (ioctl(link->socket.fd, SIOCOUTQ, &unacknowledged) == 0 && unacknowledged));
 }
 
 static bool can_take(struct tcp_link *link)

@@ -265,4 +265,5 @@ const struct transport_class tcp_transport = {
     .commit = tcp_commit,
     .write = tcp_write,
     .push = tcp_push,
+    .in_transit = tcp_in_transit,
 };

@@ -80,6 +80,7 @@ enum link_result tcp_commit(struct link *link, size_t length, enum link_mode mod
 enum link_result tcp_write(struct link *link, const void *head, size_t head_length,
                            const void *body, size_t body_length);
 void tcp_push(struct link *link);
+bool tcp_in_transit(struct link *link);
 void tcp_flush(struct task *task);
 void tcp_drop_outbox(struct tcp_link *link);
 
