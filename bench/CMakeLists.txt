@@ -1,2 +1,9 @@
 # The machine's own limits, with no library in the way. Not installed.
 add_executable(weft-floor floor.c)
+
+# The mpi section builds this with the MPI that it measures; here it is only kept compiling.
+pkg_check_modules(BENCH_MPI IMPORTED_TARGET ompi-c)
+if(WEFT_TESTS AND BENCH_MPI_FOUND)
+    add_executable(weft-mpi-bench mpi.c)
+    target_link_libraries(weft-mpi-bench PRIVATE PkgConfig::BENCH_MPI)
+endif()

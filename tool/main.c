@@ -4,7 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const struct command *const commands[] = {&info_command, &perf_command, &ping_command, NULL};
+static const struct command *const commands[] = {&info_command, &perf_command, &ping_command,
+                                                 &run_command, NULL};
 
 static void print_help(FILE *stream)
 {

@@ -15,7 +15,7 @@ struct command {
     int (*run)(int argc, char **argv); /* argv[0] is the command's name; returns the exit status */
 };
 
-extern const struct command info_command, perf_command, ping_command;
+extern const struct command info_command, perf_command, ping_command, run_command;
 
 /* ---- output.c ---- */
 

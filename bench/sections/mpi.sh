@@ -1,0 +1,60 @@
+# shellcheck shell=bash
+# Open MPI 5 on Weft, beside pml/ucx, pml/ob1 and libfabric's tcp (1 minute)
+
+: "${bench:?}" "${build:?}" "${scratch:?}" "${cache:?}" "${bounded:?}" "${client_cpu:?}" "${server_cpu:?}"
+
+# BENCH_MPI_PREFIX names another Open MPI 5 that was built with UCX and libfabric.
+mpi_prefix=${BENCH_MPI_PREFIX:-$cache/openmpi}
+
+prepare() {
+    [[ -n ${BENCH_MPI_PREFIX-} ]] || conda_install openmpi 'openmpi=5' ucx libfabric ||
+        refuse "the mpi section needs micromamba, or an Open MPI 5 in BENCH_MPI_PREFIX"
+}
+
+# time_mpi [VARIABLE=VALUE...] [WRAPPER...] -- JOB...: with the jobs that mpi.c takes.
+time_mpi() {
+    local before=()
+    while [[ $1 != -- ]]; do
+        before+=("$1")
+        shift
+    done
+    shift
+    "${bounded[@]}" env "${before[@]}" "$mpi_prefix/bin/mpirun" --allow-run-as-root --bind-to none \
+        -n 1 taskset -c "$client_cpu" "$scratch/mpi" "$@" : \
+        -n 1 taskset -c "$server_cpu" "$scratch/mpi" "$@"
+}
+
+mpi_on_weft() {
+    time_mpi "$build/bin/weft" run --transport "self,$1" -- "${@:2}"
+}
+
+# Open MPI turns UCX down on a host without an RDMA adapter unless told "any".
+mpi_on_ucx() {
+    time_mpi OMPI_MCA_pml=ucx OMPI_MCA_btl=self OMPI_MCA_pml_ucx_tls=any \
+        OMPI_MCA_pml_ucx_devices=any "UCX_TLS=self,$1" UCX_NET_DEVICES=lo -- "${@:2}"
+}
+
+mpi_on_ob1() {
+    time_mpi OMPI_MCA_pml=ob1 "OMPI_MCA_btl=self,$1" OMPI_MCA_btl_tcp_if_include=lo -- "${@:2}"
+}
+
+mpi_on_libfabric() {
+    time_mpi OMPI_MCA_pml=cm OMPI_MCA_mtl=ofi OMPI_MCA_btl=self FI_PROVIDER=tcp \
+        OMPI_MCA_mtl_ofi_provider_include=tcp -- "$@"
+}
+
+measure() {
+    OMPI_CC=cc "$mpi_prefix/bin/mpicc" -O2 -o "$scratch/mpi" "$bench/mpi.c"
+    table "$("$mpi_prefix/bin/ompi_info" --version | sed -n 1p), time per message" \
+        Weft pml/ucx pml/ob1 "libfabric tcp"
+    add_row "shm, 8 B ping-pong" 0 1.05 lat:8:200000
+    add_row "shm, 8 B stream" 0 1.2 stream:8:1000000
+    add_row "shm, 64 KiB stream" 0 1.3 stream:65536:12800
+    add_row "shm, 1 MiB stream" 0 1.4 stream:1048576:1000
+    measure_rows "mpi_on_weft shm" "mpi_on_ucx sm" "mpi_on_ob1 sm" -
+    add_row "tcp, 8 B ping-pong" 0 1 lat:8:5000
+    add_row "tcp, 8 B stream" 0 3 stream:8:12800
+    add_row "tcp, 64 KiB stream" 0 1 stream:65536:2560
+    add_row "tcp, 1 MiB stream" 0 1.2 stream:1048576:200
+    measure_rows "mpi_on_weft tcp" "mpi_on_ucx tcp" "mpi_on_ob1 tcp" mpi_on_libfabric
+}

@@ -1,0 +1,12 @@
+# The libfabric provider, through libfabric's own interface, and `weft run`.
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+add_executable(weft-provider-test ${sources})
+target_link_libraries(weft-provider-test PRIVATE PkgConfig::FABRIC PkgConfig::CMOCKA Threads::Threads)
+add_dependencies(weft-provider-test weft-fi)
+
+foreach(transport shm tcp)
+    add_test(NAME provider-${transport}
+             COMMAND ${PROJECT_SOURCE_DIR}/tests/support/isolate.sh $<TARGET_FILE:weft-provider-test>)
+    set_tests_properties(provider-${transport} PROPERTIES TIMEOUT 300 ENVIRONMENT
+        "FI_PROVIDER=weft;FI_PROVIDER_PATH=$<TARGET_FILE_DIR:weft-fi>;WEFT_TRANSPORTS=self,${transport}")
+endforeach()
