@@ -11,7 +11,14 @@ file(GLOB core_sources CONFIGURE_DEPENDS core/*.c greeting/*.c link/table.c link
      link/self/*.c link/shm/*.c link/tcp/*.c)
 add_library(weft_objects OBJECT ${core_sources})
 target_link_libraries(weft_objects PUBLIC weft_base Threads::Threads ${CMAKE_DL_LIBS})
-target_compile_options(weft_objects PRIVATE -fno-semantic-interposition -fno-plt)
+# Merging neighbouring fields into vector moves makes the hot paths stall on store forwarding.
+foreach(target weft_base weft_objects)
+    target_compile_options(${target} PRIVATE -fno-semantic-interposition -fno-plt
+                           -fno-tree-slp-vectorize)
+endforeach()
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+    target_compile_options(weft_objects PRIVATE -mprfchw) # every x86-64 runs it, if only as a no-op
+endif()
 
 add_library(weft SHARED)
 add_library(Weft::weft ALIAS weft)

@@ -40,16 +40,28 @@ static inline bool credit_available(struct peer *peer)
     return false;
 }
 
-/* The receiver's side. Returns false, having failed the peer, if it had no credit. */
+/* The receiver's side: true if counting this message is all that it takes. */
+static inline bool credit_is_ample(const struct peer *peer, size_t length)
+{
+    return peer->allowance - (int64_t)(MESSAGE_COST + length) > peer->refill_at;
+}
+
+static inline void credit_count(struct peer *peer, size_t length)
+{
+    peer->allowance -= (int64_t)(MESSAGE_COST + length);
+    peer->messages_received++;
+    peer->bytes_received += length;
+}
+
+/* Counts a message and tops the credit up. Returns false, having failed the peer, if it had no
+ * credit. */
 static inline bool credit_charge(struct peer *peer, size_t length)
 {
     if (unlikely(peer->allowance <= 0)) {
         peer_protocol_error(peer, "a message without credit");
         return false;
     }
-    peer->allowance -= (int64_t)(MESSAGE_COST + length);
-    peer->messages_received++;
-    peer->bytes_received += length;
+    credit_count(peer, length);
     if (unlikely(peer->allowance <= peer->refill_at))
         credit_refill(peer);
     return true;

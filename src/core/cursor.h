@@ -18,6 +18,15 @@ static inline struct cursor cursor_of(const void *buffer, size_t length)
     return (struct cursor){.at = (uint8_t *)buffer, .left = length};
 }
 
+/* Field by field: a wide copy of what was just stored in pieces stalls the CPU. */
+static inline void cursor_copy(struct cursor *to, const struct cursor *from)
+{
+    to->at = from->at;
+    to->left = from->left;
+    to->next = from->next;
+    to->count = from->count;
+}
+
 /* Returns false for a NULL piece with a length, or a total that no buffer can have. */
 static inline bool cursor_open(struct cursor *cursor, const struct iovec *pieces, size_t count,
                                size_t *total)

@@ -34,12 +34,6 @@ void op_set_deadline(struct op *op, uint64_t delay)
     loop_start_timer(&op->worker->loop, &op->timer, delay);
 }
 
-/* Pairs with the owner's read of the status, which a progress thread may race with. */
-static void publish_status(weft_op *outer, weft_status status)
-{
-    __atomic_store_n(&outer->status, status, __ATOMIC_RELEASE);
-}
-
 void op_end(struct op *op, weft_status status)
 {
     weft_op *outer = op_outer(op);
@@ -61,7 +55,7 @@ void op_end(struct op *op, weft_status status)
     } else {
         if (unlikely(status != WEFT_OK) && !op->reported)
             endpoint_explain(op->endpoint, status);
-        publish_status(outer, status);
+        op_publish(outer, status);
     }
 }
 
@@ -77,7 +71,7 @@ unsigned op_run_callbacks(weft_worker *worker)
     for (struct list *node; (node = list_pop(&worker->ended)); count++) {
         weft_op *outer = op_outer(op_at(node));
         void (*callback)(weft_op *) = outer->callback;
-        publish_status(outer, op_at(node)->result);
+        op_publish(outer, op_at(node)->result);
         callback(outer);
     }
     return count;

@@ -157,6 +157,12 @@ static inline weft_status op_report(struct op *op)
     return WEFT_PENDING;
 }
 
+/* Pairs with the owner's read of the status, which a progress thread may race with. */
+static inline void op_publish(weft_op *outer, weft_status status)
+{
+    __atomic_store_n(&outer->status, status, __ATOMIC_RELEASE);
+}
+
 /* Takes it out of its list and table, and ends it. Runs no callback. */
 void op_end(struct op *op, weft_status status);
 void op_end_all(struct list *ops, weft_status status);

@@ -154,7 +154,7 @@ static void (*const handlers[FRAME_TYPE_COUNT])(struct peer *peer, struct reader
     [FRAME_BYE] = close_on_bye,
 };
 
-void receive_frame(struct peer *peer, const void *bytes, size_t length)
+void receive_any_frame(struct peer *peer, const void *bytes, size_t length)
 {
     struct reader frame = reader_of(bytes, length);
     unsigned type = read_u8(&frame);

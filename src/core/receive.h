@@ -6,9 +6,17 @@
 #ifndef WEFT_CORE_RECEIVE_H
 #define WEFT_CORE_RECEIVE_H
 
-#include "core/peer.h"
+#include "core/tagged.h"
 
-void receive_frame(struct peer *peer, const void *bytes, size_t length);
+void receive_any_frame(struct peer *peer, const void *bytes, size_t length);
+
+static inline void receive_frame(struct peer *peer, const void *bytes, size_t length)
+{
+    if (length && *(const uint8_t *)bytes == FRAME_TAGGED && !peer->sink.finish)
+        tagged_on_frame(peer, bytes, length);
+    else
+        receive_any_frame(peer, bytes, length);
+}
 
 /* More of the body; NULL if the link has put it where receive_place() said. */
 void receive_body(struct peer *peer, const void *bytes, size_t length);

@@ -11,6 +11,10 @@ void tagged_on_fetch(struct peer *peer, struct reader *frame);
 
 /* The receiver: tagged_receive.c. */
 void tagged_on_message(struct peer *peer, struct reader *frame);
+
+/* Takes a FRAME_TAGGED, type and all. It ends the common case itself, a whole message that the
+ * oldest receive wants, and hands the others to receive_any_frame(). */
+void tagged_on_frame(struct peer *peer, const void *bytes, size_t length);
 void tagged_on_offer(struct peer *peer, struct reader *frame);
 void tagged_on_withdraw(struct peer *peer, struct reader *frame);
 

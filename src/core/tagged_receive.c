@@ -11,7 +11,14 @@
 /* Tells the receive which message it has, and returns how many bytes it takes. */
 static inline size_t bind_receive(struct op *op, const weft_envelope *envelope)
 {
-    op_outer(op)->received = *envelope;
+    /* Field by field, for the reason given at cursor_copy(). */
+    weft_envelope *received = &op_outer(op)->received;
+    received->sender = envelope->sender;
+    received->tag = envelope->tag;
+    received->data = envelope->data;
+    received->length = envelope->length;
+    received->flags = envelope->flags;
+    received->channel = envelope->channel;
     op->endpoint = envelope->sender;
     op->result = envelope->length > op->length ? WEFT_ERR_TRUNCATED : WEFT_OK;
     return min_size(envelope->length, op->length);
@@ -129,7 +136,8 @@ static void message_filled(struct peer *peer, weft_status status)
         message_free(peer->sink.message);
 }
 
-static inline weft_envelope read_envelope(struct peer *peer, struct reader *frame)
+static inline __attribute__((always_inline)) weft_envelope read_envelope(struct peer *peer,
+                                                                         struct reader *frame)
 {
     weft_envelope envelope = {.sender = peer->endpoint};
     envelope.flags = read_u8(frame) & WEFT_WITH_DATA;
@@ -140,8 +148,7 @@ static inline weft_envelope read_envelope(struct peer *peer, struct reader *fram
     return envelope;
 }
 
-static __attribute__((noinline)) void
-store_message(struct peer *peer, const weft_envelope *envelope, struct reader *frame)
+static void store_message(struct peer *peer, const weft_envelope *envelope, struct reader *frame)
 {
     struct message *message = message_new(envelope, MESSAGE_WHOLE, envelope->length);
     if (!message) {
@@ -171,14 +178,46 @@ void tagged_on_message(struct peer *peer, struct reader *frame)
     }
     matcher_unpost(matcher, op);
     bind_receive(op, &envelope);
-    if (likely(frame->remaining == envelope.length && envelope.length <= op->cursor.left)) {
-        copy_bytes(op->cursor.at, frame->at, envelope.length);
-        op_end(op, WEFT_OK);
-        return;
-    }
     op->state = OP_FILLING;
     peer->sink.op = op;
     sink_open(peer, &op->cursor, envelope.length, frame, receive_filled);
+}
+
+/* op_end() with WEFT_OK, for a receive that has just been taken out of the matcher. */
+static inline void op_succeed(struct op *op)
+{
+    if (unlikely(op->timer.deadline)) {
+        op_end(op, WEFT_OK);
+    } else if (op_outer(op)->callback) {
+        op->state = OP_ENDED;
+        list_append(&op->worker->ended, &op->node);
+    } else {
+        op_publish(op_outer(op), WEFT_OK);
+    }
+}
+
+void tagged_on_frame(struct peer *peer, const void *bytes, size_t length)
+{
+    struct matcher *matcher = &peer->worker->matcher;
+    if (unlikely(length < TAGGED_HEAD || list_empty(&matcher->posted))) {
+        receive_any_frame(peer, bytes, length);
+        return;
+    }
+    struct reader frame = reader_of(bytes, length);
+    read_u8(&frame);
+    weft_envelope envelope = read_envelope(peer, &frame);
+    struct op *op = op_at(matcher->posted.next);
+    if (unlikely(!receive_matches(op, &envelope) || op->kind != OP_RECV ||
+                 frame.remaining != envelope.length || envelope.length > op->cursor.left ||
+                 matcher->posted_index.buckets || !credit_is_ample(peer, envelope.length))) {
+        receive_any_frame(peer, bytes, length);
+        return;
+    }
+    credit_count(peer, envelope.length);
+    matcher_unpost(matcher, op);
+    bind_receive(op, &envelope);
+    copy_bytes(op->cursor.at, frame.at, envelope.length);
+    op_succeed(op);
 }
 
 void tagged_on_offer(struct peer *peer, struct reader *frame)
@@ -273,41 +312,53 @@ static inline weft_status check_source(weft_worker *worker, weft_endpoint *sourc
     return likely(source->peer && !source->failure) ? WEFT_OK : peer_demand(source);
 }
 
-static inline weft_status post(weft_worker *worker, const weft_filter *filter, struct op *op)
+static inline struct op *begin(weft_op *outer, weft_worker *worker, const weft_filter *filter,
+                               enum op_kind kind)
 {
-    weft_status status = check_source(worker, filter->source);
+    struct op *op = op_begin(outer, worker, filter->source, kind);
+    op->tag = filter->tag;
+    op->channel = (uint8_t)filter->channel;
+    op->posted.mask = filter->mask;
+    return op;
+}
+
+static inline __attribute__((always_inline)) weft_status post(weft_worker *worker, struct op *op)
+{
+    weft_status status = check_source(worker, op->endpoint);
     if (unlikely(status != WEFT_OK)) {
         op_end(op, status);
         return status;
     }
-    op->tag = filter->tag;
-    op->channel = (uint8_t)filter->channel;
-    op->posted.mask = filter->mask;
     matcher_post(&worker->matcher, op);
+    return op_report(op);
+}
+
+static __attribute__((noinline)) weft_status match_or_post(struct op *op)
+{
+    weft_worker *worker = op->worker;
+    weft_filter filter = {op->endpoint, op->tag, op->posted.mask, op->channel, 0};
+    struct message *message = matcher_find_unexpected(&worker->matcher, &filter);
+    if (!message)
+        return post(worker, op);
+    matcher_remove_unexpected(&worker->matcher, message);
+    consume(message, op);
     return op_report(op);
 }
 
 static inline __attribute__((always_inline)) weft_status receive(weft_worker *worker,
                                                                  const weft_filter *filter,
-                                                                 struct cursor cursor,
+                                                                 const struct cursor *cursor,
                                                                  size_t length, weft_op *outer)
 {
     const char *problem = filter_problem(worker, filter);
     if (unlikely(problem || !op_is_free(outer)))
         return op_invalid(outer, problem ? problem : "a receive needs an operation");
     worker_enter(worker);
-    struct op *op = op_begin(outer, worker, filter->source, OP_RECV);
-    op->cursor = cursor;
+    struct op *op = begin(outer, worker, filter, OP_RECV);
+    cursor_copy(&op->cursor, cursor);
     op->length = length;
-    weft_status status;
-    struct message *message = matcher_find_unexpected(&worker->matcher, filter);
-    if (message) {
-        matcher_remove_unexpected(&worker->matcher, message);
-        consume(message, op);
-        status = op_report(op);
-    } else {
-        status = post(worker, filter, op);
-    }
+    weft_status status =
+        likely(!worker->matcher.unexpected_count) ? post(worker, op) : match_or_post(op);
     worker_leave(worker);
     return status;
 }
@@ -318,7 +369,8 @@ weft_status weft_recv(weft_worker *worker, weft_endpoint *source, uint64_t tag, 
     if (unlikely(!buffer && length))
         return op_invalid(op, "the buffer is NULL");
     weft_filter filter = {.source = source, .tag = tag, .mask = mask};
-    return receive(worker, &filter, cursor_of(buffer, length), length, op);
+    struct cursor cursor = cursor_of(buffer, length);
+    return receive(worker, &filter, &cursor, length, op);
 }
 
 weft_status weft_recvv(weft_worker *worker, const weft_filter *filter, const struct iovec *pieces,
@@ -328,7 +380,7 @@ weft_status weft_recvv(weft_worker *worker, const weft_filter *filter, const str
     size_t length;
     if (unlikely(!cursor_open(&cursor, pieces, count, &length)))
         return op_invalid(op, "a buffer is NULL, or its length is impossible");
-    return receive(worker, filter, cursor, length, op);
+    return receive(worker, filter, &cursor, length, op);
 }
 
 static weft_status look(weft_worker *worker, const weft_filter *filter, weft_envelope *envelope,
@@ -374,7 +426,7 @@ weft_status weft_claim_each(weft_worker *worker, const weft_filter *filter,
     if (problem || !take || !op_is_free(op))
         return op_invalid(op, problem ? problem : "a standing claim needs `take` and an operation");
     worker_enter(worker);
-    struct op *claim = op_begin(op, worker, filter->source, OP_CLAIM_EACH);
+    struct op *claim = begin(op, worker, filter, OP_CLAIM_EACH);
     claim->posted.take = take;
     bool more = true;
     for (struct message *message;
@@ -384,7 +436,7 @@ weft_status weft_claim_each(weft_worker *worker, const weft_filter *filter,
     }
     if (!more)
         op_end(claim, WEFT_OK);
-    weft_status status = more ? post(worker, filter, claim) : WEFT_OK;
+    weft_status status = more ? post(worker, claim) : WEFT_OK;
     worker_leave(worker);
     return status;
 }

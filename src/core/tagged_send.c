@@ -103,13 +103,19 @@ static __attribute__((noinline)) weft_status send_queued(weft_endpoint *endpoint
                                "a send that waits for its peer needs an operation")
                    : backlog_not_now(endpoint, length);
     struct op *op = op_begin(outer, endpoint->worker, endpoint, OP_SEND);
-    op->cursor = *cursor;
+    cursor_copy(&op->cursor, cursor);
     op->length = length;
     op->tag = tag;
     op->flags = (uint8_t)options->flags;
     op->channel = (uint8_t)options->channel;
     op->data = options->flags & WEFT_WITH_DATA ? options->data : 0;
     return backlog_submit(op);
+}
+
+static __attribute__((noinline)) void gather(uint8_t *to, uint8_t *first, size_t first_length,
+                                             const struct iovec *others, size_t length)
+{
+    cursor_read(&(struct cursor){first, first_length, others, SIZE_MAX}, to, length);
 }
 
 static inline __attribute__((always_inline)) weft_status
@@ -123,8 +129,8 @@ send_message(weft_endpoint *endpoint, uint64_t tag, struct cursor cursor, size_t
                (frame = backlog_reserve(peer, TAGGED_HEAD + length, op)))) {
         frame = write_head(frame, FRAME_TAGGED, options->flags, options->channel, length, tag,
                            options->flags ? options->data : 0);
-        if (cursor.count)
-            cursor_read(&cursor, frame, length);
+        if (unlikely(cursor.count))
+            gather(frame, cursor.at, cursor.left, cursor.next, length);
         else
             copy_bytes(frame, cursor.at, length);
         weft_status status = backlog_commit(peer, TAGGED_HEAD + length, op);
@@ -132,7 +138,8 @@ send_message(weft_endpoint *endpoint, uint64_t tag, struct cursor cursor, size_t
             credit_spend(peer, length);
         return status;
     }
-    struct cursor copy = cursor; /* so that the short way keeps it in registers */
+    struct cursor copy; /* so that the short way keeps it in registers */
+    cursor_copy(&copy, &cursor);
     return send_queued(endpoint, tag, &copy, length, options, op);
 }
 

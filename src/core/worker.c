@@ -40,7 +40,7 @@ static __attribute__((noinline)) unsigned settle(weft_worker *worker)
     return work;
 }
 
-unsigned worker_round(weft_worker *worker)
+static inline __attribute__((always_inline)) unsigned run_round(weft_worker *worker)
 {
     unsigned work = 0;
     worker->in_round = true;
@@ -56,6 +56,11 @@ unsigned worker_round(weft_worker *worker)
     return work;
 }
 
+unsigned worker_round(weft_worker *worker)
+{
+    return run_round(worker);
+}
+
 unsigned weft_progress(weft_worker *worker)
 {
     if (unlikely(!worker))
@@ -65,7 +70,7 @@ unsigned weft_progress(weft_worker *worker)
         worker_leave(worker);
         return 0;
     }
-    unsigned work = worker_round(worker);
+    unsigned work = run_round(worker);
     if (unlikely(worker->closing))
         worker_destroy(worker);
     else

@@ -151,6 +151,9 @@ static inline bool has_work(struct shm_link *link)
 static __attribute__((noinline)) unsigned serve(struct shm_link *link)
 {
     link->last_active = transport_of(link)->ticks;
+    /* An answer often follows. Taking its line from the peer now overlaps with handling the frame.
+     */
+    __builtin_prefetch(ring_word(link->writer.bytes, link->writer.position), 1);
     uint32_t length = ring_peek(&link->reader);
     unsigned work = length ? receive(link, length) : 0;
     if (link->wanted && link->state == SHM_RUNNING && ring_has_room(&link->writer, link->wanted)) {
