@@ -66,7 +66,7 @@ static void print_as_table(const struct ping *ping)
     print_line("%-18s %s", "peer", ping->info.peer);
     print_line("%-18s %s", "transport", ping->info.transport);
     if (*ping->info.path)
-        print_line("%-18s %s", "passed over", ping->info.path);
+        print_line("%-18s %s", "path", ping->info.path);
     print_line("%-18s %s", "connected in", format_time(ping->connect_time).text);
     print_line("%-18s %s (median of %" PRIu64 "; least %s, most %s)", "round trip",
                format_time(ping->median).text, ping->count, format_time(ping->least).text,

@@ -35,7 +35,7 @@ test_ping_says_why_shm_lost() {
     start_distant_server 2
     expect 0 weft ping "$address"
     output_has '^transport +tcp$'
-    output_has '^passed over .*shm'
+    output_has '^path .*shm'
 }
 
 test_a_cut_link_fails_the_client() {
