@@ -135,6 +135,13 @@ void datagram_fail(struct link *base, const struct cause *cause)
     link_touch(link);
 }
 
+void link_no_memory(struct datagram_link *link)
+{
+    struct cause cause;
+    cause_no_memory(&cause);
+    datagram_fail(&link->link, &cause);
+}
+
 void datagram_name(struct link *base, char *text, size_t size)
 {
     const struct datagram_link *link = link_of(base);
@@ -282,11 +289,14 @@ void *datagram_reserve(struct link *base, size_t length, enum link_mode mode)
     struct connection *connection = &link->connection;
     if (unlikely(connection->state == CONNECTION_ENDED))
         return NULL;
-    void *room = mode == LINK_NOW && link->holding ? NULL : connection_reserve(connection, length);
-    if (unlikely(!room)) {
+    if (unlikely(!acks_have_room(&connection->acks) || (mode == LINK_NOW && link->holding))) {
         link->owes_writable = true;
         link_touch(link);
+        return NULL;
     }
+    void *room = connection_reserve(connection, length);
+    if (unlikely(!room))
+        link_no_memory(link);
     return room;
 }
 
@@ -331,7 +341,7 @@ static void explain_end(const struct datagram_link *link, struct cause *cause)
     if (link->failure)
         *cause = *link->failure;
     else if (link->failure_status)
-        cause_set(cause, link->failure_status, "the link failed");
+        cause_set(cause, link->failure_status, "the link failed, and memory ran out");
     else if (connection->end == END_CLOSED)
         cause_set(cause, WEFT_ERR_PEER_LOST, "the peer disconnected");
     else if (connection->end == END_REFUSED)

@@ -68,6 +68,7 @@ static inline struct datagram_link *link_of_connection(struct connection *connec
 struct datagram_link *link_create(struct datagram_state *state, struct datagram_path *path,
                                   enum link_phase phase);
 void link_destroy(struct datagram_link *link);
+void link_no_memory(struct datagram_link *link);
 
 /* Reads the path's limits, which must be complete by now. */
 void link_offer(struct datagram_link *link);

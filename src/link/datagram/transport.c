@@ -293,11 +293,8 @@ void datagram_dial_answered(struct link *link, const uint8_t ticket[DATAGRAM_TIC
     uint64_t target = read_u64(&reader);
     struct net_address witness = made->path->ip;
     net_set_port(&witness, read_u16(&reader));
-    if (!link_call(made, target, 0, witness.length ? &witness : NULL)) {
-        struct cause cause;
-        cause_no_memory(&cause);
-        datagram_fail(link, &cause);
-    }
+    if (!link_call(made, target, 0, witness.length ? &witness : NULL))
+        link_no_memory(made);
 }
 
 weft_status datagram_listen(struct datagram_transport *transport, struct link_port *port,
