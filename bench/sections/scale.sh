@@ -1,0 +1,75 @@
+# shellcheck shell=bash
+# what peers and long queues cost, at 100, 1,000 and 10,000 (2 minutes)
+
+prepare() {
+    install_ucx
+}
+
+# figure FIELD ROUNDS MEASUREMENT COUNT: the median of one field of what weft-scale prints.
+figure() {
+    local round
+    for ((round = 0; round < $2; round++)); do
+        "${bounded[@]:?}" "${build:?}/bin/weft-scale" "${@:3}" || echo failed failed
+    done | cut -d' ' -f"$1" | sort -g |
+        awk '$1 == "failed" { failed = 1 } { all[NR] = $1 }
+             END { print failed ? "failed" : all[int((NR + 1) / 2)] }'
+}
+
+# cost LABEL UNIT DIVISOR MOST FIELD ROUNDS MEASUREMENT COUNT...: a line with a figure for each count.
+# The last figure is held against MOST, unless that is -.
+cost() {
+    [[ ${1,,} =~ ${row_pattern,,} ]] || return 0
+    local count value
+    printf '%-44s' "$1"
+    for count in "${@:8}"; do
+        value=$(figure "$5" "$6" "$7" "$count")
+        [[ $value != failed ]] || rows_failed=$((rows_failed + 1))
+        printf '%s\t' Scale "$1" "$count" 1 >>"${record:?}"
+        echo "$value" >>"$record"
+        awk -v value="$value" -v divisor="$3" -v unit="$2" -v count="$count" \
+            'BEGIN { printf "%9.4g %-3s%-11s", value / divisor, unit, (count > 1 ? "at " count : "") }'
+    done
+    awk -v value="$value" -v divisor="$3" -v unit="$2" -v most="$4" 'BEGIN {
+        if (most != "-")
+            printf "  target %s %s: %s", most, unit,
+                (value != "failed" && value / divisor <= most + 0 ? "met" : "MISSED")
+        print "" }'
+    rows_shown=$((rows_shown + 1))
+}
+
+# shellcheck disable=SC2317 # The rows name it.
+time_ucx_connect() {
+    local prefix=${ucx_bin%/*}
+    [[ -x ${scratch:?}/ucx_connect ]] ||
+        cc -O2 -D_GNU_SOURCE -I"$prefix/include" "${bench:?}/ucx_connect.c" -o "$scratch/ucx_connect" \
+            -L"$prefix/lib" -Wl,-rpath,"$prefix/lib" -lucp -lucs
+    UCX_LOG_LEVEL=fatal "${bounded[@]}" "$scratch/ucx_connect" "$1" "${server_cpu:?}" "${client_cpu:?}"
+}
+
+measure() {
+    local peers=(100 1000 10000) entries=(100 1000 10000 100000) count transport
+    find_ucx
+    printf '\nWhat peers and queues cost\n'
+    cost "open, and reach a local peer: time" ms 1e6 2 1 "${rounds:?}" start 1
+    cost "open, and reach a local peer: memory" KiB 1024 1024 2 1 start 1
+    cost "peer known by address: memory" B 1 256 1 1 known "${peers[@]}"
+    cost "peer known by address: descriptors" "" 1 0 2 1 known "${peers[@]}"
+    WEFT_TRANSPORTS=tcp cost "idle tcp peer: memory" B 1 1024 1 1 idle "${peers[@]}"
+    WEFT_TRANSPORTS=tcp cost "idle tcp peer: descriptors" "" 1 1 2 1 idle "${peers[@]}"
+    WEFT_TRANSPORTS=udp cost "idle udp peer: memory" B 1 - 1 1 idle "${peers[@]}"
+    cost "shared memory of a process, all talking" MiB 1048576 6 1 1 all-talking 4 16 64
+    cost "match among posted receives, exact" us 1e3 0.3 1 "$rounds" posted-exact "${entries[@]}"
+    cost "match among posted receives, masked" us 1e3 0.5 1 "$rounds" posted-masked "${entries[@]}"
+    cost "match among unexpected messages, masked" us 1e3 - 1 "$rounds" unexpected "${entries[@]}"
+
+    table "Connecting through a listener, one at a time" Weft "${ucx_name:?}"
+    for transport in shm tcp; do
+        row "dial and close, ending on $transport" 0 5 "time_weft $transport connect:8:1000" \
+            "time_ucx_connect 100"
+    done
+
+    table "8 B ping-pong on shm beside idle peers" Weft "With none"
+    for count in "${peers[@]}"; do
+        row "$count on tcp, 64 on shm" 0 0.87 "figure 1 1 ping-pong $count" "figure 1 1 ping-pong 0"
+    done
+}
