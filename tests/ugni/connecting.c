@@ -122,9 +122,9 @@ static bool connect_with_failure(bool in_ugni, unsigned nth)
     near = host_connect(&left, &right.locator);
     far = &right.ends[0];
     if (near) {
-        while (!near->failure.status && !near->received) {
-            if (!far->sent && far->writable)
-                end_send(far, LINK_NOW);
+        while (!near->failure.status && !far->received) {
+            if (!near->sent && near->writable)
+                end_send(near, LINK_MAY_HOLD);
             rig_step();
         }
     }

@@ -279,7 +279,7 @@ void *mailbox_reserve(struct link *base, size_t length, enum link_mode mode)
     bool takes = link_takes_work(link) || (link->state == STATE_AWAITING && mode != LINK_NOW);
     if (takes && link->held_count < (mode == LINK_NOW ? 1 : HELD_MAX) &&
         !(message = next_message(link->ugni)))
-        link_retry(link);
+        link_doom(link, WEFT_ERR_NO_MEMORY, "out of memory");
     if (message)
         return message->bytes + MESSAGE_HEADER;
     link_owe_writable(link);
