@@ -204,7 +204,8 @@ void link_notice(struct ugni *ugni, struct place from, const struct notice *noti
 void link_disconnect(struct link *base)
 {
     struct ugni_link *link = ugni_link_of(base);
-    bool orderly = link->state == STATE_OPEN || link->heard_farewell;
+    bool peer_is_well = link->state == STATE_OPEN || link->cause.status == WEFT_ERR_NO_MEMORY;
+    bool orderly = link->heard_farewell || (peer_is_well && link->receiving);
     if (link->heard_farewell || !orderly)
         mailbox_drop_held(link);
     link->state = orderly ? STATE_LEAVING : STATE_GONE;
