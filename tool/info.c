@@ -79,7 +79,7 @@ static void print_tested(void *context, const weft_device_info *device)
 {
     struct figure *previous = context;
     if (device->tested && strcmp(previous->text, device->transport) != 0)
-        print_line("%-9s  %s", device->transport, device->tested);
+        print_line("%-9s  tested %s", device->transport, device->tested);
     snprintf(previous->text, sizeof previous->text, "%s", device->transport);
 }
 
@@ -98,7 +98,7 @@ static void print_as_tables(weft_worker *worker)
     print_line(DEVICE_ROW, "TRANSPORT", width, "DEVICE", "USABLE", "FRAME", "EAGER", "NATIVE",
                "DETAIL");
     weft_worker_devices(worker, print_device, &width);
-    puts("\nTRANSPORT  TESTED");
+    puts("\nTRANSPORT  STATUS");
     weft_worker_devices(worker, print_tested, &(struct figure){""});
     putchar('\n');
     print_setting(NULL, "SETTING", "VALUE");
