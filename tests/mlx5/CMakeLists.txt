@@ -24,11 +24,80 @@ add_library(mlx5_rig STATIC rig.c)
 target_link_options(mlx5_rig INTERFACE LINKER:--no-as-needed)
 target_link_libraries(mlx5_rig PUBLIC mlx5-model PkgConfig::MLX5 PkgConfig::VERBS PkgConfig::CMOCKA)
 
-foreach(name proof rings strictness)
+function(add_mlx5_program name)
     add_executable(mlx5-${name} ${name}.c)
-    target_link_libraries(mlx5-${name} PRIVATE mlx5_rig)
+    target_link_libraries(mlx5-${name} PRIVATE mlx5_rig ${ARGN})
     add_test(NAME mlx5-${name} COMMAND mlx5-${name})
     set_tests_properties(mlx5-${name} PROPERTIES LABELS mlx5 TIMEOUT 300)
-endforeach()
-target_link_libraries(mlx5-rings PRIVATE weft_mlx5)
-target_link_libraries(mlx5-strictness PRIVATE weft_mlx5)
+endfunction()
+
+add_library(mlx5_host STATIC host.c)
+target_link_libraries(mlx5_host PUBLIC mlx5_rig weft_base)
+
+add_mlx5_program(proof)
+add_mlx5_program(rings weft_mlx5)
+add_mlx5_program(strictness weft_mlx5)
+add_mlx5_program(links weft_mlx5 mlx5_host)
+# The count means something only for the code that users get.
+if(CMAKE_BUILD_TYPE MATCHES "^Rel" AND NOT WEFT_SANITIZE AND NOT CMAKE_C_FLAGS MATCHES "cover")
+    add_mlx5_program(instructions weft_mlx5 mlx5_host)
+endif()
+
+# ---- The transports, unchanged, between processes ----
+
+add_executable(mlx5-suite transports.c crowd.c)
+target_link_libraries(mlx5-suite PRIVATE mlx5-model weft_harness)
+add_dependencies(mlx5-suite weft-mlx5)
+
+# Neither transport has listeners. A report of the model fails a test even if a side was due to die.
+function(add_model_suite name transport switches)
+    weft_add_suite(mlx5-${name} TRANSPORT ${transport} LABELS mlx5 DATAGRAM
+                   ENVIRONMENT LD_PRELOAD=$<TARGET_FILE:mlx5-model> MLX5_MODEL=${switches}
+                               ASAN_OPTIONS=verify_asan_link_order=0
+                   ${ARGN} -*dial* -*listen*)
+    set_tests_properties(mlx5-${name} PROPERTIES FAIL_REGULAR_EXPRESSION "mlx5 model:")
+endfunction()
+
+# The datagram link meets the scenarios on udp; the link of `dc` is its own.
+add_model_suite(dc-scenarios dc wrap SLOWDOWN 10 TESTS scenarios/access/* scenarios/callbacks/*
+                scenarios/killed/* scenarios/sleeping/* scenarios/closing/* -*by_its_deadline
+                scenarios/stalled/*stopped* scenarios/stalled/*late_answer*)
+add_model_suite(dc-own dc "" PROGRAM mlx5-suite TESTS *)
+add_model_suite(ud-own ud-mlx5 "" PROGRAM mlx5-suite TESTS */transports/*)
+
+# ---- Planted mistakes: the module with one line changed must be caught by the model ----
+
+function(plant name header right wrong transport switches report)
+    set(folder ${CMAKE_CURRENT_BINARY_DIR}/planted/${name})
+    set(original ${PROJECT_SOURCE_DIR}/src/link/mlx5/${header})
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${original})
+    file(READ ${original} text)
+    string(REPLACE "${right}" "${wrong}" changed "${text}")
+    if(changed STREQUAL text)
+        message(FATAL_ERROR "${header} no longer has '${right}': plant '${name}' elsewhere")
+    endif()
+    file(CONFIGURE OUTPUT ${folder}/link/mlx5/${header} CONTENT "@changed@" @ONLY)
+
+    get_target_property(sources weft_mlx5 SOURCES)
+    add_library(mlx5-planted-${name} MODULE ${sources})
+    target_include_directories(mlx5-planted-${name} BEFORE PRIVATE ${folder})
+    target_link_libraries(mlx5-planted-${name} PRIVATE weft_verbs weft_datagram PkgConfig::MLX5)
+    set_target_properties(mlx5-planted-${name} PROPERTIES OUTPUT_NAME weft-mlx5
+                          LIBRARY_OUTPUT_DIRECTORY ${folder}/weft EXPORT_COMPILE_COMMANDS OFF)
+    # The library looks for its modules beside the name that it was loaded by.
+    add_custom_command(TARGET mlx5-planted-${name} POST_BUILD COMMAND ${CMAKE_COMMAND} -E
+                       create_symlink $<TARGET_FILE:weft> ${folder}/$<TARGET_SONAME_FILE_NAME:weft>)
+
+    weft_add_suite(mlx5-planted-${name} TRANSPORT ${transport} PROGRAM mlx5-suite LABELS mlx5
+                   TESTS */messages_of_every_shape_arrive
+                   ENVIRONMENT LD_LIBRARY_PATH=${folder} MLX5_MODEL=${switches})
+    set_tests_properties(mlx5-planted-${name} PROPERTIES
+                         PASS_REGULAR_EXPRESSION "mlx5 model: ${report}")
+endfunction()
+
+plant(doorbell send_ring.h "*(volatile uint64_t *)half = start" "(void)start"
+      dc no-blueflame "a missed doorbell")
+plant(segments send_ring.h "(sizeof *segment + length - 1)" "(length - 1)"
+      dc "" "a segment count of [0-9]+ cuts off")
+plant(buffer adapter.h "sender_place(sender, request) *" "sender_place(sender, request) % 8 *"
+      ud-mlx5 "" "a buffer changed before its completion")

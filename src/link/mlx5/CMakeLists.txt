@@ -6,4 +6,10 @@ endif()
 
 file(GLOB mlx5_sources CONFIGURE_DEPENDS *.c)
 add_library(weft_mlx5 OBJECT ${mlx5_sources})
-target_link_libraries(weft_mlx5 PUBLIC weft_verbs PkgConfig::MLX5)
+target_link_libraries(weft_mlx5 PUBLIC weft_verbs weft_datagram PkgConfig::MLX5)
+
+add_library(weft-mlx5 MODULE)
+target_link_libraries(weft-mlx5 PRIVATE weft_mlx5)
+set_target_properties(weft-mlx5 PROPERTIES
+                      LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/weft)
+install(TARGETS weft-mlx5 LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/weft)

@@ -28,6 +28,14 @@ void completion_ring_arm(struct completion_ring *ring, unsigned events)
     barrier_register(); /* out of the write-combining buffer before we sleep */
 }
 
+void completion_ring_disown(struct completion_ring *ring, uint32_t number)
+{
+    struct completion_ring ahead = *ring;
+    for (const struct mlx5_cqe64 *entry; (entry = completion_ring_next(&ahead));)
+        if (completion_queue_number(entry) == number)
+            ((struct mlx5_cqe64 *)entry)->sop_drop_qpn = 0;
+}
+
 const char *syndrome_text(uint8_t syndrome)
 {
     switch (syndrome) {

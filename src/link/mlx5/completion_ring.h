@@ -53,6 +53,9 @@ static inline void completion_ring_release(struct completion_ring *ring)
     ring->record[0] = htobe32(ring->consumed & NUMBER_MASK);
 }
 
+/* For a queue pair in RESET: its entries that are still in the ring will name queue pair 0. */
+void completion_ring_disown(struct completion_ring *ring, uint32_t number);
+
 /* MLX5_CQE_REQ, MLX5_CQE_RESP_SEND, MLX5_CQE_REQ_ERR, ... */
 static inline unsigned completion_kind(const struct mlx5_cqe64 *entry)
 {

@@ -1,0 +1,312 @@
+/* The transport: its target, the shared receive ring, and the one completion queue. */
+#include "link/mlx5/dc.h"
+
+#include "link/verbs/region.h"
+#include "link/verbs/source.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <time.h>
+
+enum {
+    RECEIVE_CAPACITY = 4095,
+    SPARE_BUFFERS = 32, /* for calls, and for the batch that is being handled; also a step */
+    RNR_DELAY = 12,     /* 0.64 ms */
+    HOP_LIMIT = 255,
+};
+
+#define LINGER (500 * MILLISECOND)
+
+/* ---- Progress ---- */
+
+static void take_message(struct dc *dc, const struct mlx5_cqe64 *entry)
+{
+    uint16_t index = be16toh(entry->wqe_counter);
+    if (likely(completion_kind(entry) == MLX5_CQE_RESP_SEND))
+        dc_receive(dc, completion_bytes(entry, shared_ring_buffer(&dc->receives, index)),
+                   be32toh(entry->byte_cnt));
+    else
+        dc->transport.dropped++; /* too long, or of a kind that no link sends */
+    shared_ring_recycle(&dc->receives, index);
+}
+
+unsigned dc_poll(struct dc *dc)
+{
+    struct completion_ring *completions = &dc->adapter.completions;
+    uint16_t posted = dc->receives.posted;
+    unsigned count = 0;
+    for (const struct mlx5_cqe64 *entry;
+         count < POLL_BATCH && (entry = completion_ring_next(completions)); count++) {
+        unsigned kind = completion_kind(entry);
+        if (kind == MLX5_CQE_REQ || kind == MLX5_CQE_REQ_ERR)
+            dc_pool_complete(dc, entry);
+        else
+            take_message(dc, entry);
+    }
+    if (count)
+        completion_ring_release(completions);
+    if (posted != dc->receives.posted)
+        shared_ring_publish(&dc->receives);
+    return list_empty(&dc->waiting) ? count : count + dc_pool_dispatch(dc);
+}
+
+void dc_drain(struct dc *dc)
+{
+    for (uint32_t left = dc->adapter.completions.count / POLL_BATCH + 1; left; left--)
+        if (!dc_poll(dc))
+            break;
+}
+
+static unsigned poll_queue(struct poller *poller)
+{
+    return dc_poll(container_of(poller, struct dc, poller));
+}
+
+static bool arm_queue(struct poller *poller)
+{
+    struct dc *dc = container_of(poller, struct dc, poller);
+    bool can_dispatch =
+        !list_empty(&dc->waiting) && (!list_empty(&dc->idle) || !dc->by_number.count);
+    return !can_dispatch && adapter_arm(&dc->adapter);
+}
+
+bool dc_cover(struct dc *dc, unsigned promised, struct cause *cause)
+{
+    struct verbs_pool *pool = &dc->buffers;
+    unsigned needed = promised + SPARE_BUFFERS;
+    if (pool->count < needed && pool->count < dc->receives.capacity) {
+        size_t step = min_size(max_size(needed - pool->count, SPARE_BUFFERS),
+                               dc->receives.capacity - pool->count);
+        verbs_pool_grow(pool, (unsigned)step, cause);
+        for (const struct verbs_buffer *buffer; (buffer = verbs_pool_take(pool));)
+            shared_ring_add(&dc->receives, buffer->bytes, DC_BUFFER_SIZE, buffer->key);
+        shared_ring_publish(&dc->receives);
+    }
+    return pool->count >= needed;
+}
+
+/* ---- The port ---- */
+
+/* There is no destination, because each request brings its own. */
+struct ibv_qp_attr dc_path_attributes(const struct dc *dc)
+{
+    const struct verbs_port *port = dc->adapter.port;
+    struct ibv_qp_attr attributes = {.path_mtu = dc->mtu, .ah_attr.port_num = port->number};
+    if (port->roce || (port->state.flags & IBV_QPF_GRH_REQUIRED)) {
+        attributes.ah_attr.is_global = 1;
+        attributes.ah_attr.grh.hop_limit = HOP_LIMIT;
+        attributes.ah_attr.grh.sgid_index =
+            port->roce && port->source_count ? (uint8_t)port->sources->gid_index : 0;
+    }
+    return attributes;
+}
+
+static weft_status make_receives(struct dc *dc, struct cause *cause)
+{
+    struct verbs_device *device = dc->adapter.port->device;
+    struct ibv_srq_init_attr attributes = {
+        .attr.max_wr = (uint32_t)min_size(RECEIVE_CAPACITY, (size_t)device->limits.max_srq_wr),
+        .attr.max_sge = 1,
+    };
+    dc->receive_queue = ibv_create_srq(device->domain, &attributes);
+    int error = dc->receive_queue ? shared_ring_attach(&dc->receives, dc->receive_queue) : errno;
+    if (error)
+        return verbs_failure(cause, device, error, "make a shared receive queue");
+    dc->buffers = (struct verbs_pool){
+        .device = device, .buffer_size = DC_BUFFER_SIZE, .access = IBV_ACCESS_LOCAL_WRITE};
+    dc_cover(dc, 0, cause);
+    if (!dc->buffers.count)
+        return cause->status;
+
+    /* A place in a send ring may be used again while its completion is in the current batch. */
+    unsigned sends = DC_INITIATORS * adapter_depth(&dc->adapter, DC_DEPTH);
+    return adapter_make_completions(&dc->adapter, dc->receives.capacity + 2 * sends + POLL_BATCH,
+                                    cause);
+}
+
+/* The worker's id is the access key, so the adapter itself turns away what was meant for an earlier
+ * owner of the target's number. */
+static weft_status make_target(struct dc *dc, struct cause *cause)
+{
+    static const int masks[] = {IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
+                                IBV_QP_PATH_MTU | IBV_QP_MIN_RNR_TIMER | IBV_QP_AV};
+    struct verbs_device *device = dc->adapter.port->device;
+    struct ibv_qp_init_attr_ex generic = {
+        .qp_type = IBV_QPT_DRIVER,
+        .send_cq = dc->adapter.channel.queue,
+        .recv_cq = dc->adapter.channel.queue,
+        .srq = dc->receive_queue,
+        .comp_mask = IBV_QP_INIT_ATTR_PD,
+        .pd = device->domain,
+    };
+    struct mlx5dv_qp_init_attr direct = {
+        .comp_mask = MLX5DV_QP_INIT_ATTR_MASK_DC,
+        .dc_init_attr = {.dc_type = MLX5DV_DCTYPE_DCT,
+                         .dct_access_key = dc->transport.host->worker_id},
+    };
+    dc->target = mlx5dv_create_qp(device->context, &generic, &direct);
+    if (!dc->target && (errno == EOPNOTSUPP || errno == EINVAL))
+        return cause_set(cause, WEFT_ERR_UNREACHABLE, "%s does not support DC", device->name);
+    if (!dc->target)
+        return verbs_failure(cause, device, errno, "make a DC target");
+
+    struct ibv_qp_attr attributes = dc_path_attributes(dc);
+    attributes.min_rnr_timer = RNR_DELAY;
+    attributes.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
+    if (device->limits.atomic_cap != IBV_ATOMIC_NONE)
+        attributes.qp_access_flags |= IBV_ACCESS_REMOTE_ATOMIC;
+    int error = adapter_start_pair(&dc->adapter, dc->target, &attributes, masks, 2);
+    return error ? verbs_failure(cause, device, error, "start a DC target") : WEFT_OK;
+}
+
+static weft_status start_on_port(struct adapter *adapter, struct cause *cause)
+{
+    struct dc *dc = container_of(adapter, struct dc, adapter);
+    dc->mtu = adapter->port->state.active_mtu;
+    if (make_receives(dc, cause) != WEFT_OK || make_target(dc, cause) != WEFT_OK ||
+        dc_pool_grow(dc, cause) != WEFT_OK)
+        return cause->status;
+    if (adapter->port->device->limits.atomic_cap != IBV_ATOMIC_NONE)
+        dc_learn_atomics(dc);
+    return WEFT_OK;
+}
+
+static void stop_on_port(struct adapter *adapter)
+{
+    struct dc *dc = container_of(adapter, struct dc, adapter);
+    dc_pool_close(dc);
+    if (dc->target)
+        ibv_destroy_qp(dc->target);
+    if (dc->receive_queue)
+        ibv_destroy_srq(dc->receive_queue);
+    dc->target = NULL;
+    dc->receive_queue = NULL;
+    verbs_pool_close(&dc->buffers);
+}
+
+/* No event frees a link, and the core makes no new one on a port that has failed. */
+static void fail_links(struct adapter *adapter, const struct cause *cause)
+{
+    struct dc *dc = container_of(adapter, struct dc, adapter);
+    for (struct list *node = dc->links.next, *next; node != &dc->links; node = next) {
+        next = node->next;
+        struct dc_link *link = container_of(node, struct dc_link, node);
+        dc_link_halt(link);
+        dc_link_fail(link, cause);
+    }
+}
+
+/* ---- The class ---- */
+
+static weft_status dc_open(const struct transport_host *host, struct transport **transport,
+                           struct cause *cause)
+{
+    static const struct adapter_user user = {start_on_port, stop_on_port, fail_links};
+    struct dc *dc = calloc(1, sizeof *dc);
+    if (!dc)
+        return cause_no_memory(cause);
+    dc->transport = (struct transport){.class = &weft_dc_transport, .host = host};
+    dc->poller = (struct poller){.poll = poll_queue, .arm = arm_queue};
+    list_init(&dc->idle);
+    list_init(&dc->waiting);
+    list_init(&dc->links);
+    if (adapter_open(&dc->adapter, host, &user, cause) != WEFT_OK) {
+        free(dc);
+        return cause->status;
+    }
+    *transport = &dc->transport;
+    return WEFT_OK;
+}
+
+static bool attentive(struct transport *transport)
+{
+    dc_drain(dc_of(transport));
+    return true;
+}
+
+static weft_status dc_serve(struct transport *transport, struct locator *locator,
+                            struct cause *cause)
+{
+    struct dc *dc = dc_of(transport);
+    dc->witness = witness_open(transport, attentive, cause);
+    if (!dc->witness)
+        return cause->status;
+    verbs_sources_publish(dc->adapter.port, locator);
+    verbs_locator_add(locator, LOCATOR_DC, dc->adapter.port, dc->target->qp_num);
+    witness_publish(dc->witness, locator);
+    dc->locator = locator;
+    loop_add_poller(transport->host->loop, &dc->poller);
+    return WEFT_OK;
+}
+
+static void dc_close(struct transport *transport)
+{
+    struct dc *dc = dc_of(transport);
+    dc->closing = true;
+    for (uint64_t end = clock_now() + LINGER; !list_empty(&dc->links) && clock_now() < end;)
+        if (!dc_poll(dc))
+            dc_nap();
+    while (!list_empty(&dc->links))
+        dc_link_free(container_of(dc->links.next, struct dc_link, node));
+    map_free(&dc->by_name);
+    witness_close(dc->witness);
+    loop_remove_poller(transport->host->loop, &dc->poller);
+    adapter_close(&dc->adapter);
+    free(dc);
+}
+
+void dc_nap(void)
+{
+    nanosleep(&(struct timespec){.tv_nsec = 20 * MICROSECOND}, NULL);
+}
+
+static void dc_devices(struct transport *transport, device_visitor *visit, void *context)
+{
+    const struct dc *dc = dc_of(transport);
+    uint32_t native = WEFT_NATIVE_PUT | WEFT_NATIVE_GET | (dc->atomics ? WEFT_NATIVE_ATOMIC : 0);
+    adapter_describe(&dc->adapter, native, DC_FRAME_LIMIT, visit, context);
+}
+
+static unsigned dc_routes(struct transport *transport, const struct locator *peer)
+{
+    return verbs_locator_routes(peer, LOCATOR_DC, dc_of(transport)->adapter.port);
+}
+
+static void dc_name(struct link *link, char *text, size_t size)
+{
+    verbs_path_format(&dc_link_of(link)->handle->path, text, size);
+}
+
+static weft_status dc_register(struct link *link, const struct link_memory *memory,
+                               void **registration, struct cause *cause)
+{
+    struct verbs_device *device = dc_of(link->transport)->adapter.port->device;
+    return verbs_region_register(device, memory, registration, cause);
+}
+
+static size_t dc_share(struct link *link, const struct link_memory *memory, void *registration,
+                       uint8_t descriptor[LINK_DESCRIPTOR_MAX])
+{
+    (void)memory;
+    struct verbs_device *device = dc_of(link->transport)->adapter.port->device;
+    return verbs_region_share(device, registration, descriptor);
+}
+
+__attribute__((visibility("default"))) const struct transport_class weft_dc_transport = {
+    .eager_limit = 32 * 1024,
+    .open = dc_open,
+    .serve = dc_serve,
+    .close = dc_close,
+    .devices = dc_devices,
+    .routes = dc_routes,
+    .connect = dc_connect,
+    .disconnect = dc_disconnect,
+    .name = dc_name,
+    .reserve = dc_reserve,
+    .commit = dc_commit,
+    .memory_register = dc_register,
+    .memory_deregister = verbs_region_deregister,
+    .share = dc_share,
+    .attach = verbs_region_attach,
+    .access = dc_access,
+};

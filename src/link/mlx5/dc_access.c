@@ -1,0 +1,150 @@
+/* Puts, gets and atomics by the adapter. A short buffer that is not registered goes inline or
+ * through the request's own buffer; a long one is left to the core. */
+#include "link/mlx5/dc.h"
+
+#include "link/verbs/region.h"
+
+#define LOOPBACK_PATIENCE (10 * SECOND) /* the adapter itself gives up sooner */
+
+static struct request begin_access(struct sender *sender, const struct mlx5_wqe_av *vector,
+                                   uint64_t address, uint32_t key)
+{
+    struct request request = request_begin(&sender->ring, vector);
+    request_add_remote(&sender->ring, &request, address, key);
+    return request;
+}
+
+/* The old value lands in the request's buffer. */
+static void post_atomic(struct sender *sender, struct request *request, bool swap, uint64_t operand,
+                        uint64_t compare)
+{
+    request_add_operands(&sender->ring, request, operand, swap ? compare : 0);
+    request_add_piece(&sender->ring, request, sender_buffer(sender, sender->posted), sizeof operand,
+                      sender->key);
+    dc_post(sender, request, swap ? MLX5_OPCODE_ATOMIC_CS : MLX5_OPCODE_ATOMIC_FA);
+}
+
+static void post_transfer(struct sender *sender, struct request *request,
+                          const struct link_access *access, const struct ibv_mr *memory,
+                          struct dc_pending *pending)
+{
+    uint32_t length = (uint32_t)access->length;
+    bool put = access->verb == LINK_PUT;
+    if (put && length <= PUT_INLINE_MAX) {
+        request_add_inline(&sender->ring, request, access->buffer, length);
+    } else if (memory) {
+        request_add_piece(&sender->ring, request, access->buffer, length, memory->lkey);
+        pending->borrows = true;
+    } else {
+        uint8_t *buffer = sender_buffer(sender, sender->posted);
+        if (put)
+            memcpy(buffer, access->buffer, length);
+        else
+            pending->destination = access->buffer;
+        request_add_piece(&sender->ring, request, buffer, length, sender->key);
+    }
+    dc_post(sender, request, put ? MLX5_OPCODE_RDMA_WRITE : MLX5_OPCODE_RDMA_READ);
+}
+
+weft_status dc_access(struct link *base, const struct link_access *access)
+{
+    struct dc_link *link = dc_link_of(base);
+    const struct dc *dc = dc_of(base->transport);
+    struct verbs_port *port = dc->adapter.port;
+    struct verbs_target target = verbs_region_target(port->device, access);
+    const struct ibv_mr *memory = verbs_region_local(port->device, access);
+    if (access->length > (memory ? port->state.max_msg_sz : DC_BUFFER_SIZE) ||
+        (access->verb == LINK_ATOMIC && !(dc->atomics && target.atomics)))
+        return WEFT_ERR_UNSUPPORTED;
+    struct dc_initiator *initiator = link->state == DC_OPEN ? dc_pool_claim(link) : NULL;
+    if (!initiator) {
+        link->blocked = true;
+        return WEFT_ERR_AGAIN;
+    }
+
+    struct sender *sender = &initiator->sender;
+    struct dc_pending *pending = &initiator->pending[sender_place(sender, sender->posted)];
+    *pending = (struct dc_pending){
+        .token = access->token, .length = (uint32_t)access->length, .verb = access->verb};
+    struct request request = begin_access(sender, &link->vector, target.address, target.key);
+    if (access->verb == LINK_ATOMIC)
+        post_atomic(sender, &request, access->atomic == WEFT_ATOMIC_COMPARE_SWAP, access->operand,
+                    access->compare);
+    else
+        post_transfer(sender, &request, access, memory, pending);
+    return WEFT_PENDING;
+}
+
+void dc_access_done(struct dc_link *link, const struct dc_pending *pending, const uint8_t *buffer)
+{
+    uint64_t old = 0;
+    if (pending->verb == LINK_ATOMIC) {
+        memcpy(&old, buffer, sizeof old);
+        if (dc_of(link->link.transport)->atomics == DC_BIG_ENDIAN)
+            old = be64toh(old);
+    } else if (pending->destination) {
+        copy_bytes(pending->destination, buffer, pending->length);
+    }
+    link_events(&link->link)->accessed(&link->link, pending->token, WEFT_OK, old);
+}
+
+/* ---- The byte order of an atomic's result is a mode of the firmware, which no verb reports ----
+ */
+
+static enum dc_atomics try_atomic(struct dc *dc, const struct mlx5_wqe_av *vector,
+                                  const struct ibv_mr *memory)
+{
+    const uint64_t before = 0x01020304050607ff;
+    volatile uint64_t *word = memory->addr;
+    *word = before;
+    struct dc_initiator *initiator = container_of(dc->idle.next, struct dc_initiator, idle);
+    struct sender *sender = &initiator->sender;
+    const uint8_t *result = sender_buffer(sender, sender->posted);
+    struct request request = begin_access(sender, vector, (uintptr_t)word, memory->rkey);
+    post_atomic(sender, &request, false, 1, 0);
+
+    const struct mlx5_cqe64 *entry;
+    uint64_t end = clock_now() + LOOPBACK_PATIENCE;
+    while (!(entry = completion_ring_next(&dc->adapter.completions)) && clock_now() < end)
+        dc_nap();
+    bool done = entry && completion_kind(entry) == MLX5_CQE_REQ;
+    completion_ring_release(&dc->adapter.completions);
+    if (!done) {
+        list_remove(&initiator->idle);
+        dc_pool_recover(dc, initiator);
+        return DC_NO_ATOMICS;
+    }
+    sender->completed++;
+    uint64_t old;
+    memcpy(&old, result, sizeof old);
+    if (*word != before + 1)
+        return DC_NO_ATOMICS;
+    if (old == before)
+        return DC_HOST_ORDER;
+    return be64toh(old) == before ? DC_BIG_ENDIAN : DC_NO_ATOMICS;
+}
+
+void dc_learn_atomics(struct dc *dc)
+{
+    struct verbs_port *port = dc->adapter.port;
+    struct locator own = {0};
+    struct verbs_peer self;
+    struct cause cause = {.text = "an atomic on this port's own memory failed"};
+    verbs_locator_add(&own, LOCATOR_DC, port, dc->target->qp_num);
+    struct verbs_handle *handle = NULL;
+    if (adapter_route(&dc->adapter, &own, LOCATOR_DC, 0, &self, &cause) == WEFT_OK)
+        handle = verbs_handle_get(port, &self.path, &cause);
+    unsigned access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
+    struct ibv_mr *memory =
+        handle ? verbs_allocate(port->device, sizeof(uint64_t), access, &cause) : NULL;
+    if (memory) {
+        struct mlx5_wqe_av vector;
+        vector_for_target(&vector, handle->handle, self.number, dc->transport.host->worker_id);
+        dc->atomics = try_atomic(dc, &vector, memory);
+    }
+    verbs_release(memory);
+    verbs_handle_put(handle);
+    if (!dc->atomics)
+        log_line(dc->transport.host->log, LOG_LEVEL_INFO, "dc: no atomics on %s: %s", port->name,
+                 cause.text);
+}

@@ -1,0 +1,436 @@
+/* The protocol of a link. Every message starts with a header: signals (1 byte), credits (1) and the
+ * name by which the receiver knows the link (6). The caller draws the name at random.
+ *
+ * A peer that finds no receive buffer holds up its initiator, so each frame needs a credit, and
+ * credits are covered by buffers. A window starts small, and grows when its sender runs dry. */
+#include "link/mlx5/dc.h"
+
+#include "link/verbs/source.h"
+
+#include <sodium.h>
+#include <stdlib.h>
+
+enum dc_signal {
+    SIGNAL_FRAME = 1, /* a frame follows the header */
+    SIGNAL_CALL = 2,  /* the caller's worker id, its GID and its locator follow */
+    SIGNAL_ACCEPT = 4,
+    SIGNAL_CLOSE = 8,
+    SIGNAL_PING = 16,
+    SIGNAL_PONG = 32,
+    SIGNAL_CREDIT = 64, /* only a reason to send; every header carries credits */
+    SIGNAL_DRY = 128,   /* this frame took the last credit */
+};
+
+enum {
+    NAME_SIZE = 6,
+    WINDOW_MIN = 4,
+    WINDOW_MAX = 128,
+    WINDOW_BUDGET = 1024, /* what the links' windows share */
+    SIGNAL_BUFFERS = 2,   /* per link, for messages that need no credit */
+    CALL_SIZE = sizeof(uint64_t) + sizeof(union ibv_gid) + LOCATOR_MAX,
+};
+
+struct held {
+    struct list node;
+    size_t length;
+    uint8_t signals;
+    uint8_t bytes[];
+};
+
+/* ---- Sending ---- */
+
+/* The body is already in the request's buffer, after room for the header. */
+static inline void post_message(struct dc_link *link, unsigned signals, size_t body_length)
+{
+    struct sender *sender = &link->initiator->sender;
+    uint32_t credits = link->window > link->granted ? link->window - link->granted : 0;
+    link->granted += credits;
+    uint8_t *buffer = sender_buffer(sender, sender->posted);
+    write_u64(buffer, signals | link->due | credits << 8 | (link->name ^ 1) << 16);
+    link->due = 0;
+
+    uint32_t length = (uint32_t)(DC_HEADER + body_length);
+    struct request request = request_begin(&sender->ring, &link->vector);
+    if (length <= SEND_INLINE_MAX)
+        request_add_inline(&sender->ring, &request, buffer, length);
+    else
+        request_add_piece(&sender->ring, &request, buffer, length, sender->key);
+    dc_post(sender, &request, MLX5_OPCODE_SEND);
+}
+
+static uint8_t *body_room(const struct dc_initiator *initiator)
+{
+    return sender_buffer(&initiator->sender, initiator->sender.posted) + DC_HEADER;
+}
+
+/* Returns true once nothing is left to send. The close comes after all else. */
+static bool send_waiting(struct dc_link *link)
+{
+    while (!list_empty(&link->held)) {
+        if (!dc_pool_claim(link))
+            return false;
+        struct held *held = container_of(list_pop(&link->held), struct held, node);
+        memcpy(body_room(link->initiator), held->bytes, held->length);
+        post_message(link, held->signals, held->length);
+        free(held);
+    }
+    if (link->due && dc_pool_claim(link))
+        post_message(link, 0, 0);
+    return !link->due;
+}
+
+static struct held *held_new(uint8_t signals, size_t length)
+{
+    struct held *held = malloc(sizeof *held + length);
+    if (held)
+        *held = (struct held){.length = length, .signals = signals};
+    return held;
+}
+
+/* The greeting cannot wait for an initiator, so a link's first frames may be held. */
+static void *reserve_slowly(struct dc_link *link, size_t length, enum link_mode mode)
+{
+    link->blocked = true;
+    if (link->state != DC_OPEN || !link->credits || !link->early || mode == LINK_NOW)
+        return NULL;
+    link->filled = held_new(SIGNAL_FRAME, length);
+    return link->filled ? link->filled->bytes : NULL;
+}
+
+void *dc_reserve(struct link *base, size_t length, enum link_mode mode)
+{
+    struct dc_link *link = dc_link_of(base);
+    if (likely(link->state == DC_OPEN && link->credits && list_empty(&link->held) &&
+               dc_pool_claim(link)))
+        return body_room(link->initiator);
+    return reserve_slowly(link, length, mode);
+}
+
+enum link_result dc_commit(struct link *base, size_t length, enum link_mode mode)
+{
+    (void)mode;
+    struct dc_link *link = dc_link_of(base);
+    uint8_t signals = --link->credits ? SIGNAL_FRAME : SIGNAL_FRAME | SIGNAL_DRY;
+    link->early -= link->early != 0;
+    if (likely(!link->filled)) {
+        post_message(link, signals, length);
+        return LINK_SENT;
+    }
+    link->filled->length = length;
+    link->filled->signals = signals;
+    list_append(&link->held, &link->filled->node);
+    link->filled = NULL;
+    return LINK_HELD;
+}
+
+void dc_link_resume(struct dc_link *link)
+{
+    bool all_sent = link->state != DC_FAILED && send_waiting(link);
+    if (link->blocked && link->state == DC_OPEN && list_empty(&link->held)) {
+        link->blocked = false;
+        link_events(&link->link)->writable(&link->link);
+    }
+    dc_pool_settle(link);
+    if (link->state == DC_CLOSING && all_sent && !link->initiator)
+        dc_link_free(link);
+}
+
+/* ---- Ending ---- */
+
+void dc_link_halt(struct dc_link *link)
+{
+    dc_pool_seize(link);
+    list_remove(&link->waiting);
+    for (struct list *node; (node = list_pop(&link->held));)
+        free(container_of(node, struct held, node));
+    link->due = 0;
+    if (link->state < DC_FAILING)
+        link->state = DC_FAILING;
+}
+
+void dc_link_free(struct dc_link *link)
+{
+    struct dc *dc = dc_of(link->link.transport);
+    dc_link_halt(link);
+    liveness_stop(&link->liveness);
+    verbs_handle_put(link->handle);
+    map_remove(&dc->by_name, link->name);
+    list_remove(&link->node);
+    dc->promised -= link->window + SIGNAL_BUFFERS;
+    free(link);
+}
+
+void dc_link_fail(struct dc_link *link, const struct cause *cause)
+{
+    if (link->state == DC_CLOSING) {
+        dc_link_free(link);
+    } else if (link->state != DC_FAILED) {
+        link->state = DC_FAILED;
+        liveness_stop(&link->liveness);
+        link_events(&link->link)->failed(&link->link, cause);
+    }
+}
+
+static bool borrows_buffers(const struct dc_initiator *initiator)
+{
+    for (size_t i = 0; initiator && i < DC_DEPTH; i++)
+        if (initiator->pending[i].borrows)
+            return true;
+    return false;
+}
+
+/* An adapter cannot give up one request, so taking a buffer back drops all that is in flight. */
+void dc_disconnect(struct link *base)
+{
+    struct dc_link *link = dc_link_of(base);
+    struct dc *dc = dc_of(base->transport);
+    bool never_called = link->state == DC_CALLING && !list_empty(&link->held);
+    if (link->peer_gone || never_called || dc->adapter.failure.status != WEFT_OK) {
+        dc_link_free(link);
+        return;
+    }
+    if (borrows_buffers(link->initiator))
+        dc_link_halt(link);
+    liveness_stop(&link->liveness);
+    link->state = DC_CLOSING;
+    link->due &= SIGNAL_ACCEPT;
+    if (list_empty(&link->held))
+        link->due |= SIGNAL_CLOSE;
+    else
+        container_of(link->held.previous, struct held, node)->signals |= SIGNAL_CLOSE;
+    dc_link_resume(link);
+}
+
+/* ---- Liveness ---- */
+
+/* A message cannot be lost, so one ping is enough, and more would fill a computing peer's buffers.
+ */
+static void ping(struct liveness *liveness)
+{
+    struct dc_link *link = container_of(liveness, struct dc_link, liveness);
+    if (link->pinged || link->state != DC_OPEN)
+        return;
+    link->pinged = true;
+    link->due |= SIGNAL_PING;
+    send_waiting(link);
+}
+
+static void lost(struct liveness *liveness, const struct cause *cause)
+{
+    struct dc_link *link = container_of(liveness, struct dc_link, liveness);
+    dc_drain(dc_of(link->link.transport));
+    link->peer_gone = true;
+    struct cause own = *cause;
+    if (link->state == DC_CALLING && cause->status == WEFT_ERR_PEER_LOST)
+        own.status = WEFT_ERR_REFUSED;
+    dc_link_fail(link, &own);
+}
+
+static void watch_peer(struct dc_link *link, const struct locator *peer)
+{
+    static const struct liveness_events events = {.ping = ping, .lost = lost};
+    struct net_address host = adapter_host_of(&link->handle->path), witness;
+    bool found = witness_find(peer, &host, &witness);
+    liveness_start(&link->liveness, &events, link->link.transport->host, found ? &witness : NULL,
+                   peer->worker_id);
+    link->liveness.guessed = !host.length;
+}
+
+/* ---- Connecting ---- */
+
+/* A link that lacks buffers or an initiator of its own still works; it shares those there are. */
+static void provide_for(struct dc *dc, struct dc_link *link)
+{
+    struct cause cause;
+    link->window = WINDOW_MIN;
+    dc->promised += WINDOW_MIN + SIGNAL_BUFFERS;
+    dc_cover(dc, dc->promised, &cause);
+    if (dc->pool_exhausted || dc->by_number.count >= min_size(dc->by_name.count, DC_INITIATORS))
+        return;
+    dc->pool_exhausted = dc_pool_grow(dc, &cause) != WEFT_OK;
+    if (dc->pool_exhausted)
+        log_line(dc->transport.host->log, LOG_LEVEL_INFO, "dc: staying at %u initiators: %s",
+                 dc->by_number.count, cause.text);
+}
+
+static struct dc_link *link_new(struct dc *dc, uint64_t name, const struct locator *locator,
+                                const struct verbs_peer *peer, struct cause *cause)
+{
+    if (peer->mtu != dc->mtu) {
+        cause_set(cause, WEFT_ERR_UNREACHABLE, "dc needs equal MTUs, but %s has %zu and it has %zu",
+                  dc->adapter.port->name, verbs_mtu_bytes(dc->mtu), verbs_mtu_bytes(peer->mtu));
+        return NULL;
+    }
+    struct verbs_handle *handle = verbs_handle_get(dc->adapter.port, &peer->path, cause);
+    if (!handle)
+        return NULL;
+    struct dc_link *link = calloc(1, sizeof *link);
+    if (!link || !map_put(&dc->by_name, name, link)) {
+        verbs_handle_put(handle);
+        free(link);
+        cause_no_memory(cause);
+        return NULL;
+    }
+    link_init(&link->link, &dc->transport, DC_FRAME_LIMIT);
+    link->name = name;
+    link->handle = handle;
+    link->early = WINDOW_MIN;
+    list_init(&link->held);
+    list_append(&dc->links, &link->node);
+    vector_for_target(&link->vector, handle->handle, peer->number, locator->worker_id);
+    provide_for(dc, link);
+    watch_peer(link, locator);
+    return link;
+}
+
+/* On RoCE the answer has to come back to the address that the route chose. */
+static struct held *write_call(struct dc *dc, const struct verbs_path *path)
+{
+    struct verbs_port *port = dc->adapter.port;
+    union ibv_gid peer, own = port->gid;
+    memcpy(peer.raw, path->gid, sizeof peer.raw);
+    const struct verbs_source *source =
+        port->roce ? verbs_source_toward(port, &peer, path->network, false) : NULL;
+    if (source)
+        own = source->ip;
+
+    struct held *call = held_new(SIGNAL_CALL, CALL_SIZE);
+    if (!call)
+        return NULL;
+    uint8_t *at = write_bytes(write_u64(call->bytes, dc->locator->worker_id), &own, sizeof own);
+    call->length = (size_t)(write_bytes(at, dc->locator->bytes, dc->locator->length) - call->bytes);
+    return call;
+}
+
+weft_status dc_connect(struct transport *transport, const struct locator *locator, unsigned route,
+                       struct link **link, struct cause *cause)
+{
+    struct dc *dc = dc_of(transport);
+    struct verbs_peer peer;
+    if (adapter_route(&dc->adapter, locator, LOCATOR_DC, route, &peer, cause) != WEFT_OK)
+        return cause->status;
+    uint64_t name;
+    do {
+        randombytes_buf(&name, sizeof name);
+        name = name >> (64 - 8 * NAME_SIZE) & ~UINT64_C(1);
+    } while (map_find(&dc->by_name, name));
+
+    struct held *call = write_call(dc, &peer.path);
+    if (!call)
+        return cause_no_memory(cause);
+    struct dc_link *made = link_new(dc, name, locator, &peer, cause);
+    if (!made) {
+        free(call);
+        return cause->status;
+    }
+    list_append(&made->held, &call->node);
+    send_waiting(made);
+    *link = &made->link;
+    return WEFT_OK;
+}
+
+static bool answer_call(struct dc *dc, uint64_t name, uint8_t credits, struct reader *body)
+{
+    struct locator locator = {.worker_id = read_u64(body)};
+    const uint8_t *gid = read_bytes(body, sizeof(union ibv_gid));
+    locator.length = body->remaining;
+    if (!gid || locator.length > sizeof locator.bytes || dc->closing)
+        return false;
+    read_into(body, locator.bytes, locator.length);
+
+    struct cause cause;
+    struct verbs_peer peer;
+    if (adapter_route(&dc->adapter, &locator, LOCATOR_DC, 0, &peer, &cause) != WEFT_OK)
+        return false;
+    if (dc->adapter.port->roce)
+        memcpy(peer.path.gid, gid, sizeof peer.path.gid);
+    struct dc_link *link = link_new(dc, name, &locator, &peer, &cause);
+    if (!link) {
+        log_line(dc->transport.host->log, LOG_LEVEL_ERROR, "dc: cannot answer: %s", cause.text);
+        return false;
+    }
+    link->state = DC_OPEN;
+    link->credits = credits;
+    link->due = SIGNAL_ACCEPT;
+    link_events(&link->link)->accepted(&link->link, NULL);
+    send_waiting(link);
+    return true;
+}
+
+/* ---- Receiving ---- */
+
+/* Doubles a window, within the link's share and the buffers there are. A window that is above its
+ * share, because more links have come, shrinks to it. */
+static void resize_window(struct dc *dc, struct dc_link *link)
+{
+    size_t share = min_size(WINDOW_MAX, max_size(WINDOW_MIN, WINDOW_BUDGET / dc->by_name.count));
+    uint32_t window = (uint32_t)min_size(2 * (size_t)link->window, share);
+    unsigned promised = dc->promised - link->window + window;
+    struct cause ignored;
+    if (window < link->window || dc_cover(dc, promised, &ignored)) {
+        dc->promised = promised;
+        link->window = window;
+    }
+}
+
+static void refuse(struct dc_link *link, const char *what)
+{
+    struct cause cause;
+    cause_set(&cause, WEFT_ERR_PROTOCOL, "the peer sent %s", what);
+    dc_link_fail(link, &cause);
+}
+
+static void take_frame(struct dc *dc, struct dc_link *link, uint8_t signals, struct reader *body)
+{
+    if (unlikely(!link->granted || !body->remaining || link->state != DC_OPEN)) {
+        refuse(link, body->remaining ? "a frame without credit" : "an empty frame");
+        return;
+    }
+    link->granted--;
+    if (signals & SIGNAL_DRY)
+        resize_window(dc, link);
+    if (link->granted <= link->window / 2)
+        link->due |= SIGNAL_CREDIT;
+    link_events(&link->link)->frame(&link->link, body->at, body->remaining);
+}
+
+static void take_close(struct dc_link *link)
+{
+    struct cause cause;
+    cause_set(&cause, link->state == DC_CALLING ? WEFT_ERR_REFUSED : WEFT_ERR_PEER_LOST,
+              "the peer disconnected");
+    link->peer_gone = true;
+    dc_link_fail(link, &cause);
+}
+
+void dc_receive(struct dc *dc, const uint8_t *bytes, size_t length)
+{
+    struct reader reader = reader_of(bytes, length);
+    uint8_t signals = read_u8(&reader), credits = read_u8(&reader);
+    uint64_t name = read_number(&reader, NAME_SIZE);
+    struct dc_link *link = reader.overrun ? NULL : map_find(&dc->by_name, name);
+    if (unlikely(!link)) {
+        bool call = !reader.overrun && (signals & SIGNAL_CALL);
+        dc->transport.dropped += !call || !answer_call(dc, name, credits, &reader);
+        return;
+    }
+    if (unlikely(link->state > DC_OPEN))
+        return;
+
+    liveness_heard(&link->liveness, dc->now);
+    link->credits += credits;
+    if (unlikely(signals & SIGNAL_ACCEPT) && link->state == DC_CALLING) {
+        link->state = DC_OPEN;
+        link_events(&link->link)->connected(&link->link);
+    }
+    if (signals & SIGNAL_PING)
+        link->due |= SIGNAL_PONG;
+    if (signals & SIGNAL_PONG)
+        link->pinged = false;
+    if (signals & SIGNAL_FRAME)
+        take_frame(dc, link, signals, &reader);
+    if (unlikely(signals & SIGNAL_CLOSE))
+        take_close(link);
+    else if (link->due || (link->blocked && credits))
+        dc_link_resume(link);
+}

@@ -1,0 +1,278 @@
+/* What `dc` promises the core, where the suite cannot steer it. */
+#include "host.h"
+
+#include "link/mlx5/dc.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+static const struct transport_class *const class = &weft_dc_transport;
+static struct host near, far;
+static uint8_t last_sent;
+
+static int open_joined(void **state)
+{
+    const char *switches = *state ? *state : "";
+    host_open(&near, class, switches);
+    host_open(&far, class, switches);
+    hosts_join(&near, &far);
+    last_sent = 0;
+    return 0;
+}
+
+static void disconnect_all(struct host *host)
+{
+    struct list *links = &dc_of(host->transport)->links;
+    for (struct list *node = links->next, *next; node != links; node = next) {
+        next = node->next;
+        struct dc_link *link = container_of(node, struct dc_link, node);
+        if (link->state != DC_CLOSING)
+            class->disconnect(&link->link);
+    }
+}
+
+static int close_both(void **state)
+{
+    (void)state;
+    disconnect_all(&near);
+    disconnect_all(&far);
+    host_close(&near);
+    host_close(&far);
+    return 0;
+}
+
+static enum link_result send_frame(struct link *link, size_t length, enum link_mode mode)
+{
+    void *room = class->reserve(link, length, mode);
+    if (!room)
+        return LINK_REFUSED;
+    memset(room, ++last_sent, length);
+    return class->commit(link, length, mode);
+}
+
+/* Returns how many frames the link takes while its peer makes no call. */
+static unsigned fill_window(void)
+{
+    struct dc_link *link = dc_link_of(near.link);
+    unsigned count = 0;
+    while (link->credits || link->initiator) {
+        count += send_frame(near.link, 100, LINK_NOW) == LINK_SENT;
+        if (!loop_run(&near.loop))
+            usleep(50);
+    }
+    assert_int_equal(send_frame(near.link, 100, LINK_NOW), LINK_REFUSED);
+    return count;
+}
+
+static void a_peer_that_makes_no_call_holds_no_initiator(void **state)
+{
+    (void)state;
+    assert_in_range(dc_link_of(far.link)->window, 2, 8);
+
+    /* However far the window has grown, buffers cover it, so every frame completes. */
+    for (int round = 0; round < 10; round++) {
+        unsigned count = fill_window(), writables = near.writables;
+        hosts_run_until(&near, &far, &far.frames, far.frames + count);
+        hosts_run_until(&near, &far, &near.writables, writables + 1);
+    }
+    assert_true(dc_link_of(far.link)->window >= DC_DEPTH);
+}
+
+static void frames_wait_in_order_when_the_shared_ring_runs_empty(void **state)
+{
+    (void)state;
+    /* Five windows are more than the tiny ring holds. The links take turns on one initiator. */
+    struct link *links[5] = {near.link};
+    for (size_t i = 1; i < 5; i++) {
+        hosts_join(&near, &far);
+        links[i] = near.link;
+    }
+    for (size_t i = 0; i < 20; i++)
+        assert_int_not_equal(send_frame(links[i / 4], 100, LINK_MAY_HOLD), LINK_REFUSED);
+    hosts_run_until(&near, &near, &near.writables, 3);
+    usleep(20000);
+    hosts_run_until(&near, &far, &far.frames, 20);
+    assert_int_equal(near.failures, 0);
+}
+
+static void frames_held_for_an_initiator_leave_before_the_close(void **state)
+{
+    (void)state;
+    struct link *first = near.link;
+    hosts_join(&near, &far);
+    assert_int_equal(send_frame(first, 8, LINK_NOW), LINK_SENT);
+    assert_int_equal(send_frame(near.link, 8, LINK_NOW), LINK_REFUSED);
+    for (int i = 0; i < 3; i++)
+        assert_int_equal(send_frame(near.link, LINK_FRAME_MIN, LINK_MAY_HOLD), LINK_HELD);
+    class->disconnect(near.link);
+    hosts_run_until(&near, &far, &far.failures, 1);
+    assert_int_equal(far.frames, 4);
+    assert_int_equal(far.failure.status, WEFT_ERR_PEER_LOST);
+    assert_int_equal(near.writables + near.failures, 0);
+}
+
+static void a_link_that_is_dropped_before_its_accept_has_left_still_connects(void **state)
+{
+    (void)state;
+    struct link *link;
+    struct cause cause;
+    /* The far initiator is kept busy by a call to a worker that does not exist. */
+    struct locator nobody = near.locator;
+    nobody.worker_id += 1000;
+    assert_int_equal(class->connect(far.transport, &nobody, 0, &link, &cause), WEFT_OK);
+    assert_int_equal(class->connect(near.transport, &far.locator, 0, &link, &cause), WEFT_OK);
+    hosts_run_until(&near, &far, &far.links, 2);
+    assert_int_not_equal(send_frame(far.link, 8, LINK_MAY_HOLD), LINK_REFUSED);
+    class->disconnect(far.link);
+
+    hosts_run_until(&near, &far, &near.failures, 1);
+    assert_int_equal(near.links, 2);
+    assert_int_equal(near.frames, 1);
+    assert_int_equal(near.failure.status, WEFT_ERR_PEER_LOST);
+    hosts_run_until(&near, &far, &far.failures, 1);
+    assert_int_equal(far.failure.status, WEFT_ERR_REFUSED);
+}
+
+struct area {
+    struct link_memory memory;
+    void *registration;
+    struct link_remote remote;
+};
+
+static void area_open(struct area *area, struct host *owner, size_t length, uint8_t value)
+{
+    struct cause cause;
+    *area = (struct area){.memory = {malloc(length), length, WEFT_ACCESS_ALL, -1}};
+    memset(area->memory.base, value, length);
+    assert_int_equal(
+        class->memory_register(owner->link, &area->memory, &area->registration, &cause), WEFT_OK);
+    area->remote.length = length;
+    area->remote.descriptor_length =
+        class->share(owner->link, &area->memory, area->registration, area->remote.descriptor);
+    assert_true(class->attach(owner->link, &area->remote));
+}
+
+static void area_close(struct area *area, struct host *owner)
+{
+    class->memory_deregister(owner->transport, area->registration);
+    free(area->memory.base);
+}
+
+static weft_status start_get(const struct area *from, const struct area *to)
+{
+    return class->access(near.link, &(struct link_access){.verb = LINK_GET,
+                                                          .remote = &from->remote,
+                                                          .buffer = to->memory.base,
+                                                          .length = to->memory.length,
+                                                          .registration = to->registration,
+                                                          .region_base = to->memory.base,
+                                                          .token = &near});
+}
+
+static void a_disconnect_takes_buffers_back_from_the_adapter(void **state)
+{
+    (void)state;
+    enum { LENGTH = 1 << 18 };
+    struct area source, sink;
+    area_open(&source, &far, LENGTH, 1);
+    area_open(&sink, &near, LENGTH, 0);
+    uint8_t *bytes = sink.memory.base;
+    for (unsigned round = 1; round <= 20; round++) {
+        while (start_get(&source, &sink) == WEFT_PENDING)
+            continue;
+        usleep(round * 100); /* some have completed by now, and their entries wait in the queue */
+        class->disconnect(near.link);
+        memset(bytes, 0, LENGTH);
+        hosts_run_until(&near, &far, &far.failures, round);
+        class->disconnect(far.link);
+        hosts_join(&near, &far);
+        assert_null(memchr(bytes, 1, LENGTH));
+    }
+    assert_int_equal(near.accesses + near.failures, 0);
+    area_close(&source, &far);
+    area_close(&sink, &near);
+}
+
+static void a_refused_access_fails_its_link_and_not_the_next_user(void **state)
+{
+    (void)state;
+    struct area source, sink;
+    struct link *innocent = near.link;
+    hosts_join(&near, &far);
+    area_open(&source, &far, 64, 1);
+    area_open(&sink, &near, 64, 0);
+    area_close(&source, &far);
+    for (int i = 0; i < 3; i++)
+        assert_int_equal(start_get(&source, &sink), WEFT_PENDING);
+    assert_int_equal(send_frame(innocent, 8, LINK_MAY_HOLD), LINK_HELD);
+
+    hosts_run_until(&near, &far, &far.frames, 1);
+    assert_int_equal(near.accesses, 1);
+    assert_int_equal(near.access_status, WEFT_ERR_ACCESS);
+    assert_int_equal(near.failures, 1);
+    class->disconnect(near.link);
+    hosts_run_until(&near, &far, &far.failures, 1);
+    area_close(&sink, &near);
+}
+
+static void receive_header(uint8_t signals, uint64_t name, size_t length)
+{
+    uint8_t message[400] = {signals};
+    write_number(message + 2, name, 6);
+    message[DC_HEADER] = (uint8_t)(far.last_byte + 1);
+    dc_receive(dc_of(far.transport), message, length);
+}
+
+static void bad_messages_are_dropped_or_fail_their_link(void **state)
+{
+    (void)state;
+    enum { FRAME = 1, CALL = 2 };
+    uint64_t name = dc_link_of(far.link)->name;
+    for (size_t length = 0; length < DC_HEADER; length++)
+        receive_header(FRAME, name, length);
+    receive_header(FRAME, name + 2, 100);
+    for (size_t length = DC_HEADER; length < 400; length++)
+        receive_header(CALL, name + 2, length);
+    assert_int_equal(far.transport->dropped, 401);
+    assert_int_equal(far.links + far.frames + far.failures, 1);
+
+    receive_header(FRAME, name, DC_HEADER);
+    assert_int_equal(far.failure.status, WEFT_ERR_PROTOCOL);
+    hosts_join(&near, &far);
+    dc_link_of(far.link)->granted = 0;
+    receive_header(FRAME, dc_link_of(far.link)->name, 100);
+    assert_int_equal(far.failures, 2);
+    assert_int_equal(far.frames, 0);
+}
+
+static void a_peer_with_another_mtu_is_refused_by_name(void **state)
+{
+    (void)state;
+    struct link *link;
+    struct cause cause;
+    dc_of(near.transport)->mtu = IBV_MTU_1024;
+    assert_int_equal(class->connect(near.transport, &far.locator, 0, &link, &cause),
+                     WEFT_ERR_UNREACHABLE);
+    assert_non_null(strstr(cause.text, "equal MTUs"));
+}
+
+#define JOINED(test, switches)                                                                     \
+    {                                                                                              \
+#test, test, open_joined, close_both, switches                                             \
+    }
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        JOINED(a_peer_that_makes_no_call_holds_no_initiator, ""),
+        JOINED(frames_wait_in_order_when_the_shared_ring_runs_empty, "tiny,initiators=1"),
+        JOINED(frames_held_for_an_initiator_leave_before_the_close, "initiators=1"),
+        JOINED(a_link_that_is_dropped_before_its_accept_has_left_still_connects,
+               "initiators=1,dead-ms=200"),
+        JOINED(a_disconnect_takes_buffers_back_from_the_adapter, "initiators=1"),
+        JOINED(a_refused_access_fails_its_link_and_not_the_next_user, "initiators=1"),
+        JOINED(bad_messages_are_dropped_or_fail_their_link, ""),
+        JOINED(a_peer_with_another_mtu_is_refused_by_name, ""),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
