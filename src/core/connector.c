@@ -129,6 +129,15 @@ static void fail(struct connector *connector)
 
 static void time_out(struct connector *connector)
 {
+    unsigned named = TRANSPORT_COUNT;
+    for (struct list *at = connector->attempts.next; at != &connector->attempts; at = at->next) {
+        const struct attempt *attempt = attempt_at(at);
+        if (!attempt->link || attempt->rank == named)
+            continue;
+        named = attempt->rank;
+        append(connector->failures, sizeof connector->failures, transport_table[named].name,
+               "still waiting");
+    }
     const char *detail =
         connector->cause.status == WEFT_ERR_AGAIN ? connector->cause.text : connector->failures;
     endpoint_fail(connector->peer->endpoint, WEFT_ERR_TIMEOUT, "no answer within %g s%s%s%s",
