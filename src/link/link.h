@@ -141,7 +141,8 @@ struct transport_class {
     weft_status (*open)(const struct transport_host *host, struct transport **transport,
                         struct cause *cause);
     /* Starts to take links by the worker's address, and adds to `locator` what peers need for that.
-     * Not called if the transport is only opened for a listener's sake. */
+     * Not called if the transport is only opened for a listener's sake. The locator is the
+     * worker's own: it outlives the transport, and is complete before the first link. */
     weft_status (*serve)(struct transport *transport, struct locator *locator, struct cause *cause);
     /* All links, ports and registrations are gone by now. May linger briefly for last frames. */
     void (*close)(struct transport *transport);

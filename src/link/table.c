@@ -11,17 +11,19 @@
 
 extern const struct transport_class self_transport, shm_transport, tcp_transport, udp_transport;
 
+#define MLX5_TESTED "against a model only; to test an adapter, run tests/mlx5/on-hardware"
+
 const struct transport_entry transport_table[TRANSPORT_COUNT] = {
     {.name = "self", .tested = "for real", .class = &self_transport},
     {.name = "shm", .tested = "for real", .scheme = "unix", .class = &shm_transport},
     {.name = "dc",
-     .tested = "against a model only",
+     .tested = MLX5_TESTED,
      .named_only = true,
      .verbs = true,
      .module = "mlx5",
      .symbol = "weft_dc_transport"},
     {.name = "ud-mlx5",
-     .tested = "against a model only",
+     .tested = MLX5_TESTED,
      .named_only = true,
      .verbs = true,
      .module = "mlx5",
