@@ -67,12 +67,19 @@ static bool endpoint_acceptable(const struct fi_ep_attr *ep)
 
 static bool domain_acceptable(const struct fi_domain_attr *domain)
 {
-    return names_us(domain->name) && within(domain->caps, DOMAIN_CAPS) &&
+    return (!domain->domain || domain->domain->mr == &memory_operations) &&
+           names_us(domain->name) && within(domain->caps, DOMAIN_CAPS) &&
            domain->data_progress != FI_PROGRESS_AUTO && domain->av_type <= FI_AV_TABLE &&
            domain->mr_mode != MR_BASIC && domain->mr_key_size <= sizeof(weft_key) &&
            domain->cq_data_size <= sizeof(uint64_t) && domain->max_ep_tx_ctx <= 1 &&
            domain->max_ep_rx_ctx <= 1 && domain->max_ep_stx_ctx == 0 &&
            domain->max_ep_srx_ctx == 0 && domain->mr_iov_limit <= 1 && domain->auth_key_size == 0;
+}
+
+static bool fabric_acceptable(const struct fi_fabric_attr *fabric)
+{
+    return (!fabric->fabric || fabric->fabric->ops->domain == domain_open) &&
+           names_us(fabric->name);
 }
 
 bool info_acceptable(const struct fi_info *info)
@@ -84,7 +91,7 @@ bool info_acceptable(const struct fi_info *info)
            (!info->rx_attr || receive_acceptable(info->rx_attr)) &&
            (!info->ep_attr || endpoint_acceptable(info->ep_attr)) &&
            (!info->domain_attr || domain_acceptable(info->domain_attr)) &&
-           (!info->fabric_attr || names_us(info->fabric_attr->name));
+           (!info->fabric_attr || fabric_acceptable(info->fabric_attr));
 }
 
 uint64_t info_complete_caps(uint64_t wanted)
@@ -206,6 +213,7 @@ int info_get(uint32_t version, const char *node, const char *service, uint64_t f
     describe_endpoint(info->ep_attr);
     describe_domain(info->domain_attr, hints->domain_attr ? hints->domain_attr : &no_domain_hints,
                     version);
+    info->fabric_attr->fabric = hints->fabric_attr ? hints->fabric_attr->fabric : NULL;
     info->domain_attr->name = strdup(PROVIDER_NAME);
     info->fabric_attr->name = strdup(PROVIDER_NAME);
 

@@ -55,6 +55,20 @@ TEST(the_answer_echoes_the_hints_and_adds_no_primary_capability)
     assert_int_equal(info->mode | (uint64_t)info->domain_attr->mr_mode, 0);
 }
 
+/* Open MPI 5 shares them between its two components, and miscounts unless it gets both back. */
+TEST(an_open_fabric_and_domain_in_the_hints_come_back)
+{
+    struct node *node = node_open((struct setup){0});
+    struct fi_info *info, *hints = hints_for((struct setup){0});
+    hints->fabric_attr->fabric = node->fabric;
+    hints->domain_attr->domain = node->domain;
+    OK(fi_getinfo(VERSION, NULL, NULL, 0, hints, &info));
+    assert_ptr_equal(info->fabric_attr->fabric, node->fabric);
+    assert_ptr_equal(info->domain_attr->domain, node->domain);
+    fi_freeinfo(info);
+    fi_freeinfo(hints);
+}
+
 TEST(objects_in_use_refuse_to_close)
 {
     struct node *node = node_open((struct setup){0});
