@@ -218,7 +218,7 @@ TEST(a_standing_claim_has_its_place_among_the_receives)
     deliver(side, tags, COUNT_OF(tags));
     CHECK_OK(finish(side, &op));
     struct transfer *order[] = {&before, &taker.receives[0], &taker.receives[1], &after};
-    for (size_t i = 0; i < COUNT_OF(order); i++) {
+    for (size_t i = 0; i < COUNT_OF(tags); i++) {
         CHECK_OK(settle(side, order[i]));
         CHECK_EQUAL(order[i]->op.received.length, i);
     }

@@ -5,7 +5,7 @@
 
 enum moment { ON_RECEIVE, ON_SEND, ON_TIMER, ON_PLACE, ON_MESSAGE, ON_PUT, ON_FAILURE, MOMENTS };
 enum deed { CLOSE_ENDPOINT, ABORT_ENDPOINT, CLOSE_REGION, CLOSE_WORKER, DEEDS };
-enum { HANDLER = 9, KEY = 9, TAG = 9 };
+enum { HANDLER = 9, KEY = 9, TAG = 9, DIALS = 3 };
 
 struct plot {
     struct side *side;
@@ -205,7 +205,7 @@ TEST(a_listener_or_its_worker_may_be_closed_from_a_request, .manual = true, .sho
     struct usage before = usage_baseline(side);
     for (size_t round = 0; round < DEEDS * scaled(10); round++) {
         struct plot plot = {side, .deed = round % DEEDS};
-        weft_endpoint *dials[3];
+        weft_endpoint *dials[DIALS];
         note("deed %d", plot.deed);
         side_open(side, NULL);
         if (side->rank == 0) {
@@ -219,9 +219,9 @@ TEST(a_listener_or_its_worker_may_be_closed_from_a_request, .manual = true, .sho
         } else {
             weft_dial_options options = {.timeout_ms = stretched(5000)};
             meet_idle(side);
-            for (size_t i = 0; i < COUNT_OF(dials); i++)
+            for (size_t i = 0; i < DIALS; i++)
                 CHECK_OK(weft_dial(side->worker, published_listener(), &options, &dials[i]));
-            for (size_t i = 0; i < COUNT_OF(dials); i++)
+            for (size_t i = 0; i < DIALS; i++)
                 CHECK(await_failure(side, dials[i]) < 0);
         }
         side_close(side);

@@ -32,23 +32,24 @@ static void await_baseline(struct side *side, struct usage before, const long *a
 
 static void crowd_in(struct side *side)
 {
-    weft_endpoint *endpoints[60];
+    enum { CROWD = 60 };
+    weft_endpoint *endpoints[CROWD];
     size_t served = 0;
     hear(side, 0);
-    for (size_t i = 0; i < COUNT_OF(endpoints); i++) {
+    for (size_t i = 0; i < CROWD; i++) {
         CHECK_OK(weft_dial(side->worker, published_listener(), NULL, &endpoints[i]));
         if (i == 0)
             CHECK_OK(flush_endpoint(side, endpoints[0]));
     }
-    for (size_t i = 0; i < COUNT_OF(endpoints); i++) {
+    for (size_t i = 0; i < CROWD; i++) {
         weft_status status = flush_endpoint(side, endpoints[i]);
         CHECK(status != WEFT_ERR_TIMEOUT);
         served += status == WEFT_OK;
     }
-    CHECK(served < COUNT_OF(endpoints));
+    CHECK(served < CROWD);
     meet(side);
     meet(side);
-    for (size_t i = 0; i < COUNT_OF(endpoints); i++)
+    for (size_t i = 0; i < CROWD; i++)
         close_endpoint(side, endpoints[i]);
     meet(side);
     CHECK_OK(weft_dial_wait(side->worker, published_listener(), NULL, &endpoints[0]));

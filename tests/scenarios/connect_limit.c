@@ -53,9 +53,9 @@ TEST(no_more_dials_than_the_cap_are_in_flight, .needs = PROCESSES, .options.conn
     struct place places[2];
     weft_listener *listener = open_and_closed(side, NULL, places);
     weft_endpoint *endpoints[CAP * WAVES];
-    for (uint32_t i = 0; side->rank && i < COUNT_OF(endpoints); i++)
+    for (uint32_t i = 0; side->rank && i < CAP * WAVES; i++)
         endpoints[i] = dial(side, places, ACCEPTED, i, stretched(30000));
-    for (size_t i = 0; side->rank && i < COUNT_OF(endpoints); i++)
+    for (size_t i = 0; side->rank && i < CAP * WAVES; i++)
         CHECK_OK(flush_endpoint(side, endpoints[i]));
     for (size_t wave = 0; side->rank == 0 && wave < WAVES; wave++) {
         weft_request *requests[CAP + 1];

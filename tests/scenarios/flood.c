@@ -81,7 +81,7 @@ TEST(three_floods_stay_within_the_budget_and_hold_up_nobody, .sides = 5, .needs 
     tell(side, 4, 0);
     for (size_t round = 0; round < scaled(2000); round++)
         exchange(side, peers[4]);
-    CHECK_AT_MOST(usage_now().heap, before + MIB + MIB / 2);
+    CHECK_AT_MOST(usage_now().heap, before + MIB + 512 * KIB);
     for (size_t i = 0; i < 3 * count; i++)
         flood_receive(side, peers[1 + i / count], i % count, 0, size);
 }
@@ -121,9 +121,11 @@ TEST(a_receive_stuck_behind_a_starved_sender_gets_an_error, .short_timeout = tru
         flood_receive(side, NULL, i, 0, 8);
 }
 
+enum { HOARDED = 2000 };
+
 struct hoard {
     size_t count;
-    weft_message *messages[2000];
+    weft_message *messages[HOARDED];
 };
 
 static void keep(void *context, const weft_message *message)
@@ -139,14 +141,14 @@ TEST(kept_messages_hold_their_sender_back, .needs = PROCESSES, .options.receive_
                                  &(weft_am_handler){keep, .context = &hoard}));
     meet(side);
     if (side->rank) {
-        for (size_t i = 0; i < COUNT_OF(hoard.messages); i++) {
+        for (size_t i = 0; i < HOARDED; i++) {
             struct transfer send;
             start_active(&send, side->peer, 1000, i);
             CHECK_OK(settle(side, &send));
         }
         return;
     }
-    for (size_t released = 0; released < COUNT_OF(hoard.messages);) {
+    for (size_t released = 0; released < HOARDED;) {
         while (hoard.count == released)
             step(side);
         run_for(side, 20);

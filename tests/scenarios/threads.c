@@ -13,6 +13,7 @@ struct player {
     pthread_t thread;
     uint64_t number;
     weft_key key;
+    const struct sizes *sizes;
 };
 
 static weft_status wait_for(struct side *side, weft_op *op)
@@ -48,10 +49,10 @@ static void *play(void *argument)
 {
     struct player *player = argument;
     struct side *side = player->side;
-    struct sizes sizes = few_sizes(side);
+    const struct sizes *sizes = player->sizes;
     for (uint64_t round = 0; round < scaled(200); round++) {
         weft_endpoint *peer = side_connect(side, !side->rank);
-        size_t size = round % 8 ? 64 : sizes.at[round / 8 % sizes.count];
+        size_t size = round % 8 ? 64 : sizes->at[round / 8 % sizes->count];
         uint8_t *out = buffer_filled(size, round), *in = buffer_new(size);
         weft_op send = {0}, receive = {0};
         weft_send(peer, player->number, out, size, &send);
@@ -72,6 +73,7 @@ static void *play(void *argument)
 static void play_on_eight_threads(struct side *side)
 {
     struct window window = window_open(side, REGISTERED, 8 + 8 * THREADS, WEFT_ACCESS_ALL, NULL);
+    struct sizes sizes = few_sizes(side);
     struct player players[THREADS];
     weft_key key = window.key;
     *(uint64_t *)window.bytes = 0;
@@ -80,7 +82,7 @@ static void play_on_eight_threads(struct side *side)
         key = hear_idle(side, !side->rank);
     }
     for (uint64_t i = 0; i < THREADS; i++) {
-        players[i] = (struct player){side, .number = i, .key = key};
+        players[i] = (struct player){side, .number = i, .key = key, .sizes = &sizes};
         CHECK(pthread_create(&players[i].thread, NULL, play, &players[i]) == 0);
     }
     for (size_t i = 0; i < THREADS; i++)

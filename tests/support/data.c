@@ -103,10 +103,12 @@ static void take_device(void *context, const weft_device_info *device)
         *found = *device;
 }
 
+/* Listing the devices opens every transport, so it is done once. */
 weft_device_info device_of(struct side *side)
 {
-    weft_device_info found = {0};
-    weft_worker_devices(side->worker, take_device, &found);
+    static weft_device_info found;
+    if (!found.usable)
+        weft_worker_devices(side->worker, take_device, &found);
     if (!found.usable)
         check_failed("%s has no usable device", transport_name());
     return found;

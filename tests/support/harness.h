@@ -23,10 +23,10 @@ enum needs {
 struct side {
     int rank, count;
     unsigned life; /* how often this rank has been restarted */
+    unsigned meetings;
     weft_worker *worker;
     weft_endpoint *peer; /* not yet connected: from rank 0 to rank 1, from all others to rank 0 */
     uint64_t random;     /* state for random_below() */
-    unsigned meetings;
 };
 
 struct test {

@@ -1,24 +1,13 @@
 #!/bin/sh
-# Runs a command in a network namespace of its own, which has only loopback.
+# Runs a test program in a network namespace of its own, and gives it a hook that drops every packet
+# in there.
 #
 #   isolate.sh [--ipv6-only] COMMAND [ARGUMENT...]
-#
-# Inside, WEFT_TEST_NETWORK names a hook that drops every packet of that namespace.
 set -eu
-PATH=$PATH:/usr/sbin:/sbin
+here=$(dirname "$0")
 
-case $1 in
---inside)
+if [ "$1" = --ipv6-only ]; then
     shift
-    ip link set lo up
-    if [ "$1" = --ipv6-only ]; then
-        ip address del 127.0.0.1/8 dev lo
-        shift
-    fi
-    WEFT_TEST_ISOLATED=1 WEFT_TEST_NETWORK="$(dirname "$0")/network.sh" exec "$@"
-    ;;
-*)
-    [ "$(id -u)" = 0 ] && exec unshare --net "$0" --inside "$@"
-    exec unshare --map-root-user --net "$0" --inside "$@"
-    ;;
-esac
+    set -- sh -c 'ip address del 127.0.0.1/8 dev lo && exec "$@"' sh "$@"
+fi
+exec "$here/../../scripts/isolate" env WEFT_TEST_ISOLATED=1 WEFT_TEST_NETWORK="$here/network.sh" "$@"

@@ -50,6 +50,7 @@ struct usage usage_now(void)
 struct usage usage_baseline(struct side *side)
 {
     side_open(side, NULL);
+    device_of(side);
     meet(side);
     exchange(side, side_connect(side, !side->rank));
     meet(side);
