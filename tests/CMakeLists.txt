@@ -12,10 +12,6 @@ target_link_libraries(weft_harness PUBLIC weft PkgConfig::CMOCKA Threads::Thread
 file(GLOB suite_sources CONFIGURE_DEPENDS conformance/*.c scenarios/*.c)
 add_executable(weft-suite ${suite_sources})
 target_link_libraries(weft-suite PRIVATE weft_harness)
-file(GLOB core_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/core/*.c)
-if(NOT core_sources)
-    set_target_properties(weft-suite PROPERTIES EXCLUDE_FROM_ALL ON)
-endif()
 
 file(GLOB groups CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/*/CMakeLists.txt)
 foreach(group IN LISTS groups)

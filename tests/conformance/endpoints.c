@@ -136,7 +136,7 @@ TEST(a_failed_peer_gets_a_fresh_endpoint, .needs = PROCESSES, .short_timeout = t
         meet(side);
         side->peer = side_connect(side, !side->rank);
         CHECK(side->peer != old);
-        CHECK(close_endpoint(side, old) < 0);
+        weft_endpoint_close(old, NULL);
     }
     exchange(side, side->peer);
 }

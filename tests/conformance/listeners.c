@@ -4,13 +4,6 @@
 #include <stdio.h>
 #include <string.h>
 
-static weft_listener *open_listener(struct side *side, const weft_listen_options *options)
-{
-    weft_listener *listener = side->rank == 0 ? side_listen(side, NULL, options) : NULL;
-    meet(side);
-    return listener;
-}
-
 static weft_endpoint *dial(struct side *side, size_t data_length, int timeout_ms)
 {
     uint8_t *data = buffer_filled(data_length, 1);

@@ -173,25 +173,30 @@ TEST(pieces_are_gathered_and_scattered)
     move_in_pieces(side, 0, 0, true);
 }
 
+static size_t mixed_size(const struct sizes *sizes, uint64_t number)
+{
+    uint64_t bits = number * UINT64_C(0x9e3779b97f4a7c15) >> 32;
+    return bits % 8 ? bits / 8 % 2000 : sizes->at[bits / 8 % sizes->count];
+}
+
 TEST(streams_of_mixed_sizes_keep_their_order_both_ways)
 {
     enum { WINDOW = 32 };
     struct sizes sizes = few_sizes(side);
     struct transfer sends[WINDOW], receives[WINDOW];
-    for (size_t round = 0; round < scaled(40); round++) {
+    for (uint64_t first = 0; first < WINDOW * scaled(40); first += WINDOW) {
+        for (size_t i = 0; i < WINDOW; i++)
+            start_send(&sends[i], side->peer, (first + i) << 1 | !side->rank,
+                       mixed_size(&sizes, first + i));
         for (size_t i = 0; i < WINDOW; i++) {
-            size_t size = random_below(side, 8) ? random_below(side, 2000)
-                                                : sizes.at[random_below(side, sizes.count)];
-            start_send(&sends[i], side->peer, (round * WINDOW + i) << 1 | !side->rank, size);
-        }
-        for (size_t i = 0; i < WINDOW; i++) {
-            weft_op *op = track_buffer(&receives[i], TRANSFER_RECEIVE, sizes.largest, 0);
+            size_t size = mixed_size(&sizes, first + i);
+            weft_op *op = track_buffer(&receives[i], TRANSFER_RECEIVE, size, 0);
             receives[i].started =
-                weft_recv(side->worker, NULL, side->rank, 1, receives[i].buffer, sizes.largest, op);
+                weft_recv(side->worker, NULL, side->rank, 1, receives[i].buffer, size, op);
         }
         for (size_t i = 0; i < WINDOW; i++) {
             CHECK_OK(settle(side, &receives[i]));
-            CHECK_EQUAL(receives[i].op.received.tag >> 1, round * WINDOW + i);
+            CHECK_EQUAL(receives[i].op.received.tag >> 1, first + i);
             CHECK_OK(settle(side, &sends[i]));
         }
     }

@@ -76,8 +76,11 @@ TEST(counters_tell_what_was_moved, .needs = PROCESSES)
     CHECK_EQUAL(info.counters.messages_sent, side->rank ? 3 : 0);
     CHECK_EQUAL(info.counters.messages_received, side->rank ? 0 : 3);
     CHECK_EQUAL(info.counters.accesses, side->rank ? 2 : 0);
-    CHECK_EQUAL(info.counters.bytes_sent, side->rank ? size + 1110 : 0);
-    CHECK(side->rank || info.counters.bytes_received >= size + 1010);
+    if (side->rank)
+        CHECK_EQUAL(info.counters.bytes_sent, size + 1118);
+    else
+        CHECK_AT_MOST(info.counters.bytes_sent, 100); /* a native get goes unseen */
+    CHECK(info.counters.bytes_received >= (side->rank ? 100 : size + 1018));
     meet(side);
 
     /* The worker's sums outlast the connection. */

@@ -59,14 +59,14 @@ static void crowd_in(struct side *side)
 TEST(a_listener_out_of_descriptors_turns_clients_away_and_recovers,
      .needs = PROCESSES | HOST_KERNEL)
 {
+    long accepted = 0;
+    open_listener(side, &(weft_listen_options){accept_until_failure, .context = &accepted});
     if (side->rank) {
         crowd_in(side);
         meet(side);
         return;
     }
-    long accepted = 0;
     struct rlimit limit;
-    side_listen(side, NULL, &(weft_listen_options){accept_until_failure, .context = &accepted});
     struct usage before = usage_now();
     CHECK(getrlimit(RLIMIT_NOFILE, &limit) == 0);
     CHECK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){before.descriptors + 12, limit.rlim_max}) == 0);

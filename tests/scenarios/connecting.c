@@ -68,6 +68,14 @@ TEST(a_later_connect_reuses_the_connection_that_the_peer_made, .manual = true)
     CHECK_EQUAL(greetings(side), 1);
 }
 
+TEST(a_later_connect_reuses_a_dialed_connection, .needs = PROCESSES)
+{
+    weft_endpoint *endpoint = dial_pair(side);
+    CHECK(side_connect(side, !side->rank) == endpoint);
+    exchange(side, endpoint);
+    CHECK_EQUAL(greetings(side), 1);
+}
+
 static void accept_at_once(void *context, weft_request *request)
 {
     CHECK_OK(weft_accept(request, NULL, 0, context));

@@ -45,7 +45,7 @@ struct stage {
 /* From the command line and the environment. */
 struct venue {
     const char *transport, *listen, *network, *devices[2];
-    unsigned long slowdown, seed;
+    unsigned long slowdown, seed, seconds;
     bool datagram, isolated;
 };
 

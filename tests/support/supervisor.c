@@ -99,7 +99,8 @@ static bool look_after(int rank)
 
 static bool supervise(void)
 {
-    double deadline = now_ms() + stretched(1000 * (stage->test->seconds ?: 60));
+    int limit = (int)venue.seconds * 1000 ?: stretched(1000 * (stage->test->seconds ?: 60));
+    double deadline = now_ms() + limit;
     for (sigset_t set = news(); now_ms() < deadline;) {
         bool running = false;
         for (int rank = 0; rank < stage->count; rank++) {

@@ -181,11 +181,19 @@ weft_status await_failure(struct side *side, weft_endpoint *endpoint)
     return weft_endpoint_status(endpoint);
 }
 
+weft_listener *open_listener(struct side *side, const weft_listen_options *options)
+{
+    weft_endpoint_close(side->peer, NULL);
+    side->peer = NULL;
+    weft_listener *listener = side->rank == 0 ? side_listen(side, NULL, options) : NULL;
+    meet(side);
+    return listener;
+}
+
 weft_endpoint *dial_pair(struct side *side)
 {
     weft_endpoint *endpoint = NULL;
-    weft_listener *listener = side->rank == 0 ? side_listen(side, NULL, NULL) : NULL;
-    meet(side);
+    weft_listener *listener = open_listener(side, NULL);
     if (side->rank == 0)
         CHECK_OK(weft_accept_wait(listener, WEFT_FOREVER, &endpoint));
     if (side->rank == 1) {

@@ -57,6 +57,10 @@ weft_envelope await_message(struct side *side, uint64_t tag);
 /* Makes progress until the endpoint has failed, and returns the cause. */
 weft_status await_failure(struct side *side, weft_endpoint *endpoint);
 
+/* Rank 0 listens; all sides must call it. It closes side->peer, since an unused handle from
+ * weft_connect() would take over the first connection from that worker. */
+weft_listener *open_listener(struct side *side, const weft_listen_options *options);
+
 /* Rank 0 listens and rank 1 dials; each gets its end. All sides must call it. */
 weft_endpoint *dial_pair(struct side *side);
 

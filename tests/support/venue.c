@@ -40,6 +40,7 @@ void venue_read(const char *transport)
                     text_setting("WEFT_TEST_DEVICES_1", NULL)},
         .slowdown = number_setting("WEFT_TEST_SLOWDOWN", 1),
         .seed = number_setting("WEFT_TEST_SEED", 1),
+        .seconds = number_setting("WEFT_TEST_SECONDS", 0),
         .datagram = number_setting("WEFT_TEST_DATAGRAM", 0) != 0,
         .isolated = number_setting("WEFT_TEST_ISOLATED", 0) != 0,
     };

@@ -155,7 +155,7 @@ static void a_null_object_or_buffer_is_refused(void **state)
     assert_invalid(weft_am_send(self, 0, NULL, 8, NULL, 0, &op), "buffer");
     assert_invalid(weft_am_pack(self, 0, 8, NULL, NULL, &op), "pack");
     assert_invalid(weft_region_register(worker, NULL, 8, WEFT_ACCESS_ALL, NULL, &region), "NULL");
-    assert_invalid(weft_region_allocate(worker, 8, 8, NULL, &region), "access");
+    assert_invalid(weft_region_allocate(worker, 8, 8, NULL, &region), "rights");
     assert_invalid(weft_region_revoke(NULL), "NULL");
     assert_invalid(weft_put(self, 1, 0, NULL, 8, &op), "buffer");
     assert_invalid(weft_get(self, 1, 0, &word, 8, NULL), "operation");
