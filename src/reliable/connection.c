@@ -60,7 +60,10 @@ static void receive_sequenced(struct connection *connection, const struct packet
     /* A reply sent from `deliver` carries the ack, so the books are done first. */
     connection->reorder.expected++;
     note_serial(connection, packet->serial);
-    connection->ack_at = connection->ack_at == NEVER ? now + ACK_DELAY : 0;
+    connection->ack_at =
+        connection->conversing && connection->ack_at == NEVER ? now + ACK_DELAY : 0;
+    connection->conversing = false;
+    connection->arrived_at = now;
     connection->delivering = true;
     deliver(connection, packet->kind, packet->body, packet->length);
     if (unlikely(reorder_has_gap(&connection->reorder)))
@@ -172,6 +175,7 @@ static bool send_segments(struct connection *connection, uint64_t now)
     unsigned taken = send_packets(connection, packets, count, now);
     for (unsigned i = 0; i < taken; i++)
         acks_sent(acks, segments[i], now);
+    connection->conversing |= now - connection->arrived_at < ACK_DELAY;
     if (taken && !reorder_has_gap(&connection->reorder) && connection->seen == header.echo)
         connection->ack_at = NEVER;
     return taken == ENGINE_BURST;

@@ -52,10 +52,12 @@ struct connection {
     uint32_t seen;       /* the highest serial that has arrived */
     uint32_t seen_whole; /* the same, when there last was no gap */
     uint64_t ack_at;     /* when an ack is due, or NEVER */
+    uint64_t arrived_at; /* the last packet in order */
     uint64_t handshake_at;
     uint64_t retry_at; /* after the driver was full or memory ran out, or NEVER */
     uint64_t heard_at; /* when the peer last showed that packets travel both ways */
     unsigned calls;
+    bool conversing; /* that packet had a quick reply, so the next one's ack may wait for a ride */
     bool confirmed;  /* the peer is past the handshake */
     bool delivering; /* the expected packet may be among the early ones, which no map can say */
     bool ping_owed, close_owed;

@@ -126,9 +126,10 @@ void datagram_name(struct link *base, char *text, size_t size);
 void *datagram_reserve(struct link *base, size_t length, enum link_mode mode);
 enum link_result datagram_commit(struct link *base, size_t length, enum link_mode mode);
 void datagram_push(struct link *base);
+bool datagram_in_transit(struct link *base);
 
 #define DATAGRAM_LINK_OPERATIONS                                                                   \
     .disconnect = datagram_disconnect, .name = datagram_name, .reserve = datagram_reserve,         \
-    .commit = datagram_commit, .push = datagram_push
+    .commit = datagram_commit, .push = datagram_push, .in_transit = datagram_in_transit
 
 #endif

@@ -333,6 +333,11 @@ void datagram_push(struct link *base)
         connection_flush(connection, clock_now());
 }
 
+bool datagram_in_transit(struct link *base)
+{
+    return link_of(base)->connection.acks.count != 0;
+}
+
 /* ---- Settling ---- */
 
 static void explain_end(const struct datagram_link *link, struct cause *cause)
