@@ -114,6 +114,12 @@ void connection_close(struct connection *connection)
     }
 }
 
+void connection_abort(struct connection *connection, enum connection_end end)
+{
+    connection->reset_owed = connection->state >= CONNECTION_ANSWERING;
+    connection_end(connection, end);
+}
+
 static void queue_close(struct connection *connection, uint64_t now)
 {
     if (connection_reserve(connection, 0)) {
@@ -200,13 +206,26 @@ static void send_ack(struct connection *connection, uint64_t now)
     connection->ack_at = NEVER;
 }
 
+/* Sent once. If it is lost, the peer's next packet draws a RESET. */
+static void send_last_word(struct connection *connection, uint64_t now)
+{
+    uint8_t bytes[PACKET_CONTROL_MAX];
+    struct packet reset = {.kind = PACKET_RESET, .id = connection->id};
+    if (connection->reset_owed)
+        send_packets(connection, &(struct iovec){bytes, packet_write(bytes, &reset)}, 1, now);
+    else if (connection->end == END_CLOSED && connection->ack_at != NEVER)
+        send_ack(connection, now);
+    connection->reset_owed = false;
+}
+
 static void flush_stream(struct connection *connection, uint64_t now)
 {
     if (unlikely(connection->close_owed))
         queue_close(connection, now);
     connection->ping_owed |= acks_expire(&connection->acks, now);
     if (unlikely(acks_stuck(&connection->acks, connection->engine->patience, now))) {
-        connection_end(connection, END_STUCK);
+        connection_abort(connection, END_STUCK);
+        send_last_word(connection, now);
         return;
     }
     while (send_segments(connection, now))
@@ -233,8 +252,7 @@ void connection_flush(struct connection *connection, uint64_t now)
         flush_stream(connection, now);
         break;
     case CONNECTION_ENDED:
-        if (connection->end == END_CLOSED && connection->ack_at != NEVER)
-            send_ack(connection, now);
+        send_last_word(connection, now);
         break;
     }
 }

@@ -60,7 +60,7 @@ struct connection {
     bool conversing; /* that packet had a quick reply, so the next one's ack may wait for a ride */
     bool confirmed;  /* the peer is past the handshake */
     bool delivering; /* the expected packet may be among the early ones, which no map can say */
-    bool ping_owed, close_owed;
+    bool ping_owed, close_owed, reset_owed;
 };
 
 /* Inside `opened` and `deliver` the owner may reserve, commit, close and flush. */
@@ -119,6 +119,9 @@ static inline uint32_t connection_unsent(const struct connection *connection)
 
 /* Ends the connection once the peer has everything. */
 void connection_close(struct connection *connection);
+
+/* Ends a connection that has not ended, and has the next flush tell the peer. */
+void connection_abort(struct connection *connection, enum connection_end end);
 
 /* Sends all that is due. */
 void connection_flush(struct connection *connection, uint64_t now);

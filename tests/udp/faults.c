@@ -227,6 +227,17 @@ TEST(a_lost_message_waits_for_a_receiver_that_was_computing, .needs = PROCESSES)
     check_struck(side);
 }
 
+TEST(a_computing_peer_outlives_loss_on_the_side_connection, .needs = PROCESSES,
+     .short_timeout = true)
+{
+    stream(side, 1, 8);
+    set_fault(side, "everything");
+    if (side->rank == 0)
+        sleep_for(2 * short_timeout_ms());
+    stream(side, 1000, SIZE);
+    check_struck(side);
+}
+
 TEST(an_idle_pair_sleeps, .needs = PROCESSES)
 {
     stream(side, 100, SIZE);

@@ -22,6 +22,7 @@ count='counter name struck'
 case $1 in
 none) fault "$count" 64 ;;
 loss) fault "numgen random mod 100 < $2 $count drop" ;;
+everything) fault "$count" && nft 'add rule ip weft_fault in numgen random mod 100 < 5 drop' ;;
 acks) fault "$kind 0xd7 numgen random mod 100 < 50 $count drop" ;;
 first) fault "$kind $2 $once $count drop" ;;
 length) fault "udp length $2 $once $count drop" ;;

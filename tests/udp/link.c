@@ -129,7 +129,7 @@ static void lost_frames_reach_a_computing_peer_after_the_transport_closes(void *
     assert_int_equal(b.frames, 5);
 }
 
-static void a_device_failure_arrives_from_the_loop(void **state)
+static void a_failure_arrives_from_the_loop_and_reaches_the_peer(void **state)
 {
     (void)state;
     connect_pair(30 * SECOND);
@@ -140,6 +140,8 @@ static void a_device_failure_arrives_from_the_loop(void **state)
     assert_false(loop_arm(&a.loop));
     assert_int_equal(station_send(&a, 0, LINK_NOW), LINK_REFUSED);
     expect_failure(&a, NULL, WEFT_ERR_SYSTEM, "the device is gone");
+    loop_run(&b.loop);
+    assert_int_equal(b.failed, 1);
 }
 
 /* ---- Listeners ---- */
@@ -356,7 +358,7 @@ int main(void)
         LINK_TEST(a_peer_that_makes_no_call_holds_the_sender_back),
         LINK_TEST(lost_frames_arrive_after_a_disconnect),
         LINK_TEST(lost_frames_reach_a_computing_peer_after_the_transport_closes),
-        LINK_TEST(a_device_failure_arrives_from_the_loop),
+        LINK_TEST(a_failure_arrives_from_the_loop_and_reaches_the_peer),
         LINK_TEST(a_ticket_leads_to_its_port_until_that_closes),
         LINK_TEST(a_call_for_another_worker_is_refused_and_counted),
         LINK_TEST(another_version_is_named),

@@ -127,7 +127,7 @@ void datagram_fail(struct link *base, const struct cause *cause)
     struct datagram_link *link = link_of(base);
     if (link->connection.state == CONNECTION_ENDED)
         return;
-    connection_end(&link->connection, END_RESET);
+    connection_abort(&link->connection, END_RESET);
     link->failure_status = cause->status;
     link->failure = malloc(sizeof *link->failure);
     if (link->failure)
