@@ -127,7 +127,7 @@ int net_bind(struct net_address *address, int type, struct cause *cause)
     int fd = socket(address->any.sa_family, type | flags, 0);
     if (fd < 0 && errno == EAFNOSUPPORT && address->any.sa_family == AF_INET6 &&
         IN6_IS_ADDR_UNSPECIFIED(&address->v6.sin6_addr)) {
-        *address = (struct net_address){.v4 = {AF_INET, address->v6.sin6_port},
+        *address = (struct net_address){.v4 = {AF_INET, .sin_port = address->v6.sin6_port},
                                         .length = sizeof address->v4};
         fd = socket(AF_INET, type | flags, 0);
     }

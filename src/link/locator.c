@@ -87,13 +87,14 @@ static unsigned walk_routes(const struct locator *locator, enum locator_kind kin
     unsigned count = 0;
 
     for (unsigned i = 0; number && (bytes = locator_find(locator, LOCATOR_IP, i, &length)); i++) {
-        struct net_address ip = {.v4 = {AF_INET, number}, .length = sizeof ip.v4};
+        struct net_address ip = {.v4 = {AF_INET, .sin_port = number}, .length = sizeof ip.v4};
         unsigned scopes[LINK_LOCAL_SCOPES], ways = 0;
         if (length == 4) {
             memcpy(&ip.v4.sin_addr, bytes, length);
             ways = 1;
         } else if (length == 16) {
-            ip = (struct net_address){.v6 = {AF_INET6, number}, .length = sizeof ip.v6};
+            ip =
+                (struct net_address){.v6 = {AF_INET6, .sin6_port = number}, .length = sizeof ip.v6};
             memcpy(&ip.v6.sin6_addr, bytes, length);
             bool scoped = IN6_IS_ADDR_LINKLOCAL(&ip.v6.sin6_addr);
             ways = scoped ? list_scopes(scopes) : 1;

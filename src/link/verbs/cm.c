@@ -191,7 +191,8 @@ static weft_status open_ears(struct cm_listener *listener, enum rdma_port_space 
     if (address->any.sa_family != AF_INET6 || !IN6_IS_ADDR_UNSPECIFIED(&address->v6.sin6_addr))
         return open_ear(listener, &listener->ears[0], space, address, cause);
 
-    struct net_address v4 = {.v4 = {AF_INET, address->v6.sin6_port}, .length = sizeof v4.v4};
+    struct net_address v4 = {.v4 = {AF_INET, .sin_port = address->v6.sin6_port},
+                             .length = sizeof v4.v4};
     if (open_ear(listener, &listener->ears[0], space, &v4, cause) != WEFT_OK)
         return cause->status;
     net_set_port(address, net_port(&v4));
