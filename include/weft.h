@@ -332,7 +332,7 @@ typedef struct weft_counters {
     uint64_t messages_sent; /* tagged and active */
     uint64_t messages_received;
     uint64_t accesses;   /* puts, gets and atomics started here */
-    uint64_t bytes_sent; /* payload of messages and puts */
+    uint64_t bytes_sent; /* of messages, puts and answers to gets */
     uint64_t bytes_received;
     uint64_t resends;       /* packets sent again, where the transport knows */
     uint64_t credit_stalls; /* times that sends had to wait for the receiver's budget */

@@ -137,7 +137,8 @@ int net_bind(struct net_address *address, int type, struct cause *cause)
     }
     if (address->any.sa_family == AF_INET6)
         setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof off);
-    if (type == SOCK_STREAM && address->any.sa_family != AF_UNIX && net_port(address))
+    bool tcp = type == SOCK_STREAM && address->any.sa_family != AF_UNIX;
+    if (tcp && net_port(address))
         setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
 
     if (bind(fd, &address->any, address->length) != 0 ||
@@ -146,6 +147,10 @@ int net_bind(struct net_address *address, int type, struct cause *cause)
         close(fd);
         return -1;
     }
+    /* Set only now, so that the kernel has picked a port that nobody uses. Our connections inherit
+     * it, and so do not keep a restarted server from this port. */
+    if (tcp)
+        setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
     return fd;
 }
 

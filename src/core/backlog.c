@@ -195,11 +195,14 @@ static bool start_transfer(struct peer *peer)
         return false;
     struct op *op = op_at(peer->transfers.next);
     size_t slice = min_size(op->length, SLICE_MAX);
+    bool is_message = !op->internal;
     uint8_t head[16];
     uint8_t *at = write_u32(write_u32(head, FRAME_DATA), (uint32_t)slice);
     if (!backlog_send(peer, op, head, write_u64(at, op->transfer.peer_id), slice))
         return false;
     peer->bytes_sent += slice;
+    if (is_message)
+        peer->flushed_messages = 0; /* a flush that saw only the offer has not seen this */
     return true;
 }
 

@@ -177,6 +177,25 @@ TEST(timers_end_in_order_and_not_early, .sides = 1, .unconnected = true)
     CHECK_OK(finish(side, &timers[0]));
 }
 
+TEST(a_flush_after_a_large_send_has_ended_covers_its_bytes)
+{
+    struct transfer transfer;
+    if (side->rank) {
+        start_send(&transfer, side->peer, 1, large_size(side));
+        CHECK_OK(flush_endpoint(side, side->peer));
+        tell(side, 0, 0);
+        CHECK_OK(settle(side, &transfer));
+        CHECK_OK(flush_endpoint(side, side->peer));
+        tell(side, 0, 0);
+    } else {
+        hear(side, 1);
+        start_recv(&transfer, side, NULL, 1, large_size(side));
+        hear(side, 1);
+        CHECK_OK(transfer.op.status);
+        CHECK_OK(settle(side, &transfer));
+    }
+}
+
 TEST(a_flush_connects_and_waits_for_the_peers_worker, .needs = PROCESSES)
 {
     for (uint64_t round = 0; round < 2; round++) {

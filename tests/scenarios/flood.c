@@ -160,19 +160,32 @@ TEST(kept_messages_hold_their_sender_back, .needs = PROCESSES, .options.receive_
     }
 }
 
+/* Tells rank 0 when it is first held back. */
+static void send_numbers(struct side *side, uint64_t count)
+{
+    enum { WINDOW = 1024 };
+    static weft_op sends[WINDOW];
+    static uint64_t numbers[WINDOW];
+    bool stalled = false;
+    for (uint64_t i = 0; i < count + WINDOW; i++) {
+        weft_op *send = &sends[i % WINDOW];
+        for (; send->status == WEFT_PENDING; step(side))
+            if (!stalled && (stalled = credit_stalls(side->peer)))
+                tell(side, 0, 0);
+        check_status("a send", send->status, WEFT_OK);
+        numbers[i % WINDOW] = i;
+        if (i < count)
+            weft_send(side->peer, i, &numbers[i % WINDOW], sizeof i, send);
+    }
+}
+
 TEST(a_flood_of_ten_million_messages_stays_within_64_mib, .needs = PROCESSES | HOST_KERNEL,
      .seconds = 300)
 {
     const uint64_t count = 10000000;
     weft_op op = {0};
     if (side->rank) {
-        bool stalled = false;
-        for (uint64_t i = 0; i < count; i++) {
-            weft_send(side->peer, i, &i, sizeof i, &op);
-            if (op.status == WEFT_PENDING && !stalled && (stalled = credit_stalls(side->peer)))
-                tell(side, 0, 0);
-            check_status("a send", finish(side, &op), WEFT_OK);
-        }
+        send_numbers(side, count);
         return;
     }
     size_t before = memory_in_use(), peak = 0;

@@ -27,7 +27,7 @@ TEST(a_peer_that_only_computes_is_not_dead, .needs = PROCESSES, .short_timeout =
         count += status == WEFT_OK;
         refusals = status == WEFT_OK ? 0 : refusals + 1;
         if (refusals)
-            run_for(side, 5);
+            weft_worker_wait(side->worker, 5);
     }
     tell(side, 0, count);
     CHECK_OK(send_message(side, side->peer, count, sizeof bytes));

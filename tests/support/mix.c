@@ -6,7 +6,7 @@
 
 enum { COUNTER = 8, GET_SEED = 11, PUT_SEED = 12 };
 
-/* Past the eager limit, and several frames long, but no more: a burst is run thousands of times. */
+/* Past the eager limit, but no more: a burst is run thousands of times. */
 static size_t burst_size(struct side *side)
 {
     weft_device_info device = device_of(side);

@@ -1,6 +1,7 @@
 /* The life of one side: its worker, the test function, and the audit of the transport. */
 #include "support/stage.h"
 
+#include <malloc.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdio.h>
@@ -157,6 +158,9 @@ static void play_all_ranks(const struct side *first)
 void side_main(int rank)
 {
     struct side side = side_of(rank);
+    /* Otherwise the tests spend most of their time faulting in fresh buffers. */
+    mallopt(M_MMAP_THRESHOLD, 16 << 20);
+    mallopt(M_TRIM_THRESHOLD, 256 << 20);
     check_as(rank);
     setenv("WEFT_TRANSPORTS", venue.transport, 1);
     if (venue.devices[rank != 0])

@@ -9,6 +9,12 @@
 #include <errno.h>
 #include <linux/tcp.h>
 
+/* A kernel answers at most one probe in half a second, and the next comes up to a second later. */
+#define CLOSED_WINDOW_PATIENCE (1600 * MILLISECOND)
+
+/* Keepalive counts whole seconds, and needs two. For a shorter timeout we watch its probes. */
+#define KEEPALIVE_MIN (2 * SECOND)
+
 static uint64_t peer_timeout(const struct tcp_link *link)
 {
     return link->link.transport->host->settings->peer_timeout;
@@ -29,9 +35,11 @@ static void look(struct timer *timer)
     uint64_t quiet = min_size(info.tcpi_last_ack_recv, info.tcpi_last_data_recv) * MILLISECOND;
     link->was_waiting = waiting;
     link->segments_in = info.tcpi_segs_in;
-    if (ignored && quiet >= peer_timeout(link))
+    bool window_closed = info.tcpi_notsent_bytes && !info.tcpi_unacked;
+    if (ignored &&
+        quiet >= max_size(peer_timeout(link), window_closed ? CLOSED_WINDOW_PATIENCE : 0))
         tcp_fail_errno(link, ETIMEDOUT);
-    else if (waiting || info.tcpi_notsent_bytes)
+    else if (waiting || info.tcpi_notsent_bytes || peer_timeout(link) < KEEPALIVE_MIN)
         tcp_silence_watch(link);
 }
 
