@@ -136,6 +136,15 @@ void close_on_closed(struct peer *peer, struct reader *frame)
     backlog_pump(peer);
 }
 
+/* Falls short of what the other side has sent unless all of that is here, bodies too. */
+static uint64_t messages_taken(struct peer *peer)
+{
+    bool partial = peer->sink.finish != NULL;
+    for (struct list *at = peer->awaiting.next; at != &peer->awaiting; at = at->next)
+        partial |= op_at(at)->kind == OP_RECV;
+    return peer->messages_received - partial;
+}
+
 void close_say_bye(struct peer *peer, const struct cause *cause)
 {
     struct link *link = peer->link;
@@ -146,9 +155,18 @@ void close_say_bye(struct peer *peer, const struct cause *cause)
     if (!frame)
         return;
     frame = write_status(write_u8(frame, FRAME_BYE), cause->status);
-    frame = write_u64(frame, peer->messages_received - (peer->sink.finish != NULL));
+    frame = write_u64(frame, messages_taken(peer));
     write_bytes(frame, cause->text, text);
     link->class->commit(link, BYE_HEAD + text, LINK_MAY_HOLD);
+}
+
+static void confirm_deliveries(struct list *ops)
+{
+    for (struct list *at = ops->next, *next; at != ops; at = next) {
+        next = at->next;
+        if (op_at(at)->kind == OP_CONFIRM)
+            op_end(op_at(at), WEFT_OK);
+    }
 }
 
 void close_on_bye(struct peer *peer, struct reader *frame)
@@ -158,6 +176,11 @@ void close_on_bye(struct peer *peer, struct reader *frame)
     if (frame->overrun) {
         peer_protocol_error(peer, "a short goodbye");
         return;
+    }
+    /* A peer may leave between a message and the question whether it has arrived. */
+    if (received == peer->messages_sent) {
+        confirm_deliveries(&peer->awaiting);
+        confirm_deliveries(&peer->backlog);
     }
     /* A peer that simply closed its worker, having got all we sent, has failed nobody's close. */
     bool chosen = status == WEFT_ERR_CANCELED;

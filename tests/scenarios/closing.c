@@ -143,3 +143,20 @@ TEST(a_drained_worker_may_close_before_a_late_reader_looks, .needs = PROCESSES |
     receive_all(side);
     side_await_exit(side, 1);
 }
+
+/* On tcp the question that follows the message waits for the sender's next progress. */
+TEST(a_delivered_send_succeeds_though_its_receiver_leaves_at_once, .needs = PROCESSES | HOST_KERNEL)
+{
+    CHECK_OK(flush_endpoint(side, side->peer));
+    meet(side);
+    if (side->rank) {
+        CHECK_OK(recv_message(side, NULL, 1, 100));
+        side_leave(side);
+    }
+    struct transfer taken;
+    weft_progress(side->worker);
+    start_send_with(&taken, side->peer, 1, 100, (weft_send_options){.flags = WEFT_DELIVERED});
+    sleep_for(300);
+    CHECK_OK(settle(side, &taken));
+    side_await_exit(side, 1);
+}
