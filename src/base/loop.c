@@ -184,7 +184,8 @@ unsigned loop_run(struct loop *loop)
     }
 
     loop->patience = work ? PATIENCE : loop->patience - 1;
-    if (unlikely(ticked || loop->hurry || loop->patience <= 0 || list_empty(&loop->pollers)))
+    if (unlikely(ticked || loop->hurry || loop->patience <= 0 ||
+                 (!work && list_empty(&loop->pollers))))
         work += run_descriptors(loop);
     if (!list_empty(&loop->tasks))
         work += run_tasks(loop);

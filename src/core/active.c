@@ -29,10 +29,9 @@ bool active_start(struct peer *peer, struct op *op)
 
 static inline uint8_t *reserve(struct peer *peer, size_t length, weft_op *op)
 {
-    bool fits =
-        peer && peer->clear && peer->credit > 0 &&
-        length <= (op ? min_size(peer->link->frame_limit - ACTIVE_HEAD, 4096) : WEFT_TRY_MAX);
-    return fits ? backlog_reserve(peer, ACTIVE_HEAD + length, op) : NULL;
+    return backlog_is_direct(peer, ACTIVE_HEAD, length, op)
+               ? backlog_reserve(peer, ACTIVE_HEAD + length, op)
+               : NULL;
 }
 
 static inline weft_status commit(struct peer *peer, size_t length, weft_op *op)

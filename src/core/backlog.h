@@ -51,6 +51,16 @@ bool backlog_withdraw(struct peer *peer, struct op *op, weft_status status);
 /* Ends all operations of a peer that has lost its link. */
 void backlog_abort(struct peer *peer, weft_status cause);
 
+/* True if a message may take the short cut, with a head and `length` more bytes. */
+static inline bool backlog_is_direct(const struct peer *peer, size_t head, size_t length,
+                                     const weft_op *outer)
+{
+    enum { DIRECT_MAX = 8000 }; /* a longer one may be worth the link's `write` */
+    return likely(peer && peer->clear && peer->credit > 0) &&
+           (likely(length <= WEFT_TRY_MAX) ||
+            (outer && length <= DIRECT_MAX && head + length <= peer->link->frame_limit));
+}
+
 /* The short cut for a frame that is all there is to an operation: returns room for it in the link,
  * or NULL. With an `outer` the link may gather it. */
 static inline uint8_t *backlog_reserve(struct peer *peer, size_t length, const weft_op *outer)

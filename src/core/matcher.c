@@ -110,6 +110,8 @@ struct op *matcher_search_posted(struct matcher *matcher, const weft_envelope *e
                                            envelope->sender, envelope->tag, envelope->channel);
         for (struct list *at = bucket->next; at != bucket; at = at->next) {
             struct op *op = container_of(at, struct op, posted.bucket);
+            for (size_t line = 0; line < sizeof(weft_op); line += 64) /* all its misses at once */
+                __builtin_prefetch((char *)op_outer(op) + line);
             if (!receive_matches(op, envelope))
                 continue;
             if (!oldest || op->posted.sequence < oldest->posted.sequence)

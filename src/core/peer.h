@@ -17,17 +17,21 @@ struct sink {
     struct cursor *cursor;
     void (*finish)(struct peer *peer, weft_status status);
     struct op *op;
-    struct message *message;
-    struct cursor own; /* for a body that no operation takes */
-    struct {
-        weft_region *region; /* NULL if the put is refused */
-        uint64_t id, offset, length, data;
-        uint8_t flags;
-    } put;
-    struct {
-        void (*abandon)(void *context, void *buffer);
-        void *context;
-    } placed; /* for an active message in its handler's buffer */
+    struct cursor own;   /* for a body that no operation takes */
+    weft_region *region; /* that a put writes; NULL if it is refused */
+    union {
+        struct {
+            uint64_t id, offset, length, data;
+            uint8_t flags;
+        } put;
+        struct {
+            struct message *message;
+            struct {
+                void (*abandon)(void *context, void *buffer);
+                void *context;
+            } placed; /* for an active message in its handler's buffer */
+        };
+    };
 };
 
 struct peer {
@@ -36,6 +40,7 @@ struct peer {
     bool clear; /* nothing waits, so a message may go straight to the link */
     bool fenced;
     bool transfers_turn;
+    bool stalled; /* for want of credit */
     uint8_t state, rank;
     uint32_t eager_limit;
     int64_t credit;
@@ -65,7 +70,6 @@ struct peer {
     struct list budget_node;
     uint64_t refilled;
     uint64_t credit_stalls;
-    bool stalled;
 
     /* Remote memory: access.h, remote.h and region.h. */
     bool unconfirmed; /* an access was sent since the last FLUSH */

@@ -124,7 +124,7 @@ send_message(weft_endpoint *endpoint, uint64_t tag, struct cursor cursor, size_t
 {
     struct peer *peer = endpoint->peer;
     uint8_t *frame;
-    if (likely(peer && peer->clear && peer->credit > 0 && length <= WEFT_TRY_MAX &&
+    if (likely(backlog_is_direct(peer, TAGGED_HEAD, length, op) &&
                (length <= peer->eager_limit || !op) && !(options->flags & ~WEFT_WITH_DATA) &&
                (frame = backlog_reserve(peer, TAGGED_HEAD + length, op)))) {
         frame = write_head(frame, FRAME_TAGGED, options->flags, options->channel, length, tag,

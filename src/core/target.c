@@ -29,8 +29,8 @@ weft_status target_take_fault(struct peer *peer)
 static void put_finished(struct peer *peer, weft_status status)
 {
     struct sink *sink = &peer->sink;
-    weft_region *region = sink->put.region;
-    sink->put.region = NULL;
+    weft_region *region = sink->region;
+    sink->region = NULL;
     answer(peer, sink->put.id, region ? status : WEFT_ERR_ACCESS, 0);
     if (!region || status != WEFT_OK)
         return;
@@ -57,7 +57,7 @@ void target_on_put(struct peer *peer, struct reader *frame)
         return;
     }
     weft_region *region = region_resolve(peer->worker, key, offset, length, WEFT_ACCESS_WRITE);
-    sink->put.region = region;
+    sink->region = region;
     sink->own = region && length ? cursor_of(region->base + offset, length) : (struct cursor){0};
     note_accessor(peer);
     sink_open(peer, &sink->own, length, frame, put_finished);
@@ -160,8 +160,8 @@ void target_forget_region(weft_region *region)
     struct list *accessors = &region->worker->accessors;
     for (struct list *at = accessors->next; at != accessors; at = at->next) {
         struct peer *peer = container_of(at, struct peer, accessor_node);
-        if (peer->sink.put.region == region) {
-            peer->sink.put.region = NULL;
+        if (peer->sink.region == region) {
+            peer->sink.region = NULL;
             sink_discard(&peer->sink);
         }
         for (struct op *reader; (reader = find_reader(peer, region));)

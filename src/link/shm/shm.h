@@ -38,6 +38,7 @@ struct shm_link {
     size_t wanted;        /* the length of a frame that found no room, or 0 */
     uint64_t last_active; /* in the transport's ticks */
     struct list node;     /* in `hot` or `cold` */
+    int fenced_frames;    /* still to come before our doze word is cleared */
     bool hot, wide;
     enum shm_state state;
     uint64_t last_bulk;
@@ -52,10 +53,9 @@ struct shm_transport {
     struct transport transport;
     struct poller poller;
     struct list hot;  /* links that were lately active: polled every round */
-    struct list cold; /* the others: one a round, and all each tick */
+    struct list cold; /* the others: one at a time in turn, and all each tick */
+    unsigned rounds;
     uint64_t tick, ticks;
-    uint64_t last_sleep; /* in ticks */
-    bool sleeps;         /* some link's doze word may be set */
     struct timer recheck;
     struct shm_link *wide[SHM_WIDE_LINKS];
     struct acceptor *acceptor;

@@ -6,8 +6,10 @@
 enum {
     BATCH = 32, /* frames from one link in one round */
     BATCH_BYTES = RING_SIZE,
-    COOL_TICKS = 3,       /* without traffic, before a link goes cold */
-    BULK = 1024,          /* a frame that counts toward a wide ring */
+    COOL_TICKS = 3,      /* without traffic, before a link goes cold */
+    FENCED_FRAMES = 256, /* received without sleeping, before the sender is spared its fence */
+    COLD_ROUNDS = 64, /* between two looks at a cold link, which cost cache misses, if any is hot */
+    BULK = 1024,      /* a frame that counts toward a wide ring */
     BULK_IDLE_TICKS = 16, /* before a wide ring may be taken from a link */
 };
 
@@ -145,29 +147,34 @@ void shm_drain(struct shm_link *link)
 
 static inline bool has_work(struct shm_link *link)
 {
+    /* With this, a frame of two lines comes in the time of one. */
+    __builtin_prefetch(ring_word(link->reader.bytes, link->reader.position + RING_LINE));
     return ring_peek(&link->reader) || (link->wanted && ring_has_room(&link->writer, link->wanted));
+}
+
+/* We have polled for a while, so the peer may stop paying for fences. */
+static void stop_dozing(struct shm_link *link)
+{
+    atomic_store_explicit(link->our_doze, 0, memory_order_relaxed);
 }
 
 static __attribute__((noinline)) unsigned serve(struct shm_link *link)
 {
     link->last_active = transport_of(link)->ticks;
-    /* An answer often follows. Taking its line from the peer now overlaps with handling the frame.
+    /* An answer often follows. Taking its lines from the peer now overlaps with handling the frame.
      */
     __builtin_prefetch(ring_word(link->writer.bytes, link->writer.position), 1);
+    __builtin_prefetch(ring_word(link->writer.bytes, link->writer.position + RING_LINE), 1);
     uint32_t length = ring_peek(&link->reader);
     unsigned work = length ? receive(link, length) : 0;
+    if (unlikely(link->fenced_frames > 0) && (link->fenced_frames -= (int)work) <= 0)
+        stop_dozing(link);
     if (link->wanted && link->state == SHM_RUNNING && ring_has_room(&link->writer, link->wanted)) {
         link->wanted = 0;
         link_events(&link->link)->writable(&link->link);
         work++;
     }
     return work;
-}
-
-static void stop_dozing(struct list *links)
-{
-    for (struct list *at = links->next; at != links; at = at->next)
-        atomic_store_explicit(link_at(at)->our_doze, 0, memory_order_relaxed);
 }
 
 static __attribute__((noinline)) void on_tick(struct shm_transport *shm)
@@ -190,11 +197,6 @@ static __attribute__((noinline)) void on_tick(struct shm_transport *shm)
         list_remove(&link->node);
         list_append(&shm->cold, &link->node);
     }
-    if (shm->sleeps && shm->ticks - shm->last_sleep >= COOL_TICKS) {
-        shm->sleeps = false;
-        stop_dozing(&shm->hot);
-        stop_dozing(&shm->cold);
-    }
 }
 
 static unsigned shm_poll(struct poller *poller)
@@ -202,7 +204,7 @@ static unsigned shm_poll(struct poller *poller)
     struct shm_transport *shm = container_of(poller, struct shm_transport, poller);
     if (unlikely(shm->tick != shm->transport.host->loop->tick))
         on_tick(shm);
-    if (!list_empty(&shm->cold)) {
+    if (!list_empty(&shm->cold) && (++shm->rounds % COLD_ROUNDS == 0 || list_empty(&shm->hot))) {
         struct list *node = list_pop(&shm->cold);
         list_append(&shm->cold, node);
         if (ring_peek(&link_at(node)->reader))
@@ -226,6 +228,7 @@ static bool set_dozing(struct list *links)
     bool first_time = false;
     for (struct list *at = links->next; at != links; at = at->next) {
         struct shm_link *link = link_at(at);
+        link->fenced_frames = FENCED_FRAMES;
         first_time |= doze_set(link->our_doze, DOZE_FOR_DATA | (link->wanted ? DOZE_FOR_ROOM : 0));
     }
     return first_time;
@@ -245,8 +248,7 @@ static bool heat_any_with_work(struct list *links)
 static bool shm_arm(struct poller *poller)
 {
     struct shm_transport *shm = container_of(poller, struct shm_transport, poller);
-    shm->sleeps = true;
-    shm->last_sleep = shm->ticks;
+
     bool first_time = set_dozing(&shm->hot);
     if (set_dozing(&shm->cold) || first_time)
         loop_start_timer(shm->transport.host->loop, &shm->recheck, DOZE_RECHECK);

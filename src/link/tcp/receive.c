@@ -9,6 +9,7 @@ enum {
     STUB_MAX = TCP_PREFIX + LINK_FRAME_MIN,
     DIRECT_MIN = 4096, /* from here on, the rest of a frame is read straight into its place */
     READS = 16,        /* from one link in one round */
+    UNWATCH_READS = 256,
     COOL_TICKS = 3,
 };
 
@@ -127,6 +128,33 @@ void tcp_readable(struct tcp_link *link)
     loop_add_poller(tcp_loop(link), &tcp->poller);
 }
 
+/* Each packet for a socket in an epoll set costs its sender a callback. So a link that keeps us
+ * busy leaves the set, until it cools or we sleep. */
+static void unwatch_if_busy(struct tcp_link *link)
+{
+    if (++link->reads >= UNWATCH_READS && link->socket.events == EPOLLIN)
+        loop_watch(tcp_loop(link), &link->socket, 0);
+}
+
+/* If that fails the link breaks, and must stay hot to be read for the last time. */
+static bool watch_again(struct tcp_link *link)
+{
+    link->reads = 0;
+    int error = link->socket.events ? 0 : loop_watch(tcp_loop(link), &link->socket, EPOLLIN);
+    if (error)
+        tcp_break(link, error);
+    return !error;
+}
+
+bool tcp_arm(struct poller *poller)
+{
+    struct tcp_transport *tcp = container_of(poller, struct tcp_transport, poller);
+    for (unsigned i = 0; i < TCP_HOT_LINKS; i++)
+        if (tcp->hot[i] && !watch_again(tcp->hot[i]))
+            return false;
+    return true;
+}
+
 unsigned tcp_poll(struct poller *poller)
 {
     struct tcp_transport *tcp = container_of(poller, struct tcp_transport, poller);
@@ -137,12 +165,15 @@ unsigned tcp_poll(struct poller *poller)
     unsigned work = 0;
     for (unsigned i = 0; i < TCP_HOT_LINKS; i++) {
         struct tcp_link *link = tcp->hot[i];
-        if (link && tcp->ticks - link->last_read >= COOL_TICKS) {
+        if (!link)
+            continue;
+        unsigned reads = receive(link);
+        work += reads;
+        loop_charge(loop);
+        if (reads)
+            unwatch_if_busy(link);
+        else if (tcp->ticks - link->last_read >= COOL_TICKS && watch_again(link))
             tcp_cool(link);
-        } else if (link) {
-            work += receive(link);
-            loop_charge(loop);
-        }
     }
     return work;
 }

@@ -31,7 +31,7 @@ void tcp_drop_outbox(struct tcp_link *link)
 }
 
 /* A failure is reported from the loop, and only after the frames that have arrived. */
-static void break_link(struct tcp_link *link, int error)
+void tcp_break(struct tcp_link *link, int error)
 {
     link->broken = true;
     link->error = error;
@@ -53,7 +53,7 @@ static uint8_t *extend(struct tcp_link *link, size_t length)
         size_t capacity = max_size(OUTBOX_SMALL, 2 * end + length);
         struct outbox *grown = realloc(outbox, sizeof *grown + capacity);
         if (!grown) {
-            break_link(link, ENOMEM);
+            tcp_break(link, ENOMEM);
             return NULL;
         }
         *grown = (struct outbox){capacity, outbox ? grown->start : 0, end};
@@ -67,7 +67,7 @@ static void jam(struct tcp_link *link)
     link->jammed = link->owed = true;
     int error = loop_watch(tcp_loop(link), &link->socket, EPOLLIN | EPOLLOUT);
     if (error)
-        break_link(link, error);
+        tcp_break(link, error);
 }
 
 /* Returns how many bytes the kernel took. */
@@ -79,7 +79,7 @@ static size_t transmit(struct tcp_link *link, struct iovec *pieces, size_t count
             : sendmsg(link->socket.fd, &(struct msghdr){.msg_iov = pieces, .msg_iovlen = count},
                       MSG_DONTWAIT | MSG_NOSIGNAL);
     if (sent < 0 && errno != EAGAIN && errno != EINTR)
-        break_link(link, errno);
+        tcp_break(link, errno);
     if (!link->silence.deadline)
         tcp_silence_watch(link);
     return sent < 0 ? 0 : (size_t)sent;

@@ -46,6 +46,34 @@ void tcp_fail_errno(struct tcp_link *link, int error)
     tcp_fail(link, &cause);
 }
 
+struct ends {
+    struct net_address local, remote;
+};
+
+static struct ends ends_of(const struct tcp_link *link)
+{
+    struct ends ends = {.local.length = sizeof ends.local.local,
+                        .remote.length = sizeof ends.remote.local};
+    getsockname(link->socket.fd, &ends.local.any, &ends.local.length);
+    getpeername(link->socket.fd, &ends.remote.any, &ends.remote.length);
+    return ends;
+}
+
+static bool are_equal(const struct ends *ends)
+{
+    return ends->local.length == ends->remote.length &&
+           memcmp(&ends->local.any, &ends->remote.any, ends->local.length) == 0;
+}
+
+/* Within one host nothing is congested, and an algorithm that paces, such as BBR, only adds timers
+ * and delay. Between hosts the system's choice stands. */
+static void skip_pacing_on_this_host(const struct tcp_link *link, struct ends *ends)
+{
+    net_set_port(&ends->local, net_port(&ends->remote));
+    if (are_equal(ends))
+        setsockopt(link->socket.fd, IPPROTO_TCP, TCP_CONGESTION, "reno", 4);
+}
+
 static void finish_connecting(struct tcp_link *link)
 {
     int error = 0;
@@ -55,10 +83,8 @@ static void finish_connecting(struct tcp_link *link)
 
     /* With nobody on a local port, the kernel may pick that very port for us, and join us to
      * ourselves. */
-    struct net_address local = {.length = sizeof local.local};
-    if (!error && getsockname(link->socket.fd, &local.any, &local.length) == 0 &&
-        local.length == link->remote.length &&
-        memcmp(&local.any, &link->remote.any, local.length) == 0)
+    struct ends ends = ends_of(link);
+    if (!error && are_equal(&ends))
         error = ECONNREFUSED;
     if (!error)
         error = loop_watch(tcp_loop(link), &link->socket, EPOLLIN);
@@ -66,6 +92,7 @@ static void finish_connecting(struct tcp_link *link)
         tcp_fail_errno(link, error);
         return;
     }
+    skip_pacing_on_this_host(link, &ends);
     link->state = TCP_LINK_RUNNING;
     link_events(&link->link)->connected(&link->link);
 }
@@ -140,8 +167,8 @@ static void on_connection(struct transport *transport, int fd, struct link_port 
         log_line(transport->host->log, LOG_LEVEL_ERROR, "tcp: %s", cause.text);
         return;
     }
-    link->remote.length = sizeof link->remote.local;
-    getpeername(fd, &link->remote.any, &link->remote.length);
+    struct ends ends = ends_of(link);
+    skip_pacing_on_this_host(link, &ends);
     transport->host->events->accepted(&link->link, port);
 }
 
@@ -159,7 +186,6 @@ static weft_status tcp_dial(struct transport *transport, const struct net_addres
     struct tcp_link *link = link_new(transport, fd, TCP_LINK_CONNECTING, cause);
     if (!link)
         return cause->status;
-    link->remote = *address;
     *result = &link->link;
     return WEFT_OK;
 }
@@ -181,7 +207,9 @@ static weft_status tcp_connect(struct transport *transport, const struct locator
 
 static void tcp_name(struct link *link, char *text, size_t size)
 {
-    net_format(&tcp_link_of(link)->remote, text, size);
+    struct ends ends = ends_of(tcp_link_of(link));
+    if (ends.remote.any.sa_family != AF_UNSPEC)
+        net_format(&ends.remote, text, size);
 }
 
 static weft_status tcp_listen(struct transport *transport, const struct net_address *address,
@@ -201,7 +229,7 @@ static weft_status tcp_open(const struct transport_host *host, struct transport 
     if (!tcp)
         return cause_no_memory(cause);
     *tcp = (struct tcp_transport){.transport = {.class = &tcp_transport, .host = host},
-                                  .poller.poll = tcp_poll};
+                                  .poller = {.poll = tcp_poll, .arm = tcp_arm}};
     *transport = &tcp->transport;
     return WEFT_OK;
 }

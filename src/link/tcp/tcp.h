@@ -36,15 +36,15 @@ struct tcp_link {
     struct outbox *outbox;
     struct task flush;
 
-    size_t frame_left; /* of a frame whose start has been delivered */
-    uint8_t *stub;     /* the start of one that is too short for that yet */
-    size_t stub_length;
-    uint64_t last_read; /* in the transport's ticks */
+    uint32_t frame_left; /* of a frame whose start has been delivered */
+    uint32_t stub_length;
+    uint8_t *stub;      /* the start of one that is too short for that yet */
+    uint32_t last_read; /* in the transport's ticks */
+    uint32_t reads;     /* since the worker last slept */
 
     struct timer silence;
     uint32_t segments_in; /* at the last look */
     bool was_waiting;
-    struct net_address remote;
 };
 
 struct tcp_transport {
@@ -56,7 +56,8 @@ struct tcp_transport {
     /* The few links that were lately read are read again without asking epoll first. */
     struct poller poller;
     struct tcp_link *hot[TCP_HOT_LINKS];
-    uint64_t tick, ticks;
+    uint64_t tick;
+    uint32_t ticks;
 };
 
 static inline struct tcp_link *tcp_link_of(struct link *link)
@@ -82,11 +83,13 @@ enum link_result tcp_write(struct link *link, const void *head, size_t head_leng
 void tcp_push(struct link *link);
 bool tcp_in_transit(struct link *link);
 void tcp_flush(struct task *task);
+void tcp_break(struct tcp_link *link, int error);
 void tcp_drop_outbox(struct tcp_link *link);
 
 /* receive.c */
 void tcp_readable(struct tcp_link *link);
 unsigned tcp_poll(struct poller *poller);
+bool tcp_arm(struct poller *poller);
 void tcp_cool(struct tcp_link *link);
 
 /* silence.c */
