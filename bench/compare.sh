@@ -45,6 +45,17 @@ size_text() {
     echo "$value $unit"
 }
 
+# median: of the numbers on standard input, or - if there are none.
+median() {
+    sort -g | awk '{ all[NR] = $1 } END { print NR ? all[int((NR + 1) / 2)] : "-" }'
+}
+
+# recorded_median LABEL COLUMN: of a row of the current table.
+recorded_median() {
+    awk -F '\t' -v title="$table_title" -v label="$1" -v column="$2" \
+        '$1 == title && $2 == label && $3 == column { print $5 }' "$record" | median
+}
+
 show_progress() {
     [[ ! -t 2 ]] || printf '\r\033[K%s' "$1" >&2
 }

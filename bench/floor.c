@@ -163,8 +163,10 @@ static void connect_over_loopback(int sockets[2])
     sockets[0] = socket(AF_INET, SOCK_STREAM, 0);
     require(!connect(sockets[0], generic, length), "cannot connect");
     sockets[1] = accept(listener, NULL, NULL);
-    for (int i = 0; i < 2; i++)
-        require(!setsockopt(sockets[i], IPPROTO_TCP, TCP_NODELAY, &on, sizeof on), "TCP_NODELAY");
+    for (int i = 0; i < 2; i++) /* as Weft does within a host */
+        require(!setsockopt(sockets[i], IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) &&
+                    !setsockopt(sockets[i], IPPROTO_TCP, TCP_CONGESTION, "reno", 4),
+                "cannot set the socket's options");
     close(listener);
 }
 

@@ -56,6 +56,16 @@ time_weft() {
     done
 }
 
+# brief_count TRANSPORT TEST BYTES: as many operations as UCX does in some tens of milliseconds.
+brief_count() {
+    local fixed=200 bytes_per_ns=8 count
+    [[ $1 != tcp ]] || fixed=10000 bytes_per_ns=1
+    count=$((20000000 / (fixed + $3 / bytes_per_ns)))
+    # ucx_perftest's get takes microseconds even through shared memory.
+    [[ $2 != get-* ]] || count=$((count < 20000 ? count : 20000))
+    echo $((count < 2 ? 2 : count))
+}
+
 time_floor() {
     local job test size count
     for job in "${@:2}"; do

@@ -7,12 +7,14 @@ prepare() {
 
 # figure FIELD ROUNDS MEASUREMENT COUNT: the median of one field of what weft-scale prints.
 figure() {
-    local round
+    local round figures=''
     for ((round = 0; round < $2; round++)); do
-        "${bounded[@]:?}" "${build:?}/bin/weft-scale" "${@:3}" || echo failed failed
-    done | cut -d' ' -f"$1" | sort -g |
-        awk '$1 == "failed" { failed = 1 } { all[NR] = $1 }
-             END { print failed ? "failed" : all[int((NR + 1) / 2)] }'
+        figures+=$("${bounded[@]:?}" "${build:?}/bin/weft-scale" "${@:3}")$'\n' || {
+            echo failed
+            return
+        }
+    done
+    printf '%s' "$figures" | cut -d' ' -f"$1" | median
 }
 
 # cost LABEL UNIT DIVISOR MOST FIELD ROUNDS MEASUREMENT COUNT...: a line with a figure for each count.

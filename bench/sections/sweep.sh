@@ -5,16 +5,6 @@ prepare() {
     install_ucx
 }
 
-# sweep_count TRANSPORT TEST BYTES: as many operations as UCX does in some tens of milliseconds.
-sweep_count() {
-    local fixed=200 bytes_per_ns=8 count
-    [[ $1 != tcp ]] || fixed=10000 bytes_per_ns=1
-    count=$((20000000 / (fixed + $3 / bytes_per_ns)))
-    # ucx_perftest's get takes microseconds even through shared memory.
-    [[ $2 != get-* ]] || count=$((count < 20000 ? count : 20000))
-    echo $((count < 2 ? 2 : count))
-}
-
 # sweep_test TRANSPORT TEST BYTES...
 sweep_test() {
     local size bytes tls=$1
@@ -24,7 +14,7 @@ sweep_test() {
         [[ $size != 0 || $2 == tag-* || $2 == am-* ]] || size=1
         bytes=0
         [[ $2 != *-stream ]] || ((size < 4096)) || bytes=$size
-        add_row "$1, $2, $(size_text "$size")" "$bytes" 1 "$2:$size:$(sweep_count "$1" "$2" "$size")"
+        add_row "$1, $2, $(size_text "$size")" "$bytes" 1 "$2:$size:$(brief_count "$1" "$2" "$size")"
     done
     measure_rows "time_weft $1" "time_ucx $tls"
 }

@@ -46,8 +46,10 @@ weft_endpoint *endpoint_find(weft_worker *worker, uint64_t worker_id)
     if (!endpoint || (!endpoint->handles && !endpoint->references))
         return NULL;
     if (endpoint->failure) {
-        if (endpoint->handles || endpoint->peer)
+        if (endpoint->handles || endpoint->peer || endpoint->reporting)
             return NULL;
+        endpoint->on_failure = NULL;
+        endpoint->context = NULL;
         free(endpoint->error);
         endpoint->error = NULL;
         endpoint->failure = WEFT_OK;

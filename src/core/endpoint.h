@@ -17,6 +17,7 @@ struct weft_endpoint {
     bool addressed;      /* a handle came from weft_connect() */
     bool has_address;
     bool unseen;         /* weft_dial_wait() has not handed it out */
+    bool reporting;      /* its failure callback is running */
     bool closed_cleanly; /* the peer had everything that we sent */
     uint8_t rank;        /* of its transport; TRANSPORT_COUNT until connected */
     uint16_t data_length;

@@ -155,9 +155,9 @@ void peer_reap(struct peer *peer)
     if (again)
         start_over(endpoint, &backlog, close_op);
     if (!endpoint->peer && !silent) {
-        weft_endpoint_retain(endpoint); /* so that a callback that connects gets a new one */
+        endpoint->reporting = true;
         report_failure(endpoint);
-        endpoint->handles--;
+        endpoint->reporting = false;
     }
     endpoint_drop(endpoint);
 }

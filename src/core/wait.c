@@ -123,9 +123,9 @@ weft_status weft_wait(weft_worker *worker, weft_op *op, int timeout_ms)
     }
     if (status == WEFT_OK) {
         status = op->status;
-        /* With threads, more rounds may have run, and the endpoint may be gone. */
+        /* After a callback, or with threads, the endpoint may have been freed since it ended. */
         if (status != WEFT_OK)
-            endpoint_explain(worker->threads ? NULL : op_of(op)->endpoint, status);
+            endpoint_explain(worker->threads || op->callback ? NULL : op_of(op)->endpoint, status);
     }
     worker_unblock(worker);
     return status;
