@@ -169,6 +169,7 @@ static void computing(struct liveness *liveness)
 {
     struct datagram_link *link = container_of(liveness, struct datagram_link, liveness);
     if (link->phase == PHASE_CONNECTING && link->connection.state == CONNECTION_CALLING) {
+        liveness->presumed = true;
         link->phase = PHASE_CONNECTED;
         link_events(&link->link)->connected(&link->link);
     }

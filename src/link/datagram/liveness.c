@@ -18,7 +18,8 @@
 
 enum {
     PINGS = 2,
-    STRIKES = 4,           /* answers from a process whose link stays silent */
+    STRIKES = 4, /* answers from a process whose link stays silent */
+    PRESUMED_STRIKES = 2,
     QUESTIONS_MAX = 16384, /* on one connection, where they wait unread */
 };
 
@@ -196,6 +197,8 @@ static bool convicted(const struct inquiry *inquiry, uint64_t now, struct cause 
 
     if (inquiry->error == ECONNREFUSED && (overdue || !liveness->guessed))
         return cause_set(cause, WEFT_ERR_PEER_LOST, "the peer's process is gone");
+    if (liveness->presumed && inquiry->strikes >= PRESUMED_STRIKES)
+        return cause_set(cause, WEFT_ERR_AGAIN, "the peer is alive, but no packet gets through");
     if (inquiry->strikes >= STRIKES && now >= liveness->heard_at + timeout + GRACE)
         return cause_set(cause, WEFT_ERR_TIMEOUT,
                          "the peer is alive, but no packet has got through for %llu ms",

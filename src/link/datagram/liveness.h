@@ -52,6 +52,10 @@ struct liveness {
     struct inquiry *inquiry;     /* while its kernel is being asked */
     unsigned pings;
     bool guessed; /* set after starting if the witness may be on another host than was given */
+    /* Set if the link passes for connected only because the peer was computing. Once that makes
+     * calls and the link stays silent, it is lost with WEFT_ERR_AGAIN, so that other ways get a
+     * turn. */
+    bool presumed;
 };
 
 /* Starts, or starts again. `peer_id` is the peer's worker id, or 0 if it is not known. Without a

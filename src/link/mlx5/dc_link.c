@@ -289,8 +289,9 @@ static struct held *write_call(struct dc *dc, const struct verbs_path *path)
     struct verbs_port *port = dc->adapter.port;
     union ibv_gid peer, own = port->gid;
     memcpy(peer.raw, path->gid, sizeof peer.raw);
+    struct cause cause;
     const struct verbs_source *source =
-        port->roce ? verbs_source_toward(port, &peer, path->network, false) : NULL;
+        port->roce ? verbs_source_toward(port, &peer, path->network, false, &cause) : NULL;
     if (source)
         own = source->ip;
 

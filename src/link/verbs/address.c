@@ -87,8 +87,7 @@ static bool has_like_source(const struct verbs_port *port, const union ibv_gid *
 {
     for (unsigned i = 0; i < port->source_count; i++) {
         const struct verbs_source *own = &port->sources[i];
-        if (own->network == network && verbs_ip_v4(&own->ip) == verbs_ip_v4(gid) &&
-            verbs_ip_scoped(&own->ip) == verbs_ip_scoped(gid))
+        if (own->network == network && verbs_ip_alike(&own->ip, gid))
             return true;
     }
     return false;
@@ -191,13 +190,12 @@ void verbs_path_format(const struct verbs_path *path, char *text, size_t size)
 }
 
 static const struct verbs_source *own_source(struct verbs_port *port, const struct verbs_path *path,
-                                             const union ibv_gid *peer)
+                                             const union ibv_gid *peer, struct cause *cause)
 {
-    if (!memcmp(path->own_gid, no_gid, sizeof no_gid))
-        return verbs_source_toward(port, peer, path->network, false);
     union ibv_gid own;
     memcpy(own.raw, path->own_gid, sizeof own.raw);
-    return verbs_source_find(port, &own, path->network);
+    const struct verbs_source *source = verbs_source_find(port, &own, path->network);
+    return source ? source : verbs_source_toward(port, peer, path->network, false, cause);
 }
 
 weft_status verbs_path_attributes(struct verbs_port *port, const struct verbs_path *path,
@@ -216,13 +214,9 @@ weft_status verbs_path_attributes(struct verbs_port *port, const struct verbs_pa
     if (!port->roce)
         return WEFT_OK;
 
-    const struct verbs_source *source = own_source(port, path, &attributes->grh.dgid);
-    if (!source) {
-        char peer[NET_TEXT_SIZE];
-        verbs_path_format(path, peer, sizeof peer);
-        return cause_set(cause, WEFT_ERR_UNREACHABLE, "no address of %s has a route to %s",
-                         port->name, peer);
-    }
+    const struct verbs_source *source = own_source(port, path, &attributes->grh.dgid, cause);
+    if (!source)
+        return cause->status;
     attributes->grh.sgid_index = (uint8_t)source->gid_index;
     return WEFT_OK;
 }

@@ -21,46 +21,51 @@ static struct loop *loop_of(const struct cm_call *call)
     return call->channel->devices->host->loop;
 }
 
-static const struct verbs_source *source_on(struct verbs_port *port,
-                                            const struct net_address *destination, bool preferred)
+static const struct verbs_source *scoped_source(const struct verbs_port *port, unsigned interface)
 {
-    union ibv_gid ip = verbs_ip_of(destination);
-    if (!verbs_port_active(port) || !port->source_count)
-        return NULL;
-    if (!verbs_ip_scoped(&ip))
-        return verbs_source_toward(port, &ip, port->sources->network, preferred);
     for (unsigned i = 0; i < port->source_count; i++)
-        if (verbs_ip_scoped(&port->sources[i].ip) &&
-            port->sources[i].interface == destination->v6.sin6_scope_id)
+        if (verbs_ip_scoped(&port->sources[i].ip) && port->sources[i].interface == interface)
             return &port->sources[i];
     return NULL;
 }
 
-static bool find_source(struct cm_call *call, bool preferred)
+static weft_status find_source(struct cm_call *call, bool preferred, struct cause *cause)
 {
     const struct verbs_devices *devices = call->channel->devices;
+    union ibv_gid ip = verbs_ip_of(&call->destination);
+    cause->status = WEFT_ERR_UNREACHABLE;
     for (struct verbs_port *port = NULL; (port = verbs_port_next(devices, port));) {
-        const struct verbs_source *source = source_on(port, &call->destination, preferred);
+        if (!verbs_port_active(port) || !port->source_count)
+            continue;
+        const struct verbs_source *source =
+            verbs_ip_scoped(&ip)
+                ? scoped_source(port, call->destination.v6.sin6_scope_id)
+                : verbs_source_toward(port, &ip, port->sources->network, preferred, cause);
         if (source) {
             call->source = verbs_ip_address(&source->ip, source->interface);
-            return true;
+            return WEFT_OK;
         }
+        if (cause->status != WEFT_ERR_UNREACHABLE)
+            return cause->status;
     }
-    return false;
+    return cause_set(cause, WEFT_ERR_UNREACHABLE, "no route leads there through an RDMA device");
 }
 
 weft_status cm_call_choose_source(struct cm_call *call, struct cause *cause)
 {
     const struct verbs_devices *devices = call->channel->devices;
-    if (find_source(call, true))
-        return WEFT_OK;
+    weft_status status = find_source(call, true, cause);
+    if (status != WEFT_ERR_UNREACHABLE)
+        return status;
     for (struct verbs_port *port = NULL; (port = verbs_port_next(devices, port));)
-        verbs_port_refresh(port); /* the address may be new */
+        if (verbs_sources_read(port, cause) != WEFT_OK) /* the address may be new */
+            return cause->status;
 
     /* Only a user's choice of devices overrides the kernel's. */
-    if (find_source(call, true) || (*devices->host->settings->devices && find_source(call, false)))
-        return WEFT_OK;
-    return cause_set(cause, WEFT_ERR_UNREACHABLE, "no route leads there through an RDMA device");
+    status = find_source(call, true, cause);
+    if (status == WEFT_ERR_UNREACHABLE && *devices->host->settings->devices)
+        status = find_source(call, false, cause);
+    return status;
 }
 
 void cm_call_stop(struct cm_call *call)

@@ -118,14 +118,6 @@ struct verbs_port *cm_port_of(const struct cm_channel *channel, struct rdma_cm_i
     return NULL;
 }
 
-struct net_address cm_address_of(const struct sockaddr *address)
-{
-    struct net_address copy = {0};
-    copy.length = address->sa_family == AF_INET ? sizeof copy.v4 : sizeof copy.v6;
-    memcpy(&copy.local, address, copy.length);
-    return copy;
-}
-
 void cm_refuse(struct rdma_cm_id *request, enum cm_refusal reason)
 {
     struct cm_data data = cm_data_of(&(uint8_t){reason}, 1);

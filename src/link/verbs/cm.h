@@ -9,7 +9,7 @@
 
 #include <rdma/rdma_cma.h>
 
-enum { CM_MARK_SIZE = 4, CM_DATA_SIZE = 12 };
+enum { CM_MARK_SIZE = 4, CM_DATA_SIZE = 21 };
 
 /* Private data. The mark tells ours from a stranger's, and from the padding of none at all. */
 struct cm_data {
@@ -56,8 +56,6 @@ void cm_id_close(struct cm_id *id);
 
 /* Returns the port that an identifier is bound to, or NULL if the transport does not use that. */
 struct verbs_port *cm_port_of(const struct cm_channel *channel, struct rdma_cm_id *id);
-
-struct net_address cm_address_of(const struct sockaddr *address);
 
 struct cm_data cm_data_of(const void *bytes, size_t length);
 

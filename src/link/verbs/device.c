@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-void verbs_port_refresh(struct verbs_port *port)
+static weft_status refresh(struct verbs_port *port, struct cause *cause)
 {
     struct ibv_context *context = port->device->context;
     if (ibv_query_port(context, port->number, &port->state) != 0)
@@ -17,12 +17,13 @@ void verbs_port_refresh(struct verbs_port *port)
     port->roce = !port->iwarp && port->state.link_layer == IBV_LINK_LAYER_ETHERNET;
     if (!port->roce && ibv_query_gid(context, port->number, 0, &port->gid) != 0)
         port->gid = (union ibv_gid){0};
-    verbs_sources_read(port);
+    return verbs_sources_read(port, cause);
 }
 
 static void take_event(struct verbs_device *device, const struct ibv_async_event *event)
 {
     struct verbs_devices *set = device->set;
+    struct cause cause;
     log_line(set->host->log, LOG_LEVEL_DEBUG, "%s: %s", device->name,
              ibv_event_type_str(event->event_type));
     switch (event->event_type) {
@@ -36,8 +37,9 @@ static void take_event(struct verbs_device *device, const struct ibv_async_event
     case IBV_EVENT_GID_CHANGE:
     case IBV_EVENT_PKEY_CHANGE:
         for (struct verbs_port *port = NULL; (port = verbs_port_next(set, port));)
-            if (port->device == device && port->number == event->element.port_num)
-                verbs_port_refresh(port);
+            if (port->device == device && port->number == event->element.port_num &&
+                refresh(port, &cause) != WEFT_OK)
+                log_line(set->host->log, LOG_LEVEL_ERROR, "%s", cause.text);
         break;
     default:
         break;
@@ -104,7 +106,10 @@ static weft_status add_port(struct verbs_device *device, uint8_t number, struct 
     snprintf(port->name, sizeof port->name, "%s:%u", device->name, number);
     port->named =
         settings_list_allows(allowed, device->name) || settings_list_allows(allowed, port->name);
-    verbs_port_refresh(port);
+    if (refresh(port, cause) != WEFT_OK) {
+        free_port(port);
+        return cause->status;
+    }
     if (!port->named && !port->source_count) {
         free_port(port);
         return cause_set(cause, WEFT_ERR_UNREACHABLE,
@@ -180,7 +185,7 @@ static void add_device(struct verbs_devices *set, struct ibv_device *listed, str
     list_append(&set->devices, &device->node);
     if (start_device(device, listed, &own) == WEFT_OK)
         return;
-    log_line(set->host->log, LOG_LEVEL_DEBUG, "%s", own.text);
+    log_line(set->host->log, LOG_LEVEL_DEBUG, "leaving out %s: %s", device->name, own.text);
     if (cause->status == WEFT_ERR_UNREACHABLE) /* a shortage says more than a mismatch */
         *cause = own;
     close_device(device);

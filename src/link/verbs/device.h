@@ -65,9 +65,6 @@ weft_status verbs_devices_open(struct verbs_devices *set, struct cause *cause);
 /* Everything made on the devices must be gone. Accepts a zeroed or closed set. */
 void verbs_devices_close(struct verbs_devices *set);
 
-/* Reads a port's state and addresses again. */
-void verbs_port_refresh(struct verbs_port *port);
-
 /* Fills in device, detail and usable. */
 void verbs_port_describe(const struct verbs_port *port, weft_device_info *info);
 

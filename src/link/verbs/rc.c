@@ -158,6 +158,7 @@ static weft_status rc_open(const struct transport_host *host, struct transport *
     };
     list_init(&rc->banks);
     list_init(&rc->due);
+    list_init(&rc->seats);
     if (verbs_devices_open(&rc->devices, cause) != WEFT_OK ||
         cm_channel_open(&rc->channel, cause) != WEFT_OK) {
         rc_close(&rc->transport);
@@ -258,6 +259,7 @@ const struct transport_class weft_rc_transport = {
     .name = rc_name,
     .reserve = rc_reserve,
     .commit = rc_commit,
+    .in_transit = rc_in_transit,
     .memory_register = rc_memory_register,
     .memory_deregister = verbs_region_deregister,
     .share = rc_share,

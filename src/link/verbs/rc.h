@@ -34,6 +34,12 @@ enum {
     RC_SURPLUS = 128,
 };
 
+/* Counts against WEFT_RC_PEER_LIMIT: a link has one, and so has a pair while it is accepting. */
+struct rc_seat {
+    struct list node;
+    uint64_t peer_id; /* 0 if it is not known */
+};
+
 struct rc_transport {
     struct transport transport;
     struct verbs_devices devices;
@@ -44,7 +50,8 @@ struct rc_transport {
     struct list banks;
     struct list due; /* pairs that rc_pair_settle() should look at */
     unsigned pairs;
-    unsigned peers; /* links, and accepted pairs that have none yet */
+    struct list seats;
+    unsigned seat_count;
     uint8_t inline_frame[RC_INLINE_MAX];
 };
 
@@ -136,7 +143,9 @@ struct rc_pair {
     struct verbs_port *port;
     struct cm_id id;
     struct cm_listener *listener; /* while accepting */
+    struct rc_seat seat;          /* likewise */
     struct verbs_target beacon;
+    uint8_t peer_mtu; /* enum ibv_mtu */
     struct timer timer;
     struct cause cause;
 };
@@ -155,7 +164,7 @@ struct rc_link {
 
     struct cm_call call;
     struct net_address witness; /* length 0 if there is none */
-    uint64_t peer_id;
+    struct rc_seat seat;
     struct timer suspicion;
     struct liveness liveness;
 };
@@ -250,6 +259,9 @@ void rc_name(struct link *link, char *text, size_t size);
 void rc_request(struct cm_listener *listener, struct verbs_port *port,
                 const struct cm_event *event);
 
+/* Accepts a seat that is not taken. */
+void rc_seat_leave(struct rc_transport *rc, struct rc_seat *seat);
+
 /* The peer's hello has come. */
 void rc_greeted(struct rc_pair *pair);
 
@@ -260,6 +272,7 @@ void rc_link_lost(struct rc_link *link, const struct cause *cause);
 
 void *rc_reserve(struct link *link, size_t length, enum link_mode mode);
 enum link_result rc_commit(struct link *link, size_t length, enum link_mode mode);
+bool rc_in_transit(struct link *link);
 void rc_frame_arrived(struct rc_pair *pair, const uint8_t *bytes, size_t length);
 void rc_send_hello(struct rc_pair *pair);
 

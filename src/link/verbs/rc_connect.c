@@ -6,6 +6,7 @@
 #include "link/verbs/rc.h"
 
 #include "base/bytes.h"
+#include "link/verbs/source.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -29,6 +30,31 @@ static const struct transport_host *host_of(const struct rc_link *link)
     return link->link.transport->host;
 }
 
+/* ---- The peer limit ---- */
+
+static void take_seat(struct rc_transport *rc, struct rc_seat *seat)
+{
+    list_append(&rc->seats, &seat->node);
+    rc->seat_count++;
+}
+
+void rc_seat_leave(struct rc_transport *rc, struct rc_seat *seat)
+{
+    rc->seat_count -= list_linked(&seat->node);
+    list_remove(&seat->node);
+}
+
+/* A peer may have a second seat for a moment, since connects can cross. */
+static bool has_seat_for(const struct rc_transport *rc, uint64_t peer_id)
+{
+    if (rc->seat_count < rc->transport.host->settings->rc_peer_limit)
+        return true;
+    unsigned taken = 0;
+    for (struct list *node = rc->seats.next; node != &rc->seats; node = node->next)
+        taken += container_of(node, struct rc_seat, node)->peer_id == peer_id;
+    return taken == 1;
+}
+
 /* ---- Links ---- */
 
 static void stop_link(struct rc_link *link, bool linger)
@@ -39,7 +65,7 @@ static void stop_link(struct rc_link *link, bool linger)
     if (link->pair)
         rc_pair_release(link->pair, linger);
     rc_frames_drop(link);
-    rc_of(link->link.transport)->peers -= !link->failed;
+    rc_seat_leave(rc_of(link->link.transport), &link->seat);
     link->failed = true;
 }
 
@@ -76,7 +102,7 @@ static struct rc_link *new_link(struct rc_transport *rc, const struct net_addres
     link_init(&link->link, &rc->transport, RC_BUFFER - RC_HEADER);
     list_init(&link->held);
     link->call.destination = *peer;
-    rc->peers++;
+    take_seat(rc, &link->seat);
     return link;
 }
 
@@ -103,7 +129,9 @@ static void ping(struct liveness *liveness)
 /* It will accept when it next makes a call, and the core must not count the time until then. */
 static void peer_computing(struct liveness *liveness)
 {
-    announce(container_of(liveness, struct rc_link, liveness));
+    struct rc_link *link = container_of(liveness, struct rc_link, liveness);
+    liveness->presumed = true;
+    announce(link);
 }
 
 static void peer_lost(struct liveness *liveness, const struct cause *cause)
@@ -122,7 +150,8 @@ static void watch_kernel(struct rc_link *link)
 {
     if (!link->witness.length)
         return;
-    liveness_start(&link->liveness, &liveness_events, host_of(link), &link->witness, link->peer_id);
+    liveness_start(&link->liveness, &liveness_events, host_of(link), &link->witness,
+                   link->seat.peer_id);
     link->suspicion.fire = suspect;
     loop_start_timer(host_of(link)->loop, &link->suspicion, suspicion_time);
 }
@@ -130,7 +159,7 @@ static void watch_kernel(struct rc_link *link)
 static void watch_adapter(struct rc_link *link)
 {
     loop_stop_timer(host_of(link)->loop, &link->suspicion);
-    liveness_start(&link->liveness, &liveness_events, host_of(link), NULL, link->peer_id);
+    liveness_start(&link->liveness, &liveness_events, host_of(link), NULL, link->seat.peer_id);
 }
 
 /* ---- Queue pair states ---- */
@@ -166,6 +195,9 @@ static weft_status move_to(struct rc_pair *pair, enum ibv_qp_state state, struct
                                  (limits->atomic_cap ? IBV_ACCESS_REMOTE_ATOMIC : 0);
     attributes.max_dest_rd_atomic = depth_within(limits->max_qp_rd_atom, READS_IN_FLIGHT);
     attributes.max_rd_atomic = depth_within(limits->max_qp_init_rd_atom, attributes.max_rd_atomic);
+    if (pair->peer_mtu >= IBV_MTU_256) /* on RoCE, rdma_cm takes the caller's for both */
+        attributes.path_mtu =
+            min_size(min_size(attributes.path_mtu, pair->peer_mtu), pair->port->state.active_mtu);
     attributes.min_rnr_timer = RNR_TIMER;
     attributes.timeout = ack_timeout(pair);
     attributes.retry_cnt = RETRIES;
@@ -183,14 +215,16 @@ static weft_status make_ready(struct rc_pair *pair, struct cause *cause)
     return pair->iwarp ? WEFT_OK : move_to(pair, IBV_QPS_RTS, cause);
 }
 
-/* `offered` is the caller's side of it, or NULL at the caller. */
+/* The private data is our worker id, beacon and MTU. `offered` is NULL at the caller. */
 static struct rdma_conn_param parameters_of(const struct rc_pair *pair, struct cm_data *data,
                                             const struct rdma_conn_param *offered)
 {
     const struct ibv_device_attr *limits = &pair->bank->device->limits;
     const struct ibv_mr *beacon = pair->bank->beacon;
     uint8_t bytes[CM_DATA_SIZE];
-    write_u32(write_u64(bytes, (uintptr_t)beacon->addr), beacon->rkey);
+    uint8_t *at = write_u64(bytes, pair->bank->rc->transport.host->worker_id);
+    at = write_u32(write_u64(at, (uintptr_t)beacon->addr), beacon->rkey);
+    write_u8(at, pair->port->state.active_mtu);
     *data = cm_data_of(bytes, sizeof bytes);
     return (struct rdma_conn_param){
         .private_data = data,
@@ -206,11 +240,13 @@ static struct rdma_conn_param parameters_of(const struct rc_pair *pair, struct c
     };
 }
 
-static void take_beacon(struct rc_pair *pair, const struct cm_event *event)
+static void take_private_data(struct rc_pair *pair, const struct cm_event *event)
 {
     struct reader data = reader_of(event->data, sizeof event->data);
+    read_u64(&data);
     pair->beacon.address = read_u64(&data);
     pair->beacon.key = read_u32(&data);
+    pair->peer_mtu = read_u8(&data);
 }
 
 /* ---- Calling ---- */
@@ -221,6 +257,7 @@ static void accepted_by_peer(struct rc_pair *pair, const struct cm_event *event)
     struct cause cause;
     cm_call_stop(&link->call);
     pair->state = RC_GREETING;
+    take_private_data(pair, event);
     if (!event->marked) {
         cause_set(&cause, WEFT_ERR_PROTOCOL, "what listens there is not this version of Weft");
         fail_link(link, &cause);
@@ -230,7 +267,6 @@ static void accepted_by_peer(struct rc_pair *pair, const struct cm_event *event)
         cause_errno(&cause, errno, "the connection was withdrawn");
         cm_call_rebuffed(&link->call, &cause);
     } else {
-        take_beacon(pair, event);
         rc_send_hello(pair);
         watch_adapter(link);
         announce(link);
@@ -320,16 +356,11 @@ weft_status rc_dial(struct transport *transport, const struct net_address *addre
     return WEFT_OK;
 }
 
-static bool at_peer_limit(const struct rc_transport *rc)
-{
-    return rc->peers >= rc->transport.host->settings->rc_peer_limit;
-}
-
 weft_status rc_connect(struct transport *transport, const struct locator *peer, unsigned route,
                        struct link **link, struct cause *cause)
 {
     struct net_address address;
-    if (at_peer_limit(rc_of(transport)))
+    if (!has_seat_for(rc_of(transport), peer->worker_id))
         return cause_set(cause, WEFT_ERR_LIMIT, "this worker has reached its WEFT_RC_PEER_LIMIT");
     if (!locator_ip_route(peer, LOCATOR_RC, route, &address))
         return cause_set(cause, WEFT_ERR_UNREACHABLE, "the route is gone");
@@ -337,7 +368,7 @@ weft_status rc_connect(struct transport *transport, const struct locator *peer, 
         return cause->status;
 
     struct rc_link *own = rc_link_of(*link);
-    own->peer_id = peer->worker_id;
+    own->seat.peer_id = peer->worker_id;
     if (!witness_find(peer, &address, &own->witness))
         own->witness.length = 0;
     watch_kernel(own);
@@ -358,7 +389,7 @@ static void accept_request(struct rc_pair *pair, const struct cm_event *event)
     struct cm_data data;
     struct cause cause;
     struct rdma_conn_param parameters = parameters_of(pair, &data, &event->is.param.conn);
-    take_beacon(pair, event);
+    take_private_data(pair, event);
     if (make_ready(pair, &cause) == WEFT_OK && rdma_accept(pair->id.id, &parameters) == 0)
         loop_start_timer(host->loop, &pair->timer,
                          max_size(hello_time, host->settings->peer_timeout));
@@ -370,13 +401,15 @@ void rc_request(struct cm_listener *listener, struct verbs_port *port, const str
 {
     struct rc_transport *rc = rc_of(listener->transport);
     struct rdma_cm_id *request = event->is.id;
+    struct reader data = reader_of(event->data, sizeof event->data);
+    uint64_t caller = read_u64(&data);
     struct cause cause;
     if (!still_wanted(request)) {
         rdma_destroy_id(request);
         return;
     }
     /* A listener's client has asked for rdma:// and has nothing to fall back on. */
-    if (listener == &rc->door && at_peer_limit(rc)) {
+    if (listener == &rc->door && !has_seat_for(rc, caller)) {
         cm_refuse(request, CM_REFUSED_PEER_LIMIT);
         return;
     }
@@ -386,7 +419,8 @@ void rc_request(struct cm_listener *listener, struct verbs_port *port, const str
         cm_refuse(request, CM_REFUSED_RESOURCES);
         return;
     }
-    rc->peers++;
+    pair->seat.peer_id = caller;
+    take_seat(rc, &pair->seat);
     pair->state = RC_ACCEPTING;
     pair->listener = listener;
     pair->id.event = pair_event;
@@ -401,13 +435,14 @@ void rc_greeted(struct rc_pair *pair)
         pair->state = RC_OPEN;
         return;
     }
-    struct net_address peer = cm_address_of(rdma_get_peer_addr(pair->id.id));
+    struct net_address peer = verbs_socket_address(rdma_get_peer_addr(pair->id.id));
     struct rc_link *link = new_link(rc, &peer);
     if (!link) {
         rc_pair_release(pair, false);
         return;
     }
-    rc->peers--; /* now counted as a link */
+    link->seat.peer_id = pair->seat.peer_id;
+    rc_seat_leave(rc, &pair->seat);
     link->pair = pair;
     link->announced = true;
     pair->link = link;

@@ -118,6 +118,16 @@ enum link_result rc_commit(struct link *link, size_t length, enum link_mode mode
     return LINK_SENT;
 }
 
+bool rc_in_transit(struct link *link)
+{
+    struct rc_pair *pair = rc_link_of(link)->pair;
+    if (!rc_pair_usable(pair))
+        return !list_empty(&rc_link_of(link)->held);
+    if (pair->unsignalled) /* only a later request's completion can tell of these */
+        rc_pair_ping(pair);
+    return pair->retired != pair->posted;
+}
+
 static bool send_oldest_held(struct rc_pair *pair)
 {
     struct rc_held *held = container_of(pair->link->held.next, struct rc_held, node);

@@ -280,7 +280,7 @@ void rc_pair_release(struct rc_pair *pair, bool linger)
     if (pair->state == RC_ASKING && pair->iwarp && pair->id.id)
         return;
 
-    pair->bank->rc->peers -= pair->state == RC_ACCEPTING;
+    rc_seat_leave(pair->bank->rc, &pair->seat);
     bool quiet = pair->quiet || pair->state == RC_ASKING;
     pair->state = RC_DRAINING;
     halt(pair);

@@ -1,5 +1,6 @@
 #include "link/verbs/source.h"
 
+#include <errno.h>
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <netpacket/packet.h>
@@ -12,7 +13,7 @@ enum {
     MAC_LENGTH = 6,
     IPOIB_LENGTH = 20, /* a queue pair number, then the port's GID */
     GUID_LENGTH = 8,
-    GID_TABLE_MAX = 4096,
+    GID_TABLE_MAX = 2047, /* the most that one request to the kernel can hold */
 };
 
 static const uint8_t v4_prefix[12] = {[10] = 0xff, [11] = 0xff};
@@ -27,6 +28,11 @@ bool verbs_ip_scoped(const union ibv_gid *ip)
     return ip->raw[0] == 0xfe && (ip->raw[1] & 0xc0) == 0x80;
 }
 
+bool verbs_ip_alike(const union ibv_gid *a, const union ibv_gid *b)
+{
+    return verbs_ip_v4(a) == verbs_ip_v4(b) && verbs_ip_scoped(a) == verbs_ip_scoped(b);
+}
+
 union ibv_gid verbs_ip_of(const struct net_address *address)
 {
     union ibv_gid ip;
@@ -37,6 +43,14 @@ union ibv_gid verbs_ip_of(const struct net_address *address)
         memcpy(ip.raw, &address->v6.sin6_addr, sizeof ip.raw);
     }
     return ip;
+}
+
+struct net_address verbs_socket_address(const struct sockaddr *address)
+{
+    struct net_address copy = {0};
+    copy.length = address->sa_family == AF_INET ? sizeof copy.v4 : sizeof copy.v6;
+    memcpy(&copy.local, address, copy.length);
+    return copy;
 }
 
 struct net_address verbs_ip_address(const union ibv_gid *ip, unsigned interface)
@@ -65,36 +79,46 @@ static unsigned source_rank(const struct verbs_source *source)
     return family + (source->network == VERBS_ROCE_V1 ? 3 : 0);
 }
 
-static void add_source(struct verbs_port *port, struct verbs_source source)
+static bool interface_allowed(const struct verbs_port *port, unsigned interface)
 {
-    char interface[IF_NAMESIZE];
-    if (!port->named &&
-        !(if_indextoname(source.interface, interface) &&
-          settings_list_allows(port->device->set->host->settings->devices, interface)))
-        return;
+    char name[IF_NAMESIZE];
+    return port->named || (if_indextoname(interface, name) &&
+                           settings_list_allows(port->device->set->host->settings->devices, name));
+}
+
+/* This and the readers return 0 or an errno value. */
+static int add_source(struct verbs_port *port, struct verbs_source source)
+{
+    if (!interface_allowed(port, source.interface))
+        return 0;
     struct verbs_source *sources =
         reallocarray(port->sources, port->source_count + 1, sizeof source);
     if (!sources)
-        return; /* a lookup that misses reads the sources again */
+        return ENOMEM;
     port->sources = sources;
 
     unsigned at = port->source_count++;
     for (; at && source_rank(&sources[at - 1]) > source_rank(&source); at--)
         sources[at] = sources[at - 1];
     sources[at] = source;
+    return 0;
 }
 
-static void read_gids(struct verbs_port *port)
+static int read_gids(struct verbs_port *port)
 {
-    struct ibv_gid_entry *table = calloc(GID_TABLE_MAX, sizeof *table);
-    ssize_t count = table ? ibv_query_gid_table(port->device->context, table, GID_TABLE_MAX, 0) : 0;
-    for (ssize_t i = 0; i < count; i++) {
+    struct ibv_gid_entry *table = malloc(GID_TABLE_MAX * sizeof *table);
+    ssize_t count =
+        table ? ibv_query_gid_table(port->device->context, table, GID_TABLE_MAX, 0) : -ENOMEM;
+    int error = count < 0 ? (int)-count : 0;
+    for (ssize_t i = 0; !error && i < count; i++) {
         bool v2 = table[i].gid_type == IBV_GID_TYPE_ROCE_V2;
-        if (table[i].port_num == port->number && table[i].ndev_ifindex)
-            add_source(port, (struct verbs_source){table[i].gid, v2 ? VERBS_ROCE_V2 : VERBS_ROCE_V1,
-                                                   table[i].ndev_ifindex, table[i].gid_index});
+        struct verbs_source source = {table[i].gid, v2 ? VERBS_ROCE_V2 : VERBS_ROCE_V1,
+                                      table[i].ndev_ifindex, table[i].gid_index};
+        if (table[i].port_num == port->number && source.interface)
+            error = add_source(port, source);
     }
     free(table);
+    return error;
 }
 
 /* An iWARP port's GID starts with its interface's MAC, and an IPoIB address ends with the GUID. */
@@ -107,46 +131,56 @@ static bool port_has_interface(const struct verbs_port *port, const struct socka
                                                       &port->gid.global.interface_id, GUID_LENGTH);
 }
 
-static void read_interface(struct verbs_port *port, const struct ifaddrs *entries, const char *name,
-                           unsigned interface)
+static int read_interface(struct verbs_port *port, const struct ifaddrs *entries, const char *name,
+                          unsigned interface)
 {
+    enum verbs_network network = port->iwarp ? VERBS_IWARP : VERBS_INFINIBAND;
     size_t length = strlen(name);
-    for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next) {
+    int error = 0;
+    for (const struct ifaddrs *entry = entries; entry && !error; entry = entry->ifa_next) {
         int family = entry->ifa_addr ? entry->ifa_addr->sa_family : AF_UNSPEC;
         bool own = !strncmp(entry->ifa_name, name, length) &&
                    strchr(":", entry->ifa_name[length]); /* "ib0", or its alias "ib0:1" */
         if (!own || (family != AF_INET && family != AF_INET6))
             continue;
-        struct net_address address = {0};
-        memcpy(&address.local, entry->ifa_addr,
-               family == AF_INET ? sizeof address.v4 : sizeof address.v6);
-        add_source(port, (struct verbs_source){verbs_ip_of(&address),
-                                               port->iwarp ? VERBS_IWARP : VERBS_INFINIBAND,
-                                               interface, 0});
+        struct net_address address = verbs_socket_address(entry->ifa_addr);
+        error =
+            add_source(port, (struct verbs_source){verbs_ip_of(&address), network, interface, 0});
     }
+    return error;
 }
 
-static void read_interfaces(struct verbs_port *port)
+static int read_interfaces(struct verbs_port *port)
 {
     struct ifaddrs *entries;
     if (getifaddrs(&entries) != 0)
-        return;
-    for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next) {
+        return errno;
+    int error = 0;
+    for (const struct ifaddrs *entry = entries; entry && !error; entry = entry->ifa_next) {
         const struct sockaddr_ll *link = (const void *)entry->ifa_addr;
         if (link && link->sll_family == AF_PACKET && (entry->ifa_flags & IFF_UP) &&
             port_has_interface(port, link))
-            read_interface(port, entries, entry->ifa_name, (unsigned)link->sll_ifindex);
+            error = read_interface(port, entries, entry->ifa_name, (unsigned)link->sll_ifindex);
     }
     freeifaddrs(entries);
+    return error;
 }
 
-void verbs_sources_read(struct verbs_port *port)
+weft_status verbs_sources_read(struct verbs_port *port, struct cause *cause)
 {
+    struct verbs_source *old = port->sources;
+    unsigned old_count = port->source_count;
+    port->sources = NULL;
     port->source_count = 0;
-    if (port->roce)
-        read_gids(port);
-    else
-        read_interfaces(port);
+    int error = port->roce ? read_gids(port) : read_interfaces(port);
+    if (!error) {
+        free(old);
+        return WEFT_OK;
+    }
+    free(port->sources);
+    port->sources = old;
+    port->source_count = old_count;
+    return cause_errno(cause, error, "cannot read the addresses of %s", port->name);
 }
 
 const struct verbs_source *verbs_source_find(const struct verbs_port *port, const union ibv_gid *ip,
@@ -158,52 +192,87 @@ const struct verbs_source *verbs_source_find(const struct verbs_port *port, cons
     return NULL;
 }
 
-/* Connecting a UDP socket sends nothing, and shows the source address of the route. */
-static bool ask_kernel(const union ibv_gid *ip, unsigned interface, union ibv_gid *source)
+/* Connecting a UDP socket sends nothing, and shows the source address of the route. Sets the cause
+ * only if it could not ask. */
+static bool ask_kernel(const union ibv_gid *ip, unsigned interface, union ibv_gid *source,
+                       struct cause *cause)
 {
     struct net_address address = verbs_ip_address(ip, interface);
     net_set_port(&address, ROCE_UDP_PORT);
     int fd = socket(address.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    if (fd < 0)
-        return false;
-    if (interface)
+    if (fd >= 0 && interface)
         setsockopt(fd, SOL_SOCKET, SO_BINDTOIFINDEX, &interface, sizeof interface);
-    bool routed = connect(fd, &address.any, address.length) == 0 &&
+    bool routed = fd >= 0 && connect(fd, &address.any, address.length) == 0 &&
                   getsockname(fd, &address.any, &address.length) == 0;
-    close(fd);
+    if (!routed && (fd < 0 || errno == ENOMEM || errno == ENOBUFS))
+        cause_errno(cause, errno, "cannot ask for a route");
+    if (fd >= 0)
+        close(fd);
     *source = verbs_ip_of(&address);
     return routed;
 }
 
+static unsigned shared_bits(const union ibv_gid *a, const union ibv_gid *b)
+{
+    for (unsigned i = 0; i < sizeof a->raw; i++)
+        if (a->raw[i] != b->raw[i])
+            return 8 * i + (unsigned)__builtin_clz(a->raw[i] ^ b->raw[i]) - 24;
+    return 8 * sizeof a->raw;
+}
+
+/* The kernel may borrow a source from another interface, which is no GID of this port. */
+static const struct verbs_source *nearest(const struct verbs_port *port, const union ibv_gid *ip,
+                                          enum verbs_network network, unsigned interface)
+{
+    const struct verbs_source *best = NULL;
+    for (unsigned i = 0; i < port->source_count; i++) {
+        const struct verbs_source *own = &port->sources[i];
+        if (own->interface == interface && own->network == network &&
+            verbs_ip_alike(&own->ip, ip) &&
+            (!best || shared_bits(&own->ip, ip) > shared_bits(&best->ip, ip)))
+            best = own;
+    }
+    return best;
+}
+
 static const struct verbs_source *choose(const struct verbs_port *port, const union ibv_gid *ip,
-                                         enum verbs_network network, bool preferred)
+                                         enum verbs_network network, bool preferred,
+                                         struct cause *cause)
 {
     union ibv_gid routed;
     const struct verbs_source *source = NULL;
-    if (ask_kernel(ip, 0, &routed))
+    char peer[NET_TEXT_SIZE];
+    verbs_ip_format(ip, peer, sizeof peer);
+    cause_set(cause, WEFT_ERR_UNREACHABLE, "no address of %s has a route to %s", port->name, peer);
+    if (ask_kernel(ip, 0, &routed, cause))
         source = verbs_source_find(port, &routed, network);
 
     unsigned asked = 0;
     for (unsigned i = 0; !source && !preferred && i < port->source_count; i++) {
         const struct verbs_source *own = &port->sources[i];
-        if (own->interface == asked || verbs_ip_v4(&own->ip) != verbs_ip_v4(ip))
+        if (own->interface == asked || !verbs_ip_alike(&own->ip, ip))
             continue;
         asked = own->interface;
-        if (ask_kernel(ip, asked, &routed))
-            source = verbs_source_find(port, &routed, network);
+        if (!ask_kernel(ip, asked, &routed, cause))
+            continue;
+        source = verbs_source_find(port, &routed, network);
+        if (!source)
+            source = nearest(port, ip, network, asked);
     }
     return source;
 }
 
 const struct verbs_source *verbs_source_toward(struct verbs_port *port, const union ibv_gid *ip,
-                                               enum verbs_network network, bool preferred)
+                                               enum verbs_network network, bool preferred,
+                                               struct cause *cause)
 {
-    const struct verbs_source *source = choose(port, ip, network, preferred);
-    if (source || preferred)
+    const struct verbs_source *source = choose(port, ip, network, true, cause);
+    if (source || preferred || cause->status != WEFT_ERR_UNREACHABLE)
         return source;
     /* Only RoCE reports a new address, and that report may not have been read yet. */
-    verbs_sources_read(port);
-    return choose(port, ip, network, false);
+    if (verbs_sources_read(port, cause) != WEFT_OK)
+        return NULL;
+    return choose(port, ip, network, false, cause);
 }
 
 static void publish(const struct verbs_source *source, struct locator *locator)

@@ -4,14 +4,16 @@
 
 #include "link/verbs/device.h"
 
-/* Fills in the port's sources: those on interfaces that WEFT_DEVICES allows. */
-void verbs_sources_read(struct verbs_port *port);
+/* Fills in the port's sources: those on interfaces that WEFT_DEVICES allows. After a failure
+ * it has those that it had. */
+weft_status verbs_sources_read(struct verbs_port *port, struct cause *cause);
 
 /* Returns the source that the port would send from to reach `ip` on this kind of network, or NULL.
  * With `preferred`, only if the kernel would choose this port unasked. It is valid until the next
- * call, or until the port is refreshed. */
+ * call, or until an event. Any cause but WEFT_ERR_UNREACHABLE is a shortage. */
 const struct verbs_source *verbs_source_toward(struct verbs_port *port, const union ibv_gid *ip,
-                                               enum verbs_network network, bool preferred);
+                                               enum verbs_network network, bool preferred,
+                                               struct cause *cause);
 
 /* Returns the port's source that has this address, or NULL. */
 const struct verbs_source *verbs_source_find(const struct verbs_port *port, const union ibv_gid *ip,
@@ -25,8 +27,12 @@ void verbs_sources_publish(const struct verbs_port *best, struct locator *locato
 union ibv_gid verbs_ip_of(const struct net_address *address);
 struct net_address verbs_ip_address(const union ibv_gid *ip, unsigned interface);
 
+/* Copies an IPv4 or IPv6 address. */
+struct net_address verbs_socket_address(const struct sockaddr *address);
+
 bool verbs_ip_v4(const union ibv_gid *ip);
 bool verbs_ip_scoped(const union ibv_gid *ip);
+bool verbs_ip_alike(const union ibv_gid *a, const union ibv_gid *b); /* in both those ways */
 void verbs_ip_format(const union ibv_gid *ip, char *text, size_t size);
 
 #endif

@@ -113,12 +113,13 @@ static bool start_looking(struct ud_path *path)
     if (!port->roce || verbs_handle_find(port, &path->peer.path))
         return false;
     union ibv_gid ip = verbs_ip_of(&path->path.ip);
-    const struct verbs_source *own = verbs_source_toward(port, &ip, path->peer.path.network, false);
+    struct cause cause; /* making the handle will meet it again */
+    const struct verbs_source *own =
+        verbs_source_toward(port, &ip, path->peer.path.network, false, &cause);
     struct ud_setup *setup = own ? ud_setup_new(path, &events) : NULL;
     if (!setup)
         return false;
 
-    struct cause cause;
     setup->call.source = verbs_ip_address(&own->ip, own->interface);
     setup->call.destination = verbs_ip_address(&ip, own->interface);
     return cm_call_start(&setup->call, &cause) == WEFT_OK;

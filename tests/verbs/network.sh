@@ -1,0 +1,91 @@
+#!/bin/sh
+# The network hook for Soft-RoCE tests. Only for use inside the guest.
+#
+#   network.sh FAULT     makes the cable suffer this fault
+#   network.sh struck    succeeds if the fault has hit a packet
+#   network.sh restore   undoes every change
+set -eu
+: "${GUEST_DRIVER:?only for use inside the guest}"
+undo=/run/weft-undo
+
+later() {
+    echo "$1" >>$undo
+}
+
+# Dropping in the output hook would make the driver see an error instead of a loss.
+drop() {
+    later 'nft delete table inet weft_fault'
+    nft "add table inet weft_fault
+         add chain inet weft_fault in { type filter hook input priority 0; }
+         add rule inet weft_fault in $1 counter drop"
+}
+
+disturb() {
+    for end in veth0 veth1; do
+        later "tc qdisc delete dev $end root"
+        tc qdisc add dev $end root netem "$@"
+    done
+}
+
+# add_address INTERFACE ADDRESS/LENGTH
+add_address() {
+    later "ip address delete $2 dev $1"
+    ip address add "$2" dev "$1"
+}
+
+struck() {
+    if grep -q '^tc' $undo; then
+        tc -statistics qdisc show dev veth1 | grep -qE 'Sent [0-9]+ bytes [0-9]{3,} pkt'
+    else
+        nft list table inet weft_fault | grep -q 'packets [1-9]'
+    fi
+}
+
+roce='udp dport 4791'
+kind="$roce @th,224,8" # the first byte of a UD packet, after the UDP, base and datagram headers
+once='numgen inc mod 1000000000 0'
+overhead=24 # those two headers and the checksum
+
+case $1 in
+cut) drop 'meta l4proto != icmpv6' ;;
+cut-roce) drop "$roce" ;;
+loss) drop "$roce numgen random mod 100 < $2" ;;
+acks) drop "$kind 0xd7 numgen random mod 100 < 50" ;;
+first) drop "$kind $2 $once" ;;
+first-management) drop "$roce @th,104,24 1 @th,352,16 $2 $once" ;; # to queue pair 1, by attribute
+length) drop "$roce udp length $((${2%-*} + overhead))-$((${2#*-} + overhead)) $once" ;;
+duplicates) disturb duplicate 20% ;;
+reordering) disturb delay 2ms reorder 50% ;;
+addresses)
+    # Each end has a subnet of its own, and gets the shared one at another place in its GID table.
+    add_address veth0 192.0.2.1/26
+    add_address veth0 203.0.113.1/24
+    add_address veth1 203.0.113.2/24
+    add_address veth1 192.0.2.129/26
+    ;;
+ipv6)
+    add_address veth0 2001:db8::1/64
+    add_address veth1 2001:db8::2/64
+    ;;
+no-first-address)
+    later "ip address add ${GUEST_IP0:?}/24 dev veth0; ip address add ${GUEST_IP1:?}/24 dev veth1"
+    ip address delete "$GUEST_IP0/24" dev veth0
+    ip address delete "$GUEST_IP1/24" dev veth1
+    ;;
+no-route)
+    later "ip route delete table local unreachable ${GUEST_IP0:?}"
+    ip route prepend table local unreachable "$GUEST_IP0"
+    ;;
+ethernet-mtu)
+    later 'ip link set veth1 mtu 9000'
+    ip link set veth1 mtu 1500
+    ;;
+struck) struck ;;
+restore)
+    touch $undo
+    steps=$(tac $undo)
+    rm $undo
+    sh -ec "$steps"
+    ;;
+*) exit 2 ;;
+esac
