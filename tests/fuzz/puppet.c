@@ -1,0 +1,244 @@
+/* The peer and its link. */
+#include "puppet.h"
+
+#include "base/shared_memory.h"
+#include "core/events.h"
+
+#include <unistd.h>
+
+enum { FRAME_LIMIT = 1024, ACCESSES_MAX = 4, RANK = TRANSPORT_COUNT - 1 };
+
+static struct {
+    struct link link;
+    bool full, gone;
+    enum puppet_device device;
+    uint8_t *reserved;
+    size_t reserved_length;
+    struct link_access accesses[ACCESSES_MAX];
+    unsigned access_count;
+} puppet;
+
+/* ---- The link ---- */
+
+static void *reserve(struct link *link, size_t length, enum link_mode mode)
+{
+    (void)mode;
+    REQUIRE(!puppet.gone && !puppet.reserved && length && length <= link->frame_limit);
+    puppet.reserved_length = length;
+    return puppet.reserved = puppet.full ? NULL : malloc(length);
+}
+
+static enum link_result commit(struct link *link, size_t length, enum link_mode mode)
+{
+    (void)link;
+    REQUIRE(puppet.reserved && length && length <= puppet.reserved_length);
+    REQUIRE(puppet.reserved[0] && puppet.reserved[0] < FRAME_TYPE_COUNT);
+    free(puppet.reserved);
+    puppet.reserved = NULL;
+    return mode == LINK_MAY_HOLD && length % 3 == 0 ? LINK_HELD : LINK_SENT;
+}
+
+static void disconnect(struct link *link)
+{
+    (void)link;
+    REQUIRE(!puppet.gone);
+    puppet.gone = true;
+    puppet.access_count = 0;
+}
+
+static size_t share(struct link *link, const struct link_memory *memory, void *registration,
+                    uint8_t descriptor[LINK_DESCRIPTOR_MAX])
+{
+    (void)link, (void)memory, (void)registration;
+    memset(descriptor, 1, LINK_DESCRIPTOR_MAX);
+    return LINK_DESCRIPTOR_MAX;
+}
+
+/* As shm does it, the memory is real and the length is the peer's claim. */
+static bool attach(struct link *link, struct link_remote *remote)
+{
+    (void)link;
+    REQUIRE(remote->descriptor_length <= LINK_DESCRIPTOR_MAX);
+    if (puppet.device == RDMA_DEVICE)
+        return remote->descriptor_length >= 12;
+    static int fd = -1;
+    struct cause cause;
+    if (fd < 0)
+        REQUIRE(shared_memory_create(PUPPET_REGION, &fd, &cause));
+    remote->mapped = shared_memory_map(fd, remote->length, &cause);
+    return remote->mapped != NULL;
+}
+
+static weft_status start_access(struct link *link, const struct link_access *access)
+{
+    (void)link;
+    uint64_t length = access->remote->length;
+    REQUIRE(!puppet.gone && access->length);
+    REQUIRE(access->offset <= length && access->length <= length - access->offset);
+    if (puppet.access_count == ACCESSES_MAX)
+        return access->length % 2 ? WEFT_ERR_UNSUPPORTED : WEFT_ERR_AGAIN;
+    puppet.accesses[puppet.access_count++] = *access;
+    return WEFT_PENDING;
+}
+
+/* The device uses the buffer at the last moment, so one that was given back early is caught. */
+static void finish_access(struct reader *input)
+{
+    if (!puppet.access_count)
+        return;
+    struct link_access access = puppet.accesses[0];
+    memmove(puppet.accesses, puppet.accesses + 1, --puppet.access_count * sizeof access);
+    if (access.verb != LINK_ATOMIC)
+        memset(access.buffer, 1, access.length);
+    unsigned plan = read_u8(input);
+    core_link_events.accessed(&puppet.link, access.token, plan & 128 ? WEFT_ERR_ACCESS : WEFT_OK,
+                              plan % 4);
+}
+
+static void close_transport(struct transport *transport)
+{
+    (void)transport;
+}
+
+/* ---- Frames ---- */
+
+/* A letter for each field: a digit is a number that wide, z a zero byte, i an id, k a key. */
+static const char *const layouts[FRAME_TYPE_COUNT] = {
+    [FRAME_TAGGED] = "12488",   [FRAME_ACTIVE] = "12zzzz8", [FRAME_PUT] = "1zzzzzzik888",
+    [FRAME_DATA] = "zzz4i",     [FRAME_MORE] = "1",         [FRAME_OFFER] = "12zzzz888i",
+    [FRAME_FETCH] = "ii8",      [FRAME_WITHDRAW] = "i",     [FRAME_GET] = "ik88",
+    [FRAME_ATOMIC] = "11ik888", [FRAME_FLUSH] = "1i",       [FRAME_REPLY] = "1i8",
+    [FRAME_ATTACH] = "k",       [FRAME_ATTACHED] = "1118",  [FRAME_DETACH] = "k",
+    [FRAME_CREDIT] = "84",      [FRAME_RETURN] = "8",       [FRAME_KEEP] = "1",
+    [FRAME_CLOSED] = "1",       [FRAME_BYE] = "18",
+};
+
+uint64_t read_amount(struct reader *input)
+{
+    static const uint64_t edges[] = {PUPPET_REGION, PUPPET_EAGER, FRAME_LIMIT, UINT32_MAX,
+                                     INT64_MAX,     UINT64_MAX,   1 << 20,     WEFT_AM_HEADER_MAX};
+    unsigned first = read_u8(input);
+    if (first < 192)
+        return first;
+    if (first < 224)
+        return edges[first % 8] + first / 8 % 4 - 1;
+    return first < 248 ? read_u16(input) % 4096 : read_u64(input);
+}
+
+static uint8_t *write_field(uint8_t *at, char field, struct reader *input)
+{
+    if (field == 'z')
+        return write_u8(at, 0);
+    if (field == 'k')
+        return write_u64(at, PUPPET_KEY + read_u8(input) % 3);
+    if (field != 'i')
+        return write_number(at, read_amount(input), (size_t)(field - '0'));
+    uint64_t id = read_u8(input);
+    return write_u64(at, id / 16 << 32 | id % 16);
+}
+
+static void give_frame(struct reader *input, unsigned type, bool raw)
+{
+    static uint8_t frame[8192];
+    uint8_t *at = write_u8(frame, (uint8_t)type);
+    for (const char *field = raw ? NULL : layouts[type]; field && *field; field++)
+        at = write_field(at, *field, input);
+    size_t rest = read_amount(input) % 4096;
+    memset(at, 0, rest);
+    read_into(input, at, min_size(min_size(rest, raw ? 128 : 2), input->remaining));
+    size_t length = (size_t)(at - frame) + rest;
+    uint8_t *copy = exact_copy(frame, length);
+    core_link_events.frame(&puppet.link, copy, length);
+    free(copy);
+}
+
+/* The rest of a frame, as a byte-stream link gives it. */
+static void give_body(struct reader *input)
+{
+    static const uint8_t bytes[4096];
+    size_t length = 1 + read_amount(input) % sizeof bytes, room = 0;
+    void *place = length % 2 ? core_link_events.place(&puppet.link, &room) : NULL;
+    if (place)
+        memset(place, 2, length = min_size(length, room));
+    core_link_events.body(&puppet.link, place ? NULL : bytes, length);
+}
+
+/* ---- The play ---- */
+
+static void link_step(unsigned step, struct reader *input, const uint8_t *types, size_t type_count)
+{
+    if (step < 96) {
+        give_frame(input, types[step % type_count], false);
+    } else if (step < 100) {
+        give_frame(input, read_u8(input), true);
+    } else if (step < 106) {
+        give_body(input);
+    } else if (step < 116) {
+        finish_access(input);
+    } else if (step < 120) {
+        puppet.full = true;
+    } else if (step < 127) {
+        puppet.full = false;
+        core_link_events.writable(&puppet.link);
+    } else {
+        core_link_events.failed(&puppet.link, &(struct cause){WEFT_ERR_PEER_LOST, "gone"});
+    }
+}
+
+static void connect_puppet(weft_worker *worker, bool addressed)
+{
+    static struct transport_class class;
+    static struct transport transport;
+    class = (struct transport_class){.eager_limit = PUPPET_EAGER,
+                                     .close = close_transport,
+                                     .disconnect = disconnect,
+                                     .reserve = reserve,
+                                     .commit = commit,
+                                     .share = puppet.device ? share : NULL,
+                                     .attach = puppet.device ? attach : NULL,
+                                     .access = puppet.device == RDMA_DEVICE ? start_access : NULL};
+    transport = (struct transport){.class = &class, .host = &worker->host};
+    worker->transports[RANK].transport = &transport;
+    link_init(&puppet.link, &transport, FRAME_LIMIT);
+
+    weft_endpoint *endpoint = endpoint_new(worker, 1);
+    REQUIRE(endpoint && peer_new(endpoint));
+    endpoint->handles = 1;
+    endpoint->owned = true;
+    endpoint->addressed = addressed;
+    peer_connected(endpoint->peer, &puppet.link);
+    program_start(worker, endpoint);
+}
+
+void puppet_play(struct reader *input, enum puppet_device device, const uint8_t *types,
+                 size_t type_count)
+{
+    unsigned plan = read_u8(input);
+    weft_worker *worker;
+    weft_worker_options options = {.transports = "self", .receive_budget = plan & 1 ? 64 << 10 : 0};
+    REQUIRE(weft_worker_open(&options, &worker) == WEFT_OK);
+    memset(&puppet, 0, sizeof puppet);
+    puppet.device = device;
+    connect_puppet(worker, plan & 2);
+    if (!(plan & 4)) {
+        uint8_t credit[13];
+        write_u32(write_u64(write_u8(credit, FRAME_CREDIT), 1 << 20), PUPPET_EAGER);
+        core_link_events.frame(&puppet.link, credit, sizeof credit);
+    }
+
+    while (input->remaining) {
+        unsigned step = read_u8(input);
+        if (step >= 240) {
+            weft_progress(worker);
+        } else if (step >= 128) {
+            program_step(input);
+        } else if (!puppet.gone) {
+            worker->in_round = true;
+            link_step(step, input, types, type_count);
+            worker->in_round = false;
+        }
+    }
+    weft_worker_close(worker);
+    REQUIRE(puppet.gone);
+    program_finish();
+}
