@@ -4,6 +4,8 @@
 #   make            build the library, the tool and the examples in build/
 #   make demo       show the latency and bandwidth between two processes
 #   make test       run the tests; CTEST_FLAGS='-R shm' picks some
+#   make soak       run peers under kills, stops and cut links for SOAK_SECONDS
+#   make fuzz       run each fuzz target for FUZZ_SECONDS; SEED seeds both
 #   make bench      measure beside UCX; BENCH_FLAGS=--help lists the choices
 #   make lint       build with clang, then run clang-format, clang-tidy and shellcheck
 #   make install    install under PREFIX
@@ -12,13 +14,16 @@
 BUILD ?= build
 PREFIX ?= /usr/local
 ISOLATE ?= scripts/isolate
+SOAK_SECONDS ?= 60
+FUZZ_SECONDS ?= 10
+SEED ?= 1
 
-.PHONY: all demo test bench lint install clean
+.PHONY: all demo test soak fuzz bench lint install clean
 .NOTPARALLEL:
 
-# $(call build,FOLDER,OPTIONS)
+# $(call build,FOLDER,OPTIONS,TARGET)
 build = cmake -S . -B $(1) $(if $(wildcard $(1)/CMakeCache.txt),,-G Ninja) --log-level=WARNING \
-            $(2) $(CMAKE_FLAGS) && cmake --build $(1)
+            $(2) $(CMAKE_FLAGS) && cmake --build $(1) $(addprefix --target ,$(3))
 
 all:
 	@scripts/install-packages build
@@ -35,6 +40,21 @@ test:
 	$(ISOLATE) ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --timeout 600 \
 	    $(CTEST_FLAGS)
 
+SANITIZED = -DWEFT_TESTS=ON -DWEFT_SANITIZE=address,undefined
+
+soak:
+	@scripts/install-packages build test
+	$(call build,$(BUILD)-asan,$(SANITIZED),weft-soak)
+	WEFT_SOAK_SECONDS=$(SOAK_SECONDS) WEFT_TEST_SEED=$(SEED) \
+	    tests/support/isolate.sh $(BUILD)-asan/bin/weft-soak host
+
+FUZZED = $(SANITIZED),fuzzer-no-link -DCMAKE_C_COMPILER=clang
+
+fuzz:
+	@scripts/install-packages build test
+	$(call build,$(BUILD)-fuzz,$(FUZZED),fuzzers)
+	$(ISOLATE) tests/fuzz/run $(BUILD)-fuzz $(FUZZ_SECONDS) $(SEED) $(FUZZ_TARGETS)
+
 bench:
 	@scripts/install-packages build bench
 	$(call build,$(BUILD))
@@ -50,4 +70,4 @@ install: all
 	cmake --install $(BUILD) --prefix $(PREFIX)
 
 clean:
-	rm -rf $(BUILD) $(BUILD)-clang $(BUILD)-asan
+	rm -rf $(BUILD) $(BUILD)-clang $(BUILD)-asan $(BUILD)-fuzz
