@@ -196,11 +196,8 @@ void acks_repeat(struct acks *acks)
         requeue(acks, queued(acks->flight.next), &acks->lost);
 }
 
-const struct segment *acks_stuck(const struct acks *acks, uint64_t patience, uint64_t now)
+bool acks_stuck(const struct acks *acks, uint64_t patience, uint64_t now)
 {
-    if (!acks->count)
-        return NULL;
-    const struct segment *oldest = ordered(acks->order.next);
-    return oldest->losses == STUCK_LOSSES && now - oldest->first_sent_at >= patience ? oldest
-                                                                                     : NULL;
+    const struct segment *oldest = acks_oldest(acks);
+    return oldest && oldest->losses == STUCK_LOSSES && now - oldest->first_sent_at >= patience;
 }

@@ -33,6 +33,11 @@ static inline bool acks_have_room(const struct acks *acks)
            acks->next_sequence - acks->acked < acks->congestion.limit;
 }
 
+static inline const struct segment *acks_oldest(const struct acks *acks)
+{
+    return acks->count ? container_of(acks->order.next, struct segment, order) : NULL;
+}
+
 /* Numbers a segment and queues it. The newest can be withdrawn until it is sent. */
 void acks_add(struct acks *acks, struct segment *segment);
 void acks_withdraw(struct acks *acks, struct segment_pool *pool);
@@ -55,8 +60,8 @@ uint64_t acks_deadline(const struct acks *acks);
 /* Makes everything in flight due again, without taking it for lost. */
 void acks_repeat(struct acks *acks);
 
-/* The oldest segment, if the peer has missed it again and again for `patience` while other packets
- * got through, or NULL. */
-const struct segment *acks_stuck(const struct acks *acks, uint64_t patience, uint64_t now);
+/* True if the peer has missed the oldest segment again and again for `patience`, while other
+ * packets got through. */
+bool acks_stuck(const struct acks *acks, uint64_t patience, uint64_t now);
 
 #endif

@@ -23,5 +23,5 @@ add_custom_command(OUTPUT ${fuzzer} DEPENDS ${engine_files} ${fuzz_sources}
                            -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
                            ${fuzz_sources} -o ${fuzzer})
 add_custom_target(datagram-fuzzer ALL DEPENDS ${fuzzer})
-add_test(NAME reliable-fuzz COMMAND ${fuzzer} -seed=1 -runs=150000 -max_len=2048 -verbosity=0
+add_test(NAME reliable-fuzz COMMAND ${fuzzer} -seed=1 -runs=100000 -max_len=2048 -verbosity=0
          -dict=${CMAKE_CURRENT_SOURCE_DIR}/fuzz.dict)

@@ -129,6 +129,21 @@ static void lost_frames_reach_a_computing_peer_after_the_transport_closes(void *
     assert_int_equal(b.frames, 5);
 }
 
+static void the_linger_repairs_a_frame_that_its_close_overtook(void **state)
+{
+    (void)state;
+    connect_pair(30 * SECOND);
+    a.lose = 1;
+    assert_int_equal(station_send(&a, 0, LINK_NOW), LINK_SENT);
+    a.lose_frames = 3;
+    datagram_disconnect(a.link);
+    a.link = NULL;
+    run_both_for(&b, NULL, MILLISECOND);
+    station_close(&a);
+    run_both_for(&b, NULL, MILLISECOND);
+    assert_int_equal(b.frames, 1);
+}
+
 static void a_failure_arrives_from_the_loop_and_reaches_the_peer(void **state)
 {
     (void)state;
@@ -358,6 +373,7 @@ int main(void)
         LINK_TEST(a_peer_that_makes_no_call_holds_the_sender_back),
         LINK_TEST(lost_frames_arrive_after_a_disconnect),
         LINK_TEST(lost_frames_reach_a_computing_peer_after_the_transport_closes),
+        LINK_TEST(the_linger_repairs_a_frame_that_its_close_overtook),
         LINK_TEST(a_failure_arrives_from_the_loop_and_reaches_the_peer),
         LINK_TEST(a_ticket_leads_to_its_port_until_that_closes),
         LINK_TEST(a_call_for_another_worker_is_refused_and_counted),

@@ -54,6 +54,8 @@ static unsigned send_packets(struct datagram_transport *transport, struct datagr
         assert_in_range(packets[i].iov_len, 1, min_size(from->mtu, to->mtu));
         if (from->lose)
             from->lose--;
+        else if (from->lose_frames && packets[i].iov_len > LINK_FRAME_MIN)
+            from->lose_frames--;
         else if (!to->deaf)
             station_inject(from, to, packets[i].iov_base, packets[i].iov_len);
     }

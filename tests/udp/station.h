@@ -23,7 +23,8 @@ struct station {
     struct list inbox;
     size_t mtu;
     bool full, deaf, without_ip;
-    unsigned lose; /* the next so many packets that it sends */
+    unsigned lose;        /* the next so many packets that it sends */
+    unsigned lose_frames; /* the same, for long packets alone */
     unsigned paths, sends, packets;
 
     /* The core. */

@@ -158,10 +158,15 @@ void datagram_name(struct link *base, char *text, size_t size)
 static void ping(struct liveness *liveness)
 {
     struct datagram_link *link = container_of(liveness, struct datagram_link, liveness);
-    segment_pool_trim(&link->state->engine.pool); /* a link is quiet, so a burst may be over */
+    uint64_t now = clock_now();
     link->connection.ping_owed = link->connection.state >= CONNECTION_OPEN;
-    connection_flush(&link->connection, clock_now());
+    connection_flush(&link->connection, now);
     link_touch(link);
+    /* A link is quiet, so a burst may be over. */
+    if (now - link->state->trimmed_at >= SECOND) {
+        link->state->trimmed_at = now;
+        segment_pool_trim(&link->state->engine.pool);
+    }
 }
 
 /* As with TCP, the other side's kernel is enough to be connected. Frames wait for its process. */
@@ -360,7 +365,7 @@ static void explain_end(const struct datagram_link *link, struct cause *cause)
     else if (connection->end == END_STUCK)
         cause_set(cause, WEFT_ERR_TIMEOUT,
                   "short packets get through but one of %u bytes does not (check the path's MTU)",
-                  container_of(connection->acks.order.next, struct segment, order)->length);
+                  acks_oldest(&connection->acks)->length);
     else
         cause_set(cause, WEFT_ERR_PEER_LOST, "the peer is gone");
 }
@@ -416,6 +421,7 @@ static bool settle(struct datagram_link *link, uint64_t now)
         return true;
     }
     link->link.resends = connection->acks.resends;
+    limit_frames(link);
     follow_liveness(link);
     /* An ack that waits for a ride is due sooner than a timer would be looked at. */
     if (connection->ack_at != NEVER && connection->retry_at == NEVER)
@@ -427,7 +433,6 @@ static bool settle(struct datagram_link *link, uint64_t now)
     link->owes_writable = link->holding = false;
     link->bursting = true;
     link_touch(link);
-    limit_frames(link);
     link_events(&link->link)->writable(&link->link);
     datagram_push(&link->link);
     return true;

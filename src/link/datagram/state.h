@@ -29,6 +29,7 @@ struct datagram_state {
     uint8_t note[PACKET_NOTE_SIZE]; /* for our offers: how to find the witness */
 
     uint64_t now; /* of the burst that is being received, or 0 */
+    uint64_t trimmed_at;
     uint64_t replies_since;
     unsigned replies;
 };

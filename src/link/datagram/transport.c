@@ -127,12 +127,13 @@ void datagram_receive(struct datagram_transport *transport, const void *bytes, s
     struct datagram_state *state = transport->state;
     if (!state->now)
         state->now = clock_now();
+    uint64_t dropped = state->engine.dropped;
     struct connection *connection =
         engine_receive(&state->engine, bytes, length, source, state->now);
     if (likely(connection)) {
         link_touch(link_of_connection(connection));
-    } else if (transport->transport.dropped != state->engine.dropped) {
-        transport->transport.dropped = state->engine.dropped;
+    } else if (state->engine.dropped != dropped) {
+        transport->transport.dropped++;
         log_line(state->host->log, LOG_LEVEL_DEBUG,
                  "dropped a malformed, stale or foreign packet of %zu bytes", length);
     }
@@ -149,7 +150,6 @@ unsigned datagram_poll(struct datagram_transport *transport)
 {
     struct datagram_state *state = transport->state;
     state->now = 0;
-    state->engine.dropped = transport->transport.dropped; /* a driver counts some too */
     unsigned count = state->driver->poll(transport);
     if (state->now)
         links_settle(state, clock_now());
@@ -354,7 +354,8 @@ static uint64_t prod(struct datagram_state *state, bool repeat, uint64_t start)
         struct connection *connection = &link->connection;
         if (repeat)
             acks_repeat(&connection->acks);
-        if (connection->acks.count > !connection->close_owed)
+        const struct segment *oldest = acks_oldest(&connection->acks);
+        if (oldest && oldest->kind == PACKET_DATA)
             heard_at = max_size(heard_at, max_size(connection->heard_at, start));
         link_touch(link);
     }
