@@ -47,13 +47,15 @@ find_ucx() {
     echo "$ucx_name from $origin, in $ucx_bin"
 }
 
+# jq runs afterwards: in a pipe, its start would take 20 ms from one of the two CPUs being timed.
 time_weft() {
     local job test size count
     for job in "${@:2}"; do
         IFS=: read -r test size count <<<"$job"
         "${bounded[@]}" "$build/bin/weft" perf "$test" --transport "$1" --size "$size" \
-            --count "$count" --cpus "$client_cpu,$server_cpu" --json | jq -e .ns_per_op || return
-    done
+            --count "$count" --cpus "$client_cpu,$server_cpu" --json || return
+    done >"$scratch/weft"
+    jq .ns_per_op "$scratch/weft"
 }
 
 # brief_count TRANSPORT TEST BYTES: as many operations as UCX does in some tens of milliseconds.
