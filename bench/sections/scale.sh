@@ -1,6 +1,8 @@
 # shellcheck shell=bash
 # what peers and long queues cost, at 100, 1,000 and 10,000 (2 minutes)
 
+: "${row_pattern?}"
+
 prepare() {
     install_ucx
 }
@@ -41,7 +43,7 @@ cost() {
 
 # shellcheck disable=SC2317 # The rows name it.
 time_ucx_connect() {
-    local prefix=${ucx_bin%/*}
+    local prefix=${ucx_bin:?}/..
     [[ -x ${scratch:?}/ucx_connect ]] ||
         cc -O2 -D_GNU_SOURCE -I"$prefix/include" "${bench:?}/ucx_connect.c" -o "$scratch/ucx_connect" \
             -L"$prefix/lib" -Wl,-rpath,"$prefix/lib" -lucp -lucs
