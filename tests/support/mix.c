@@ -6,13 +6,11 @@
 
 enum { COUNTER = 8, GET_SEED = 11, PUT_SEED = 12 };
 
-/* Past the eager limit, but no more: a burst is run thousands of times. */
+/* Large, but not very: a burst is run thousands of times. */
 static size_t burst_size(struct side *side)
 {
-    weft_device_info device = device_of(side);
-    size_t limit =
-        device.eager_limit > device.frame_limit ? device.eager_limit : device.frame_limit;
-    return limit / 8 * 8 + 8 * KIB;
+    size_t limit = device_of(side).eager_limit;
+    return (limit < 64 * KIB ? limit / 8 * 8 : 64 * KIB) + 8 * KIB;
 }
 
 struct arrival {
@@ -100,7 +98,7 @@ void burst_start(struct burst *burst, struct side *side, weft_endpoint *to)
         next++;
     }
     weft_fence(to);
-    start_send_with(next++, to, SINK_TAG, 1000, (weft_send_options){.flags = WEFT_SYNCHRONOUS});
+    start_send_with(next++, to, SINK_TAG, size, (weft_send_options){.flags = WEFT_SYNCHRONOUS});
     next->started = weft_flush(to, track(next));
 }
 
