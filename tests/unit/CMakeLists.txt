@@ -6,3 +6,18 @@ foreach(unit tables settings plumbing arguments)
     set_tests_properties(unit-${unit} PROPERTIES LABELS unit TIMEOUT 120)
 endforeach()
 target_link_libraries(unit-arguments PRIVATE weft)
+
+add_executable(unit-harness harness.c)
+target_link_libraries(unit-harness PRIVATE weft_harness)
+set(mistakes wrong_byte "byte 4999 of 5000" overrun "was changed" crash "side 1 got signal"
+             hang "out of time" no_traffic "transport_was_used" other_transport "named.messages")
+if(WEFT_SANITIZE MATCHES address)
+    list(APPEND mistakes leak "LeakSanitizer.*exited with")
+endif()
+while(mistakes)
+    list(POP_FRONT mistakes mistake report)
+    weft_add_suite(harness-notices-${mistake} PROGRAM unit-harness TRANSPORT shm
+                   TESTS */${mistake} LABELS unit)
+    set_tests_properties(harness-notices-${mistake} PROPERTIES
+                         PASS_REGULAR_EXPRESSION "${report}.*1 FAILED TEST")
+endwhile()
