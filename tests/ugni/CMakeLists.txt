@@ -39,8 +39,9 @@ add_executable(ugni-link)
 target_link_libraries(ugni-link PRIVATE ugni_rig)
 ugni_test(link-connecting ugni-link connecting)
 
-set(switches reorder early-events late-credits overrun short-ids resource recoverable crossed race
-    gemini unanswered)
+set(traffic_switches reorder early-events late-credits overrun resource recoverable)
+set(setup_switches crossed race unanswered short-ids gemini)
+set(switches ${traffic_switches} ${setup_switches})
 list(JOIN switches "," switches_all)
 set(switches_plain "")
 foreach(run plain ${switches} all)
@@ -49,6 +50,21 @@ foreach(run plain ${switches} all)
     endif()
     ugni_test(link-${run} env GNI_MODEL_SWITCHES=${switches_${run}} $<TARGET_FILE:ugni-link> traffic)
 endforeach()
+
+# ---- The whole library, between processes ----
+
+function(ugni_suite name)
+    weft_add_suite(ugni-suite-${name} TRANSPORT ugni LABELS ugni SLOWDOWN 10
+                   TESTS conformance/* scenarios/connecting/* scenarios/failing_calls/*
+                         scenarios/callbacks/* scenarios/killed/*
+                   ENVIRONMENT PMI_GNI_COOKIE=4242 PMI_GNI_PTAG=142
+                   LAUNCHER ${CMAKE_CURRENT_SOURCE_DIR}/each-switch.sh ${ARGN} --
+                            ${WEFT_TEST_SUPPORT}/isolate.sh)
+endfunction()
+
+ugni_suite(traffic-switches none ${traffic_switches})
+ugni_suite(setup-switches ${setup_switches} ${switches_all})
+ugni_test(info ${CMAKE_CURRENT_SOURCE_DIR}/info.sh $<TARGET_FILE:weft_tool>)
 
 # ---- Mistakes, planted in a copy of the transport, that the model must expose ----
 
