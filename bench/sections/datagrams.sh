@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# udp at 1% packet loss beside udp without loss, and udp beside tcp (2 minutes)
+# udp at 1% packet loss beside udp without loss, and udp beside tcp (1 minute)
 
 prepare() {
     "${bench:?}/../scripts/install-packages" bench-datagrams

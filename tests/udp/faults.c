@@ -107,16 +107,16 @@ static void add_up(struct side *side)
     }
 }
 
-/* The upper bound leaves room for the probes that a busy machine causes. The simulator's is tight.
- */
+/* The bounds are resends per thousand messages. The upper one leaves room for the probes that a
+ * busy machine causes; the simulator has the tight one. */
 static void suffer(struct side *side, const char *fault, unsigned least, unsigned most)
 {
     size_t count = MESSAGES / (size_t)(side->count - 1);
     set_fault(side, fault);
     stream(side, count, SIZE);
     if (side->rank) {
-        CHECK_AT_MOST(count * least / 1000, counters_of(side).resends);
-        CHECK_AT_MOST(counters_of(side).resends, count * most / 1000);
+        CHECK_AT_MOST(count * least, 1000 * counters_of(side).resends);
+        CHECK_AT_MOST(1000 * counters_of(side).resends, count * most);
     }
     add_up(side);
     check_struck(side);
