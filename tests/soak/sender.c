@@ -87,7 +87,9 @@ static void judge_success(const struct job *job)
         promise(job);
     } else if (job->kind == JOB_CLOSE && session->sole_handle) {
         for (const struct job *earlier = job->next; earlier; earlier = earlier->next) {
-            CHECK(earlier->ended || earlier->kind == JOB_WATCH);
+            if (!earlier->ended && earlier->kind != JOB_WATCH)
+                check_failed("a close on transport %u ended before an operation of kind %d",
+                             session->transport, earlier->kind);
             if (earlier->kind == JOB_MESSAGE && earlier->op.status == WEFT_OK)
                 promise(earlier);
         }

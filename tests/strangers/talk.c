@@ -1,0 +1,132 @@
+#include "talk.h"
+
+enum { KEY = 7, TAG = 5, HANDLER = 3, WINDOW = 64 };
+
+#define WORD(low) low, 0, 0, 0, 0, 0, 0, 0
+
+/* The worker's send has the id 1, its get 2 and its atomic 3. */
+const struct line script[] = {
+    {13, 13, {FRAME_CREDIT, 0, 0, 1, 0, 0, 0, 0, 0, 0, 4, 0, 0}, false},
+    {12, 12, {FRAME_ATTACHED, 0, WEFT_ACCESS_ALL, 0, WORD(WINDOW)}, false},
+    {16, 20, {FRAME_DATA, 0, 0, 0, 8, 0, 0, 0, WORD(2), 41, 0, 0, 0}, false},
+    {4, 8, {FRAME_MORE, 2, 0, 0, 0, 0, 0, 0}, false},
+    {18, 18, {FRAME_REPLY, 0, WORD(3), WORD(42)}, false},
+    {25, 25, {FRAME_FETCH, WORD(1), WORD(9), WORD(8)}, false},
+    {24, 32, {FRAME_TAGGED, 0, 0, 0, 8, 0, 0, 0, WORD(TAG), WORD(0), WORD(43)}, false},
+    {18, 19, {FRAME_ACTIVE, HANDLER, 2, 0, 0, 0, 0, 0, WORD(1), 1, 2, 3}, false},
+    {48,
+     49,
+     {FRAME_PUT, 0, 0, 0, 0, 0, 0, 0, WORD(1), WORD(KEY), WORD(8), WORD(2), WORD(0), 44},
+     false},
+    {1, 1, {FRAME_ABORT}, false},
+    {40, 40, {FRAME_OFFER, 0, 0, 0, 0, 0, 0, 0, WORD(6), WORD(0), WORD(99), WORD(2)}, false},
+    {9, 9, {FRAME_WITHDRAW, WORD(2)}, false},
+    {33, 33, {FRAME_GET, WORD(3), WORD(KEY), WORD(0), WORD(8)}, false},
+    {43,
+     43,
+     {FRAME_ATOMIC, WEFT_ATOMIC_SWAP, 8, WORD(4), WORD(KEY), WORD(0), WORD(45), WORD(0)},
+     false},
+    {9, 9, {FRAME_ATTACH, WORD(KEY)}, false},
+    {9, 9, {FRAME_DETACH, WORD(KEY)}, false},
+    {1, 1, {FRAME_RECALL}, false},
+    {9, 9, {FRAME_RETURN, WORD(1)}, false},
+    {10, 11, {FRAME_BYE, -WEFT_ERR_CANCELED, WORD(0), '\n'}, true},
+    {10, 10, {FRAME_FLUSH, 1, WORD(77)}, false},
+    {2, 2, {FRAME_KEEP, 0}, false},
+    {1, 1, {FRAME_CLOSE}, false},
+    {2, 2, {FRAME_CLOSED, 0}, true},
+};
+
+const size_t script_length = COUNT_OF(script);
+
+static void handle(void *context, const weft_message *message)
+{
+    CHECK(message->header_length == 2 && *(const uint8_t *)message->payload == 3);
+    ((struct talk *)context)->handled++;
+}
+
+void talk_open(struct talk *talk, struct side *side)
+{
+    *talk = (struct talk){.side = side};
+    side_open(side, &(weft_worker_options){.log = "error"});
+    talk->listener = side_listen(side, NULL, NULL);
+    talk->window = window_open(side, REGISTERED, WINDOW, WEFT_ACCESS_ALL,
+                               &(weft_region_options){.key = KEY, .has_key = true});
+    CHECK_OK(weft_am_set_handler(side->worker, HANDLER,
+                                 &(weft_am_handler){.handle = handle, .context = talk}));
+}
+
+void talk_begin(struct talk *talk)
+{
+    static const struct secret no_key;
+    struct raw *raw = &talk->raw;
+    struct net_address door = door_of_listener(published_listener());
+    raw_open(raw, talk->side, &door);
+    struct frame frame = raw_hello(raw, 0);
+    raw_send(raw, frame.bytes, frame.length);
+    frame = raw_proof(raw, &no_key);
+    raw_send(raw, frame.bytes, frame.length);
+    CHECK_OK(weft_accept_wait(talk->listener, WEFT_FOREVER, &talk->endpoint));
+    CHECK_OK(raw_verdict(raw, &no_key));
+
+    weft_endpoint *to = talk->endpoint;
+    talk->got = talk->old = talk->received = talk->handled = 0;
+    memset(talk->window.bytes, 0, WINDOW);
+    CHECK_STARTED(weft_sendv(to, 0, &(struct iovec){"8 bytes", 8}, 1,
+                             &(weft_send_options){.flags = WEFT_SYNCHRONOUS}, &talk->send));
+    CHECK_STARTED(weft_key_import(to, KEY, &talk->import));
+    CHECK_STARTED(weft_get(to, KEY, 0, &talk->got, 8, &talk->get));
+    CHECK_STARTED(weft_atomic64(to, KEY, 0, WEFT_ATOMIC_ADD, 1, 0, &talk->old, &talk->atomic));
+    CHECK_STARTED(
+        weft_recv(talk->side->worker, to, TAG, WEFT_TAG_EXACT, &talk->received, 8, &talk->receive));
+}
+
+void talk_check_effect(struct talk *talk)
+{
+    struct frame frame;
+    do
+        CHECK(raw_receive(&talk->raw, &frame));
+    while (frame.bytes[0] != FRAME_REPLY || frame.bytes[2] != 77);
+    CHECK_OK(finish(talk->side, &talk->send));
+    CHECK(talk->import.status == WEFT_OK && talk->import.received.length == WINDOW);
+    CHECK(talk->get.status == WEFT_OK && talk->got == 41);
+    CHECK(talk->atomic.status == WEFT_OK && talk->old == 42);
+    CHECK(talk->receive.status == WEFT_OK && talk->received == 43);
+    CHECK(talk->window.bytes[8] == 44 && talk->window.bytes[0] == 45 && talk->handled == 1);
+}
+
+void talk_until(struct talk *talk, size_t line)
+{
+    for (size_t i = 0; i <= line; i++) {
+        if (script[i].bytes[0] == FRAME_KEEP) {
+            talk_check_effect(talk);
+            CHECK_STARTED(weft_endpoint_close(talk->endpoint, &talk->close));
+            talk->endpoint = NULL;
+        }
+        if (i < line && !script[i].last_word)
+            raw_send(&talk->raw, script[i].bytes, script[i].length);
+    }
+}
+
+void talk_end(struct talk *talk)
+{
+    for (struct frame frame; raw_receive(&talk->raw, &frame);)
+        continue;
+    raw_close(&talk->raw);
+    const weft_op *all[] = {&talk->send,   &talk->import,  &talk->get,
+                            &talk->atomic, &talk->receive, &talk->close};
+    for (size_t i = 0; i < COUNT_OF(all); i++)
+        CHECK(all[i]->status != WEFT_PENDING);
+}
+
+void talk_close(struct talk *talk)
+{
+    const struct line *last = &script[script_length - 1];
+    talk_begin(talk);
+    talk_until(talk, script_length - 1);
+    raw_send(&talk->raw, last->bytes, last->length);
+    talk_end(talk);
+    CHECK_OK(talk->close.status);
+    window_close(&talk->window);
+    side_close(talk->side);
+}
