@@ -116,6 +116,7 @@ void close_on_keep(struct peer *peer, struct reader *frame)
     if (!read_verdict(peer, frame, !peer->close_received))
         return;
     peer->close_sent = false;
+    op_end_all(&peer->held, WEFT_OK); /* they have arrived, whether or not the link has said so */
     if (peer->closing && peer->close_op && peer->close_op->flags & OP_CLOSE_AGAIN) {
         peer->close_op->flags = 0;
     } else {
