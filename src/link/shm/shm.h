@@ -28,6 +28,9 @@ struct shm_area {
     alignas(4096) uint8_t rings[2][RING_SIZE];
 };
 
+/* The layout of struct shm_area. It is the first byte on the socket, and the locator's entry. */
+enum { SHM_LAYOUT_VERSION = 1 };
+
 enum shm_state { SHM_AWAITING_AREA, SHM_ANNOUNCING, SHM_RUNNING, SHM_DEAD };
 
 struct shm_link {
@@ -45,6 +48,7 @@ struct shm_link {
     atomic_uint *our_doze;
     struct shm_area *area;
     struct watch socket;
+    struct watch process; /* the peer's, whose socket a forked child may keep open */
     struct task announce;
     int passed_fd; /* a region's, until `attach` takes it */
 };

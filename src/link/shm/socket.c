@@ -4,14 +4,17 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
-/* The layout of struct shm_area. It is the first byte on the socket, and the locator's entry. */
-enum { LAYOUT_VERSION = 1 };
+/* Sent on the socket, in place of a verdict, by a server that gives up before the rings have come.
+ */
+enum { BUSY_BYTE = 0xff };
 
 extern const struct transport_class shm_transport;
 
@@ -29,7 +32,7 @@ union one_descriptor {
 
 static bool send_descriptor(const struct shm_link *link, int fd)
 {
-    uint8_t byte = LAYOUT_VERSION;
+    uint8_t byte = SHM_LAYOUT_VERSION;
     union one_descriptor control = {.space = {0}};
     control.header.cmsg_len = CMSG_LEN(sizeof fd);
     control.header.cmsg_level = SOL_SOCKET;
@@ -85,7 +88,30 @@ void shm_fail(struct shm_link *link, const struct cause *cause)
         return;
     shm_traffic_stop(link);
     loop_watch(loop_of(link), &link->socket, 0);
+    loop_close_watch(loop_of(link), &link->process);
     link_events(&link->link)->failed(&link->link, cause);
+}
+
+static pid_t peer_process(const struct shm_link *link)
+{
+    struct ucred peer = {0};
+    socklen_t length = sizeof peer;
+    getsockopt(link->socket.fd, SOL_SOCKET, SO_PEERCRED, &peer, &length);
+    return peer.pid;
+}
+
+/* Where this fails, the socket alone shows the peer's death. A process that has ended already is
+ * not watched: it made the listening socket, and left the work to a child, as a daemon does. */
+static void watch_process(struct shm_link *link)
+{
+    enum { PEER_PIDFD = 77 }; /* SO_PEERPIDFD, from Linux 6.5, which sees into any PID namespace */
+    struct watch *watch = &link->process;
+    socklen_t length = sizeof watch->fd;
+    if (getsockopt(link->socket.fd, SOL_SOCKET, PEER_PIDFD, &watch->fd, &length) != 0)
+        watch->fd = errno == ENOPROTOOPT ? (int)syscall(SYS_pidfd_open, peer_process(link), 0) : -1;
+    if (watch->fd < 0 || poll(&(struct pollfd){.fd = watch->fd, .events = POLLIN}, 1, 0) != 0 ||
+        loop_watch(loop_of(link), watch, EPOLLIN) != 0)
+        loop_close_watch(loop_of(link), watch);
 }
 
 static void take_area(struct shm_link *link, uint8_t version, bool truncated)
@@ -93,15 +119,17 @@ static void take_area(struct shm_link *link, uint8_t version, bool truncated)
     struct cause cause = {WEFT_ERR_PROTOCOL, "it does not speak Weft's greeting"};
     if (link->passed_fd < 0 && truncated)
         cause_errno(&cause, EMFILE, "cannot take its shared memory");
-    else if (link->passed_fd >= 0 && version != LAYOUT_VERSION)
+    else if (link->passed_fd >= 0 && version != SHM_LAYOUT_VERSION)
         cause_set(&cause, WEFT_ERR_VERSION, "its rings have layout version %u, and ours version %u",
-                  version, LAYOUT_VERSION);
+                  version, SHM_LAYOUT_VERSION);
     else if (link->passed_fd >= 0)
         link->area = map_passed(link, sizeof *link->area, &cause);
-    if (link->area)
-        shm_traffic_start(link, link->area, true);
-    else
+    if (!link->area) {
         shm_fail(link, &cause);
+        return;
+    }
+    shm_traffic_start(link, link->area, true);
+    watch_process(link);
 }
 
 static void announce(struct task *task)
@@ -109,7 +137,25 @@ static void announce(struct task *task)
     struct shm_link *link = container_of(task, struct shm_link, announce);
     task_cancel(task);
     shm_traffic_start(link, link->area, false);
+    watch_process(link);
     link_events(&link->link)->connected(&link->link);
+}
+
+static void lose_peer(struct shm_link *link)
+{
+    shm_drain(link);
+    shm_fail(link, &(struct cause){WEFT_ERR_PEER_LOST, "the peer has exited or disconnected"});
+}
+
+static void process_ended(struct watch *watch, uint32_t events)
+{
+    (void)events;
+    lose_peer(container_of(watch, struct shm_link, process));
+}
+
+static weft_status peer_is_busy(struct cause *cause)
+{
+    return cause_set(cause, WEFT_ERR_AGAIN, "the peer is busy");
 }
 
 static void socket_ready(struct watch *watch, uint32_t events)
@@ -125,11 +171,14 @@ static void socket_ready(struct watch *watch, uint32_t events)
         return;
     if (length > 0 && link->state == SHM_AWAITING_AREA) {
         take_area(link, byte, truncated);
+    } else if (length > 0 && byte == BUSY_BYTE) {
+        struct cause cause;
+        peer_is_busy(&cause);
+        shm_fail(link, &cause);
     } else if (length > 0) {
         shm_heat(link);
     } else {
-        shm_drain(link);
-        shm_fail(link, &(struct cause){WEFT_ERR_PEER_LOST, "the peer has exited or disconnected"});
+        lose_peer(link);
     }
 }
 
@@ -138,10 +187,13 @@ static void socket_ready(struct watch *watch, uint32_t events)
 static void shm_disconnect(struct link *base)
 {
     struct shm_link *link = shm_link_of(base);
+    if (link->state == SHM_AWAITING_AREA)
+        send(link->socket.fd, &(uint8_t){BUSY_BYTE}, 1, MSG_DONTWAIT | MSG_NOSIGNAL);
     shm_traffic_stop(link);
     task_cancel(&link->announce);
     shutdown(link->socket.fd, SHUT_RDWR); /* even if a forked child has a copy */
     loop_close_watch(loop_of(link), &link->socket);
+    loop_close_watch(loop_of(link), &link->process);
     if (link->passed_fd >= 0)
         close(link->passed_fd);
     if (link->area)
@@ -158,8 +210,10 @@ static struct shm_link *link_new(struct transport *transport, int fd, struct cau
         cause_no_memory(cause);
         return NULL;
     }
-    *link = (struct shm_link){
-        .socket = {.ready = socket_ready, .fd = fd}, .announce.run = announce, .passed_fd = -1};
+    *link = (struct shm_link){.socket = {.ready = socket_ready, .fd = fd},
+                              .process = {.ready = process_ended, .fd = -1},
+                              .announce.run = announce,
+                              .passed_fd = -1};
     link_init(&link->link, transport, SHM_NARROW_FRAME);
     int error = loop_watch(transport->host->loop, &link->socket, EPOLLIN);
     if (!error)
@@ -190,6 +244,9 @@ static weft_status pass_area(struct shm_link *link, struct cause *cause)
     shared_memory_keep_from_children(link->area, sizeof *link->area);
     int error = send_descriptor(link, fd) ? 0 : errno;
     close(fd);
+    uint8_t byte = 0;
+    if (error == EPIPE && recv(link->socket.fd, &byte, 1, MSG_DONTWAIT) == 1 && byte == BUSY_BYTE)
+        return peer_is_busy(cause);
     /* A user may have only so many descriptors in flight. */
     if (error == ETOOMANYREFS)
         return cause_set(cause, WEFT_ERR_AGAIN, "too many descriptors are being passed");
@@ -206,7 +263,7 @@ static weft_status shm_dial(struct transport *transport, const struct net_addres
         int error = errno;
         close(fd);
         if (error == EAGAIN)
-            return cause_set(cause, WEFT_ERR_AGAIN, "the peer is busy");
+            return peer_is_busy(cause);
         if (error == ECONNREFUSED || error == ENOENT)
             return cause_set(cause, WEFT_ERR_REFUSED, "connection refused");
         return cause_errno(cause, error, "cannot connect");
@@ -239,7 +296,7 @@ static unsigned shm_routes(struct transport *transport, const struct locator *pe
     (void)transport;
     size_t length;
     const uint8_t *version = locator_find(peer, LOCATOR_SHM, 0, &length);
-    return version && *version == LAYOUT_VERSION;
+    return version && *version == SHM_LAYOUT_VERSION;
 }
 
 static weft_status shm_connect(struct transport *transport, const struct locator *peer,
@@ -256,10 +313,7 @@ static weft_status shm_connect(struct transport *transport, const struct locator
 
 static void shm_name(struct link *link, char *text, size_t size)
 {
-    struct ucred peer = {0};
-    socklen_t length = sizeof peer;
-    getsockopt(shm_link_of(link)->socket.fd, SOL_SOCKET, SO_PEERCRED, &peer, &length);
-    snprintf(text, size, "process %d on this host", (int)peer.pid);
+    snprintf(text, size, "process %d on this host", (int)peer_process(shm_link_of(link)));
 }
 
 /* ---- Regions ---- */
@@ -270,7 +324,7 @@ static size_t shm_share(struct link *link, const struct link_memory *memory, voi
 {
     (void)registration;
     unsigned both = WEFT_ACCESS_READ | WEFT_ACCESS_WRITE;
-    descriptor[0] = LAYOUT_VERSION;
+    descriptor[0] = SHM_LAYOUT_VERSION;
     return memory->fd >= 0 && (memory->access & both) == both &&
            send_descriptor(shm_link_of(link), memory->fd);
 }
@@ -336,7 +390,7 @@ static weft_status shm_serve(struct transport *transport, struct locator *locato
     shm_of(transport)->acceptor = acceptor_open(transport, &address, on_connection, cause);
     if (!shm_of(transport)->acceptor)
         return cause->status;
-    locator_add(locator, LOCATOR_SHM, &(uint8_t){LAYOUT_VERSION}, 1);
+    locator_add(locator, LOCATOR_SHM, &(uint8_t){SHM_LAYOUT_VERSION}, 1);
     return WEFT_OK;
 }
 
