@@ -153,7 +153,10 @@ weft_status weft_worker_open(const weft_worker_options *options, weft_worker **w
 
 /* Closes a worker at once and frees its endpoints, listeners, regions and messages. Open operations
  * end with WEFT_ERR_CANCELED, and their callbacks run before it returns. From a callback, it takes
- * effect when that progress call ends. Close endpoints first to be sure of delivery. */
+ * effect when that progress call ends. Close endpoints first to be sure of delivery.
+ *
+ * In a forked child it only closes that child's copies of the sockets. A child that does not exec
+ * should call it: else peers on a network take the child for the parent, should that die. */
 void weft_worker_close(weft_worker *worker);
 
 /* Makes progress until all that was started has left, and has reached a place where it outlasts

@@ -50,6 +50,7 @@ weft_status loop_open(struct loop *loop, struct cause *cause)
     };
     list_init(&loop->pollers);
     list_init(&loop->tasks);
+    list_init(&loop->watches);
 
     int error = loop->epoll_fd < 0 ? errno : 0;
     if (!error)
@@ -72,6 +73,13 @@ void loop_close(struct loop *loop)
     loop->epoll_fd = -1;
 }
 
+void loop_disown(struct loop *loop)
+{
+    for (struct list *at = loop->watches.next; at != &loop->watches; at = at->next)
+        close(container_of(at, struct watch, node)->fd);
+    close(loop->epoll_fd);
+}
+
 int loop_watch(struct loop *loop, struct watch *watch, uint32_t events)
 {
     if (events == watch->events)
@@ -81,10 +89,13 @@ int loop_watch(struct loop *loop, struct watch *watch, uint32_t events)
         int change = watch->events ? EPOLL_CTL_MOD : EPOLL_CTL_ADD;
         if (epoll_ctl(loop->epoll_fd, change, watch->fd, &event) != 0)
             return errno;
+        if (!watch->events)
+            list_append(&loop->watches, &watch->node);
         loop->hurry = HURRY;
     } else {
         /* Closing would not do: a forked child may hold the descriptor open. */
         epoll_ctl(loop->epoll_fd, EPOLL_CTL_DEL, watch->fd, &event);
+        list_remove(&watch->node);
         for (int i = 0; i < loop->batch_length; i++)
             if (loop->batch[i].data.ptr == watch)
                 loop->batch[i].data.ptr = NULL;

@@ -18,6 +18,7 @@ struct watch {
     void (*ready)(struct watch *watch, uint32_t events);
     int fd;
     uint32_t events; /* 0 while not watched */
+    struct list node;
 };
 
 struct poller {
@@ -46,12 +47,17 @@ struct loop {
     struct watch alarm, waker;
     uint64_t alarm_deadline;
     bool woken; /* loop_wake() was noticed; its owner clears this */
+    struct list watches;
     struct epoll_event *batch;
     int batch_length;
 };
 
 weft_status loop_open(struct loop *loop, struct cause *cause);
 void loop_close(struct loop *loop);
+
+/* In a forked child: closes its copies of all watched descriptors, and changes nothing that it
+ * shares with its parent. The loop cannot be used afterwards. */
+void loop_disown(struct loop *loop);
 
 /* Runs one round and returns the amount of work done. */
 unsigned loop_run(struct loop *loop);

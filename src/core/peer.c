@@ -10,6 +10,7 @@
 #include "core/transports.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 struct peer *peer_new(weft_endpoint *endpoint)
 {
@@ -49,6 +50,7 @@ void peer_connected(struct peer *peer, struct link *link)
     link->owner = peer;
     peer->link = link;
     peer->state = PEER_READY;
+    peer->worker->process = getpid();
     peer->rank = peer->endpoint->rank = (uint8_t)transports_rank(peer->worker, link);
     if (peer->worker->log.level >= LOG_LEVEL_INFO) {
         weft_endpoint_info info;

@@ -12,6 +12,7 @@
 
 #include <sodium.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 void worker_retire_link(weft_worker *worker, struct link *link)
 {
@@ -136,6 +137,7 @@ weft_status weft_worker_open(const weft_worker_options *options, weft_worker **w
     init_lists(opened);
     matcher_init(&opened->matcher);
     budget_init(&opened->budget);
+    opened->process = getpid();
     opened->on_failure = options->on_failure;
     opened->context = options->context;
 
@@ -196,6 +198,10 @@ void weft_worker_close(weft_worker *worker)
 {
     if (!worker)
         return;
+    if (worker->process != getpid()) {
+        loop_disown(&worker->loop);
+        return;
+    }
     worker_enter(worker);
     if (worker->in_round) {
         worker->closing = true;

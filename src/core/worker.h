@@ -64,6 +64,7 @@ struct weft_worker {
     struct list listeners;
     uint64_t dropped;
 
+    pid_t process; /* that opened it or, as a daemon's child does, last made a connection with it */
     struct secret secret, key;
     bool keyed;
     struct settings settings;

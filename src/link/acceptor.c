@@ -7,9 +7,10 @@
 
 #define PAUSE (50 * MILLISECOND)
 
+/* Not a copy of the socket, which would keep the port open after loop_disown(). */
 static int take_spare(const struct acceptor *acceptor)
 {
-    return fcntl(acceptor->watch.fd, F_DUPFD_CLOEXEC, 0);
+    return fcntl(acceptor->transport->host->loop->epoll_fd, F_DUPFD_CLOEXEC, 0);
 }
 
 static void resume(struct timer *timer)

@@ -144,7 +144,8 @@ static void knock_answered(struct watch *watch, uint32_t events)
 static weft_status knock(struct cm_call *call, struct cause *cause)
 {
     struct net_address source = call->source;
-    call->knock = (struct watch){knock_answered, net_bind(&source, SOCK_STREAM, cause), 0};
+    call->knock =
+        (struct watch){.ready = knock_answered, .fd = net_bind(&source, SOCK_STREAM, cause)};
     if (call->knock.fd < 0)
         return cause->status;
     if (connect(call->knock.fd, &call->destination.any, call->destination.length) != 0 &&
