@@ -64,7 +64,7 @@ static char *text_of(const char *option, const char *name)
 
 static char *list_of(const char *option, const char *name)
 {
-    static const char separators[] = ",; \t\r\n";
+    static const char separators[] = ",; \t\r\n\v\f";
     char *list = text_of(option, name);
     if (!list)
         return NULL;
