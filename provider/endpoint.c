@@ -38,6 +38,8 @@ static int bind_queue(struct endpoint *endpoint, struct queue *queue, uint64_t f
 
 static int bind_counter(struct endpoint *endpoint, struct counter *counter, uint64_t flags)
 {
+    /* We cannot count the accesses of peers, except on an endpoint that serves none. */
+    flags &= ~((FI_REMOTE_READ | FI_REMOTE_WRITE) & ~endpoint->caps);
     if (flags & ~(FI_SEND | FI_RECV | FI_READ | FI_WRITE))
         return -FI_EBADFLAGS;
     for (int kind = 0; kind < OUTLETS; kind++)

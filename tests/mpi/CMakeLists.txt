@@ -6,7 +6,7 @@ target_link_libraries(weft-mpi-program PRIVATE PkgConfig::OPEN_MPI)
 
 function(add_mpi_test name transport job)
     add_test(NAME mpi-${name}
-             COMMAND ${PROJECT_SOURCE_DIR}/tests/support/isolate.sh ${CMAKE_CURRENT_SOURCE_DIR}/run
+             COMMAND ${PROJECT_SOURCE_DIR}/scripts/isolate ${CMAKE_CURRENT_SOURCE_DIR}/run
                      ${ARGN} ${PROJECT_BINARY_DIR} ${transport} ${job})
     set_tests_properties(mpi-${name} PROPERTIES LABELS mpi TIMEOUT 300 RUN_SERIAL ON)
 endfunction()

@@ -6,7 +6,10 @@ add_dependencies(weft-provider-test weft-fi)
 
 foreach(transport shm tcp)
     add_test(NAME provider-${transport}
-             COMMAND ${PROJECT_SOURCE_DIR}/tests/support/isolate.sh $<TARGET_FILE:weft-provider-test>)
+             COMMAND ${PROJECT_SOURCE_DIR}/scripts/isolate $<TARGET_FILE:weft-provider-test>)
     set_tests_properties(provider-${transport} PROPERTIES TIMEOUT 300 ENVIRONMENT
         "FI_PROVIDER=weft;FI_PROVIDER_PATH=$<TARGET_FILE_DIR:weft-fi>;WEFT_TRANSPORTS=self,${transport}")
 endforeach()
+
+add_test(NAME provider-run COMMAND ${PROJECT_SOURCE_DIR}/scripts/isolate
+         ${CMAKE_CURRENT_SOURCE_DIR}/run.sh ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})

@@ -95,6 +95,12 @@ TEST(an_endpoint_works_only_once_bound_and_enabled)
     OK(fi_close(&bare->fid));
 }
 
+TEST(a_counter_may_name_accesses_that_the_endpoint_does_not_serve)
+{
+    struct node *node = node_open((struct setup){.caps = FI_MSG, .disabled = true});
+    OK(fi_ep_bind(node->ep, &node->received->fid, FI_REMOTE_READ | FI_REMOTE_WRITE));
+}
+
 TEST(what_is_missing_says_so)
 {
     struct node *node = node_open((struct setup){0});
