@@ -38,9 +38,15 @@ mpi_on_ob1() {
     time_mpi OMPI_MCA_pml=ob1 "OMPI_MCA_btl=self,$1" OMPI_MCA_btl_tcp_if_include=lo -- "${@:2}"
 }
 
+# Asked to reach other hosts, this provider refuses loopback addresses. So it gets a namespace with one
+# more address; packets to it still travel over the loopback device.
 mpi_on_libfabric() {
     time_mpi OMPI_MCA_pml=cm OMPI_MCA_mtl=ofi OMPI_MCA_btl=self FI_PROVIDER=tcp \
-        OMPI_MCA_mtl_ofi_provider_include=tcp -- "$@"
+        OMPI_MCA_mtl_ofi_provider_include=tcp "$bench/../scripts/isolate" sh -ec '
+            ip link add near up type veth peer name far
+            ip link set far up
+            ip address add 10.77.0.1/24 dev near
+            exec "$@"' sh -- "$@"
 }
 
 measure() {
