@@ -230,7 +230,7 @@ void rig_open(const char *switches)
 
 bool end_is_joined(const struct end *end)
 {
-    return ugni_link_of(end->link)->state == STATE_OPEN;
+    return end && ugni_link_of(end->link)->state == STATE_OPEN;
 }
 
 void rig_connect(struct end **near, struct end **far)

@@ -10,7 +10,7 @@
 #include <stdlib.h>
 
 #define RETRY_SOONEST (20 * MICROSECOND)
-#define RETRY_LATEST (20 * MILLISECOND)
+#define RETRY_LATEST (100 * MILLISECOND)
 
 void link_doom(struct ugni_link *link, weft_status status, const char *format, ...)
 {
