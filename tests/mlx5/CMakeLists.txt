@@ -58,6 +58,15 @@ function(add_model_suite name transport switches)
     set_tests_properties(mlx5-${name} PROPERTIES FAIL_REGULAR_EXPRESSION "mlx5 model:")
 endfunction()
 
+# Each switch that bears on a transport is in one of its runs.
+set(conformance SLOWDOWN 10 TESTS conformance/*)
+add_model_suite(dc dc wrap,scatter ${conformance})
+add_model_suite(dc-tiny dc tiny,wrap,grh,no-blueflame,big-endian-atomics,initiators=1 ${conformance})
+add_model_suite(dc-roce dc roce,scatter,long-entries,disorder ${conformance})
+add_model_suite(ud ud-mlx5 wrap,scatter,long-entries ${conformance})
+add_model_suite(ud-tiny ud-mlx5 tiny,wrap,grh,no-blueflame,error-every=500 ${conformance})
+add_model_suite(ud-lossy ud-mlx5 roce,loss=3,duplicate=3,reorder=3 ${conformance})
+
 # The datagram link meets the scenarios on udp; the link of `dc` is its own.
 add_model_suite(dc-scenarios dc wrap SLOWDOWN 10 TESTS scenarios/access/* scenarios/callbacks/*
                 scenarios/killed/* scenarios/sleeping/* scenarios/closing/* -*by_its_deadline
@@ -67,7 +76,8 @@ add_model_suite(ud-own ud-mlx5 "" PROGRAM mlx5-suite TESTS */transports/*)
 
 # ---- Planted mistakes: the module with one line changed must be caught by the model ----
 
-function(plant name header right wrong transport switches report)
+# Only `source`, which sends the transport's messages, is compiled with the changed header.
+function(plant name header right wrong source transport switches report)
     set(folder ${CMAKE_CURRENT_BINARY_DIR}/planted/${name})
     set(original ${PROJECT_SOURCE_DIR}/src/link/mlx5/${header})
     set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${original})
@@ -78,8 +88,9 @@ function(plant name header right wrong transport switches report)
     endif()
     file(CONFIGURE OUTPUT ${folder}/link/mlx5/${header} CONTENT "@changed@" @ONLY)
 
-    get_target_property(sources weft_mlx5 SOURCES)
-    add_library(mlx5-planted-${name} MODULE ${sources})
+    add_library(mlx5-planted-${name} MODULE ${PROJECT_SOURCE_DIR}/src/link/mlx5/${source}
+                "$<FILTER:$<TARGET_OBJECTS:weft_mlx5>,EXCLUDE,/${source}>")
+    add_dependencies(mlx5-planted-${name} weft_mlx5)
     target_include_directories(mlx5-planted-${name} BEFORE PRIVATE ${folder})
     target_link_libraries(mlx5-planted-${name} PRIVATE weft_verbs weft_datagram PkgConfig::MLX5)
     set_target_properties(mlx5-planted-${name} PROPERTIES OUTPUT_NAME weft-mlx5
@@ -96,8 +107,8 @@ function(plant name header right wrong transport switches report)
 endfunction()
 
 plant(doorbell send_ring.h "*(volatile uint64_t *)half = start" "(void)start"
-      dc no-blueflame "a missed doorbell")
+      dc_link.c dc no-blueflame "a missed doorbell")
 plant(segments send_ring.h "(sizeof *segment + length - 1)" "(length - 1)"
-      dc "" "a segment count of [0-9]+ cuts off")
+      dc_link.c dc "" "a segment count of [0-9]+ cuts off")
 plant(buffer adapter.h "sender_place(sender, request) *" "sender_place(sender, request) % 8 *"
-      ud-mlx5 "" "a buffer changed before its completion")
+      ud.c ud-mlx5 "" "a buffer changed before its completion")
