@@ -100,10 +100,12 @@ static void frames_held_for_an_initiator_leave_before_the_close(void **state)
     (void)state;
     struct link *first = near.link;
     hosts_join(&near, &far);
+    assert_false(class->in_transit(first));
     assert_int_equal(send_frame(first, 8, LINK_NOW), LINK_SENT);
     assert_int_equal(send_frame(near.link, 8, LINK_NOW), LINK_REFUSED);
     for (int i = 0; i < 3; i++)
         assert_int_equal(send_frame(near.link, LINK_FRAME_MIN, LINK_MAY_HOLD), LINK_HELD);
+    assert_true(class->in_transit(first) && class->in_transit(near.link));
     class->disconnect(near.link);
     hosts_run_until(&near, &far, &far.failures, 1);
     assert_int_equal(far.frames, 4);

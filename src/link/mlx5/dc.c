@@ -277,6 +277,13 @@ static void dc_name(struct link *link, char *text, size_t size)
     verbs_path_format(&dc_link_of(link)->handle->path, text, size);
 }
 
+/* A link has an initiator for exactly as long as it has requests in flight. */
+static bool dc_in_transit(struct link *base)
+{
+    const struct dc_link *link = dc_link_of(base);
+    return link->initiator || !list_empty(&link->held);
+}
+
 static weft_status dc_register(struct link *link, const struct link_memory *memory,
                                void **registration, struct cause *cause)
 {
@@ -304,6 +311,7 @@ __attribute__((visibility("default"))) const struct transport_class weft_dc_tran
     .name = dc_name,
     .reserve = dc_reserve,
     .commit = dc_commit,
+    .in_transit = dc_in_transit,
     .memory_register = dc_register,
     .memory_deregister = verbs_region_deregister,
     .share = dc_share,
