@@ -70,18 +70,15 @@ static void give_up_a_send(struct side *side, bool cancels)
         return;
     }
     weft_op *op = track_buffer(&transfer, TRANSFER_OUT, size, 1);
-    op->timeout_ms = cancels ? 0 : stretched(1000);
-    double start = now_ms();
     transfer.started = weft_send(side->peer, 1, transfer.buffer, size, op);
     hear(side, 0);
     side_stop(0);
     run_for(side, 20);
-    if (cancels) {
-        start = now_ms();
+    double start = now_ms();
+    if (cancels)
         weft_cancel(side->worker, op);
-    }
-    weft_status status = finish(side, op);
-    CHECK_AT_MOST(now_ms() - start, op->timeout_ms + stretched(1000));
+    weft_status status = weft_wait(side->worker, op, cancels ? WEFT_FOREVER : 50);
+    CHECK_AT_MOST(now_ms() - start, stretched(1000));
     if (status != WEFT_OK || !device_of(side).native)
         CHECK_STATUS(status, cancels ? WEFT_ERR_CANCELED : WEFT_ERR_TIMEOUT);
     memset(transfer.buffer, REUSED, size);
