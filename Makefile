@@ -4,6 +4,7 @@
 #   make            build the library, the tool and the examples in build/
 #   make demo       show the latency and bandwidth between two processes
 #   make test       run the tests; CTEST_FLAGS='-R shm' picks some
+#   make races      run the threaded tests under ThreadSanitizer
 #   make soak       run peers under kills, stops and cut links for SOAK_SECONDS
 #   make fuzz       run each fuzz target for FUZZ_SECONDS; SEED seeds both
 #   make bench      measure beside UCX; BENCH_FLAGS=--help lists the choices
@@ -18,7 +19,7 @@ SOAK_SECONDS ?= 60
 FUZZ_SECONDS ?= 10
 SEED ?= 1
 
-.PHONY: all demo test soak fuzz bench lint install clean
+.PHONY: all demo test races soak fuzz bench lint install clean
 .NOTPARALLEL:
 
 # $(call build,FOLDER,OPTIONS,TARGET)
@@ -39,6 +40,13 @@ test:
 	@for step in $(wildcard tests/*/prepare); do $$step $(BUILD) || exit; done
 	$(ISOLATE) ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --timeout 600 \
 	    $(CTEST_FLAGS)
+
+# ThreadSanitizer cannot follow fences, and ours order memory between processes, not threads.
+races:
+	@scripts/install-packages build test
+	$(call build,$(BUILD)-tsan,-DWEFT_TESTS=ON -DWEFT_SANITIZE=thread -DCMAKE_C_FLAGS=-Wno-tsan,weft-suite)
+	for transport in self shm tcp; do \
+	    $(ISOLATE) $(BUILD)-tsan/bin/weft-suite $$transport '*/threads/*' || exit; done
 
 SANITIZED = -DWEFT_TESTS=ON -DWEFT_SANITIZE=address,undefined
 
@@ -70,4 +78,4 @@ install: all
 	cmake --install $(BUILD) --prefix $(PREFIX)
 
 clean:
-	rm -rf $(BUILD) $(BUILD)-clang $(BUILD)-asan $(BUILD)-fuzz
+	rm -rf $(BUILD) $(BUILD)-clang $(BUILD)-asan $(BUILD)-tsan $(BUILD)-fuzz

@@ -296,3 +296,29 @@ TEST(a_message_without_a_handler_fails_its_senders_endpoint)
     }
     meet(side);
 }
+
+TEST(a_placed_buffer_is_given_back_if_the_sender_cancels, .needs = PROCESSES)
+{
+    size_t size = slowdown() < 10 ? 64 * MIB : 16 * MIB;
+    struct expectation expected = {side, .sizes = {1, .at = {size}}};
+    set_handler(side, WEFT_AM_HANDLERS - 1,
+                (weft_am_handler){handle, place, abandon, .context = &expected});
+    exchange(side, side->peer);
+    if (side->rank) {
+        struct transfer send;
+        weft_op *op = track_buffer(&send, TRANSFER_OUT, size, 0);
+        send.started =
+            weft_am_send(side->peer, WEFT_AM_HANDLERS - 1, NULL, 0, send.buffer, size, op);
+        hear(side, 0);
+        CHECK(weft_cancel(side->worker, op));
+        CHECK_STATUS(settle(side, &send), WEFT_ERR_CANCELED);
+        tell(side, 0, 0);
+    } else {
+        while (!expected.placed)
+            step(side);
+        tell(side, 1, 0);
+        hear_idle(side, 1);
+    }
+    exchange(side, side->peer);
+    CHECK(side->rank || (expected.abandoned == 1 && !expected.handled));
+}

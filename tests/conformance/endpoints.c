@@ -216,3 +216,52 @@ TEST(every_side_talks_to_every_other, .sides = 6, .needs = PROCESSES)
     for (int i = 1; i < count; i++)
         CHECK_OK(settle(side, &sends[i]));
 }
+
+TEST(a_borrowed_sender_can_be_retained_and_let_go, .manual = true)
+{
+    side_open(side, NULL);
+    meet(side);
+    if (side->rank) {
+        weft_endpoint *server = side_connect(side, 0);
+        for (int round = 0; round < 2; round++) {
+            CHECK_OK(send_message(side, server, 1, 8));
+            CHECK_OK(recv_message(side, server, 2, 8));
+        }
+        return;
+    }
+    for (int round = 0; round < 2; round++) {
+        weft_endpoint *client = weft_endpoint_retain(await_message(side, 1).sender);
+        run_for(side, 5);
+        CHECK_OK(recv_message(side, client, 1, 8));
+        CHECK_OK(send_message(side, client, 2, 8));
+        CHECK_OK(close_endpoint(side, client));
+    }
+}
+
+/* Each close is overtaken by the next connect, at every stage of closing. */
+TEST(messages_keep_their_order_through_closes_and_connects, .manual = true)
+{
+    enum { BATCH = 4 };
+    side_open(side, NULL);
+    meet(side);
+    for (uint64_t first = 0; first < BATCH * scaled(200); first += BATCH) {
+        struct transfer sends[BATCH], closes[BATCH];
+        note("from message %zu", (size_t)first);
+        if (side->rank == 0) {
+            for (uint64_t i = 0; i < BATCH; i++)
+                CHECK_OK(recv_message(side, NULL, 1, (first + i) % 1000));
+            continue;
+        }
+        for (uint64_t i = 0; i < BATCH; i++) {
+            weft_endpoint *server = side_connect(side, 0);
+            start_send(&sends[i], server, 1, (first + i) % 1000);
+            closes[i].started = weft_endpoint_close(server, track(&closes[i]));
+            for (uint64_t steps = random_below(side, 8); steps && closes[i].op.status > 0; steps--)
+                step(side);
+        }
+        for (size_t i = 0; i < BATCH; i++) {
+            CHECK_OK(settle(side, &sends[i]));
+            CHECK_OK(settle(side, &closes[i]));
+        }
+    }
+}

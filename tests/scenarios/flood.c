@@ -204,3 +204,27 @@ TEST(a_flood_of_ten_million_messages_stays_within_64_mib, .needs = PROCESSES | H
     CHECK_AT_MOST(peak, before + 64 * MIB);
     printf("             the receiver grew by %.1f MiB\n", (double)(peak - before) / MIB);
 }
+
+/* Each sender in turn gets a large window, and then falls idle with it. */
+TEST(idle_peers_give_back_the_credit_that_a_busy_one_needs, .sides = 12,
+     .needs = PROCESSES | HOST_KERNEL, .options.receive_budget = 4 * MIB)
+{
+    int last = side->count - 1;
+    size_t count = 3 * MIB / 256; /* tiny messages, which take three quarters of the budget */
+    if (side->rank) {
+        hear(side, 0);
+        flood_finish(side, flood_start(side, 2000, 0));
+        if (side->rank == last)
+            flood_finish(side, flood_start(side, count + 1, 1));
+        return;
+    }
+    for (int rank = 1; rank <= last; rank++) {
+        run_for(side, rank == last ? 150 : 0);
+        tell(side, rank, 0);
+        for (uint64_t tag = 0; tag < 2000; tag++)
+            flood_receive(side, NULL, tag, 0, 0);
+    }
+    flood_receive(side, NULL, count, WEFT_TAG_EXACT, 1);
+    for (uint64_t tag = 0; tag < count; tag++)
+        flood_receive(side, NULL, tag, 0, 1);
+}
