@@ -7,6 +7,7 @@
 #   make races      run the threaded tests under ThreadSanitizer
 #   make soak       run peers under kills, stops and cut links for SOAK_SECONDS
 #   make fuzz       run each fuzz target for FUZZ_SECONDS; SEED seeds both
+#   make coverage   run the tests, and require that they reach 90% of the library's lines
 #   make bench      measure beside UCX; BENCH_FLAGS=--help lists the choices
 #   make lint       build with clang, then run clang-format, clang-tidy and shellcheck
 #   make install    install under PREFIX
@@ -19,7 +20,7 @@ SOAK_SECONDS ?= 60
 FUZZ_SECONDS ?= 10
 SEED ?= 1
 
-.PHONY: all demo test races soak fuzz bench lint install clean
+.PHONY: all demo test races soak fuzz coverage bench lint install clean
 .NOTPARALLEL:
 
 # $(call build,FOLDER,OPTIONS,TARGET)
@@ -63,6 +64,16 @@ fuzz:
 	$(call build,$(BUILD)-fuzz,$(FUZZED),fuzzers)
 	$(ISOLATE) tests/fuzz/run $(BUILD)-fuzz $(FUZZ_SECONDS) $(SEED) $(FUZZ_TARGETS)
 
+COUNTED = -DCMAKE_C_COMPILER=gcc -DCMAKE_BUILD_TYPE=Debug \
+          -DCMAKE_C_FLAGS='--coverage -fprofile-update=atomic'
+
+coverage:
+	@scripts/install-packages coverage
+	@[ ! -d $(BUILD)-coverage ] || find $(BUILD)-coverage -name '*.gcda' -delete
+	$(MAKE) test BUILD=$(BUILD)-coverage CMAKE_FLAGS="$(COUNTED)"
+	gcovr --filter src/ --fail-under-line 90 --print-summary --txt \
+	    --html-details $(BUILD)-coverage/coverage.html -- $(BUILD)-coverage
+
 bench:
 	@scripts/install-packages build bench
 	$(call build,$(BUILD))
@@ -78,4 +89,4 @@ install: all
 	cmake --install $(BUILD) --prefix $(PREFIX)
 
 clean:
-	rm -rf $(BUILD) $(BUILD)-clang $(BUILD)-asan $(BUILD)-tsan $(BUILD)-fuzz
+	rm -rf $(BUILD) $(BUILD)-clang $(BUILD)-asan $(BUILD)-tsan $(BUILD)-fuzz $(BUILD)-coverage
