@@ -153,7 +153,7 @@ static void a_short_locator_keeps_a_route_however_many_entries_there_are(void **
     (void)state;
     struct locator full = {0}, shortened = {.length = LOCATOR_SHORT};
     struct net_address address = {.v4.sin_family = AF_INET};
-    for (uint8_t kind = LOCATOR_RC; kind <= LOCATOR_UGNI; kind++)
+    for (int kind = LOCATOR_RC; kind <= LOCATOR_UGNI; kind++)
         locator_add(&full, kind, "sixteen bytes...", LOCATOR_ENTRY_MAX);
     locator_add_port(&full, LOCATOR_TCP, 4000);
     for (uint32_t i = 0; i < 250; i++) {
