@@ -23,10 +23,16 @@ static const char help[] =
 
 /* Each names the only choice, so an MPI that cannot use it stops instead of taking another. */
 static const char *const forced[][2] = {
-    {"FI_PROVIDER", "weft"},         {"OMPI_MCA_pml", "cm"},
-    {"OMPI_MCA_mtl", "ofi"},         {"OMPI_MCA_btl", "self,ofi"},
-    {"OMPI_MCA_osc", "rdma,sm"},     {"OMPI_MCA_mtl_ofi_provider_include", "weft"},
-    {"MPIR_CVAR_CH4_NETMOD", "ofi"}, {"MPIR_CVAR_NOLOCAL", "1"},
+    {"FI_PROVIDER", "weft"},
+    {"OMPI_MCA_pml", "cm"},
+    {"OMPI_MCA_mtl", "ofi"},
+    {"OMPI_MCA_btl", "self,ofi"},
+    {"OMPI_MCA_osc", "rdma,sm"},
+    {"OMPI_MCA_mtl_ofi_provider_include", "weft"},
+    {"MPIR_CVAR_CH4_NETMOD", "ofi"},
+    {"MPIR_CVAR_NOLOCAL", "1"},
+    /* An MPICH that was built for UCX alone ignores the netmod. UCX quotes this as it gives up. */
+    {"UCX_TLS", "none-because-weft-run-needs-an-mpi-built-with-libfabric"},
 };
 
 #define FORWARD_LIST "OMPI_MCA_mca_base_env_list"

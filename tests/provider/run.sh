@@ -5,15 +5,17 @@ source "$(dirname "$0")/../tool/checks.sh"
 
 # A stand-in for Open MPI's launcher that shows what it was given.
 make_mpirun() {
-    printf '#!/bin/sh\necho "arguments: $*"\nenv\n' >mpirun
+    printf '#!/bin/sh\necho "arguments: $*"\nenv | grep -E "^(OMPI|MPIR|UCX|FI|WEFT)_"\n' >mpirun
     chmod +x mpirun
 }
 
 test_it_leaves_an_mpi_no_other_choice() {
-    OMPI_MCA_pml=ucx FI_PROVIDER=tcp expect 0 weft run --transport shm,tcp -- env
+    make_mpirun
+    OMPI_MCA_pml=ucx FI_PROVIDER=tcp expect 0 weft run --transport shm,tcp -- ./mpirun
     output_has '^OMPI_MCA_pml=cm$'
     output_has '^FI_PROVIDER=weft$'
     output_has '^MPIR_CVAR_CH4_NETMOD=ofi$'
+    output_has '^UCX_TLS=none-'
     output_has '^WEFT_TRANSPORTS=shm,tcp$'
     [[ -f $(sed -n 's/^FI_PROVIDER_PATH=//p' output)/libweft-fi.so ]] || fail "no provider there"
 }
