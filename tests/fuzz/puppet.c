@@ -6,7 +6,13 @@
 
 #include <unistd.h>
 
-enum { FRAME_LIMIT = 1024, ACCESSES_MAX = 4, RANK = TRANSPORT_COUNT - 1 };
+enum { FRAME_LIMIT = 1024, ACCESSES_MAX = 4, QUESTIONS_MAX = 8, RANK = TRANSPORT_COUNT - 1 };
+
+/* A frame of the worker's that calls for an answer. */
+struct question {
+    unsigned type;
+    uint64_t id, length;
+};
 
 static struct {
     struct link link;
@@ -16,6 +22,8 @@ static struct {
     size_t reserved_length;
     struct link_access accesses[ACCESSES_MAX];
     unsigned access_count;
+    struct question questions[QUESTIONS_MAX];
+    unsigned question_count;
 } puppet;
 
 /* ---- The link ---- */
@@ -28,11 +36,33 @@ static void *reserve(struct link *link, size_t length, enum link_mode mode)
     return puppet.reserved = puppet.full ? NULL : malloc(length);
 }
 
+static void note_question(const uint8_t *frame, size_t length)
+{
+    static const struct {
+        uint8_t id_at, length_at;
+    } places[FRAME_TYPE_COUNT] = {
+        [FRAME_PUT] = {8, 8},    [FRAME_OFFER] = {32, 24}, [FRAME_FETCH] = {9, 17},
+        [FRAME_GET] = {1, 25},   [FRAME_ATOMIC] = {3, 3},  [FRAME_FLUSH] = {2, 2},
+        [FRAME_ATTACH] = {1, 1},
+    };
+    unsigned type = frame[0];
+    if (!places[type].id_at || puppet.question_count == QUESTIONS_MAX)
+        return;
+    struct reader id = reader_of(frame, length), amount = id;
+    read_bytes(&id, places[type].id_at);
+    read_bytes(&amount, places[type].length_at);
+    struct question question = {type, read_u64(&id), read_u64(&amount)};
+    REQUIRE(!id.overrun && !amount.overrun);
+    if (question.id && question.length)
+        puppet.questions[puppet.question_count++] = question;
+}
+
 static enum link_result commit(struct link *link, size_t length, enum link_mode mode)
 {
     (void)link;
     REQUIRE(puppet.reserved && length && length <= puppet.reserved_length);
     REQUIRE(puppet.reserved[0] && puppet.reserved[0] < FRAME_TYPE_COUNT);
+    note_question(puppet.reserved, length);
     free(puppet.reserved);
     puppet.reserved = NULL;
     return mode == LINK_MAY_HOLD && length % 3 == 0 ? LINK_HELD : LINK_SENT;
@@ -137,6 +167,43 @@ static uint8_t *write_field(uint8_t *at, char field, struct reader *input)
     return write_u64(at, id / 16 << 32 | id % 16);
 }
 
+static void give(const uint8_t *frame, size_t length)
+{
+    uint8_t *copy = exact_copy(frame, length);
+    core_link_events.frame(&puppet.link, copy, length);
+    free(copy);
+}
+
+/* The answer that a sound peer would give, but for the bytes that the input flips. A DATA frame
+ * may leave part of its body to later steps. */
+static void give_answer(struct reader *input)
+{
+    if (!puppet.question_count)
+        return;
+    unsigned plan = read_u8(input);
+    struct question *slot = &puppet.questions[plan / 32 % puppet.question_count], asked = *slot;
+    *slot = puppet.questions[--puppet.question_count];
+
+    uint8_t frame[4200] = {0}, *at;
+    if (asked.type == FRAME_ATTACH) {
+        at = write_u8(write_u16(frame, FRAME_ATTACHED), WEFT_ACCESS_ALL);
+        at = write_u64(write_u8(at, puppet.device == RDMA_DEVICE), PUPPET_REGION) + 12;
+    } else if (asked.type == FRAME_OFFER) {
+        at = write_u64(write_u64(write_u8(frame, FRAME_FETCH), asked.id), 1);
+        at = write_u64(at, asked.length);
+    } else if (asked.type == FRAME_FETCH || asked.type == FRAME_GET) {
+        at = write_u64(write_u32(write_u32(frame, FRAME_DATA), (uint32_t)asked.length), asked.id);
+        at += min_size(asked.length, 4096) / (plan & 16 ? 2 : 1);
+    } else {
+        at = write_u64(write_u64(write_u16(frame, FRAME_REPLY), asked.id), 0);
+    }
+    for (unsigned flips = plan & 8 ? plan % 4 : 0; flips; flips--) {
+        size_t place = read_u8(input) % 32;
+        frame[place] ^= read_u8(input);
+    }
+    give(frame, (size_t)(at - frame));
+}
+
 static void give_frame(struct reader *input, unsigned type, bool raw)
 {
     static uint8_t frame[8192];
@@ -146,10 +213,7 @@ static void give_frame(struct reader *input, unsigned type, bool raw)
     size_t rest = read_amount(input) % 4096;
     memset(at, 0, rest);
     read_into(input, at, min_size(min_size(rest, raw ? 128 : 2), input->remaining));
-    size_t length = (size_t)(at - frame) + rest;
-    uint8_t *copy = exact_copy(frame, length);
-    core_link_events.frame(&puppet.link, copy, length);
-    free(copy);
+    give(frame, (size_t)(at - frame) + rest);
 }
 
 /* The rest of a frame, as a byte-stream link gives it. */
@@ -167,7 +231,9 @@ static void give_body(struct reader *input)
 
 static void link_step(unsigned step, struct reader *input, const uint8_t *types, size_t type_count)
 {
-    if (step < 96) {
+    if (step < 40) {
+        give_answer(input);
+    } else if (step < 96) {
         give_frame(input, types[step % type_count], false);
     } else if (step < 100) {
         give_frame(input, read_u8(input), true);

@@ -84,7 +84,7 @@ static void compose(struct reader *input)
 static void feed(struct tcp_link *link, int fd, struct reader *input)
 {
     while (stream.sent < stream.length && !stream.failed) {
-        size_t piece = input->remaining ? 1 + read_u16(input) : PIECE_MAX;
+        size_t piece = input->remaining >= 2 ? 1 + read_u16(input) : PIECE_MAX;
         ssize_t sent =
             write(fd, stream.bytes + stream.sent, min_size(piece, stream.length - stream.sent));
         REQUIRE(sent > 0);
