@@ -79,13 +79,18 @@ void host_close(struct host *host)
     loop_close(&host->loop);
 }
 
+static void run_both(struct host *first, struct host *second)
+{
+    if (loop_run(&first->loop) + loop_run(&second->loop) == 0)
+        usleep(50);
+}
+
 void hosts_run_until(struct host *first, struct host *second, const unsigned *counter,
                      unsigned value)
 {
     uint64_t end = clock_now() + RIG_PATIENCE_MS * MILLISECOND;
     while (*counter < value && clock_now() < end)
-        if (loop_run(&first->loop) + loop_run(&second->loop) == 0)
-            usleep(50);
+        run_both(first, second);
     assert_int_equal(*counter, value);
 }
 
@@ -98,4 +103,6 @@ void hosts_join(struct host *first, struct host *second)
     assert_int_equal(class->connect(first->transport, &second->locator, 0, &link, &cause), WEFT_OK);
     hosts_run_until(first, second, &first->links, first->links + 1);
     hosts_run_until(first, second, &second->links, accepted);
+    while (class->in_transit(first->link) || class->in_transit(second->link))
+        run_both(first, second);
 }

@@ -29,7 +29,7 @@ void host_close(struct host *host);
 void hosts_run_until(struct host *first, struct host *second, const unsigned *counter,
                      unsigned value);
 
-/* Connects the first to the second. Each then has its end in `link`. */
+/* Connects the first to the second. Each then has its end in `link`, with nothing in flight. */
 void hosts_join(struct host *first, struct host *second);
 
 #endif
