@@ -11,6 +11,7 @@ enum {
     REBUFFS_MAX = 4,
     REJECT_NO_LISTENER = 8,
     SIDR_NO_LISTENER = 1,
+    SOFT_IWARP_VENDOR = 0x626d74,
 };
 
 static const uint64_t first_repeat = 500 * MILLISECOND;
@@ -129,30 +130,37 @@ static void knock_answered(struct watch *watch, uint32_t events)
     getsockopt(watch->fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error});
     loop_close_watch(loop_of(call), watch);
 
-    /* A refusal is an answer too, and the iWARP port mapper may know better. */
     struct cause cause;
-    if (!error || error == ECONNREFUSED || error == ECONNRESET) {
-        send_request(call);
-    } else {
+    if (error == ETIMEDOUT) {
         cause_errno(&cause, error, "cannot connect");
         fail(call, &cause);
+    } else {
+        send_request(call);
     }
 }
 
 /* Soft iWARP makes its TCP connection inside rdma_connect(), which a silent host would block for
- * minutes. So a socket that does not block goes first. */
+ * minutes. So first the host must refuse a connection to port 0, where nothing can listen. The
+ * real port would not do: a connection that ends before it is accepted takes the listener down. */
 static weft_status knock(struct cm_call *call, struct cause *cause)
 {
-    struct net_address source = call->source;
+    struct net_address source = call->source, nowhere = call->destination;
+    net_set_port(&nowhere, 0);
     call->knock =
         (struct watch){.ready = knock_answered, .fd = net_bind(&source, SOCK_STREAM, cause)};
     if (call->knock.fd < 0)
         return cause->status;
-    if (connect(call->knock.fd, &call->destination.any, call->destination.length) != 0 &&
-        errno != EINPROGRESS)
+    if (connect(call->knock.fd, &nowhere.any, nowhere.length) != 0 && errno != EINPROGRESS &&
+        errno != ECONNREFUSED)
         return cause_errno(cause, errno, "cannot connect");
     int error = loop_watch(loop_of(call), &call->knock, EPOLLOUT);
     return error ? cause_errno(cause, error, "cannot watch a socket") : WEFT_OK;
+}
+
+static bool connects_blocking(const struct cm_call *call)
+{
+    const struct verbs_port *port = cm_port_of(call->channel, call->id.id);
+    return port && port->device->limits.vendor_id == SOFT_IWARP_VENDOR;
 }
 
 static weft_status advance(struct cm_call *call, const struct cm_event *event, struct cause *cause)
@@ -164,7 +172,7 @@ static weft_status advance(struct cm_call *call, const struct cm_event *event, s
             return cause_errno(cause, errno, "cannot resolve the route");
         return WEFT_OK;
     case RDMA_CM_EVENT_ROUTE_RESOLVED:
-        if (id->verbs->device->transport_type == IBV_TRANSPORT_IWARP)
+        if (connects_blocking(call))
             return knock(call, cause);
         send_request(call);
         return WEFT_OK;
