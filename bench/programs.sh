@@ -96,14 +96,15 @@ time_ucx() {
     for job in "${@:2}"; do
         ucx_job "$job"
     done >"$scratch/jobs"
-    local perftest=("${bounded[@]}" env "UCX_TLS=$1" UCX_NET_DEVICES=lo "$ucx_bin/ucx_perftest"
+    local perftest=("${bounded[@]}" env "UCX_TLS=$1" "$ucx_bin/ucx_perftest"
         -b "$scratch/jobs" -f -v)
 
-    "${perftest[@]}" -c "$server_cpu" >&2 &
+    UCX_NET_DEVICES=${server_device:-lo} "${perftest[@]}" -c "$server_cpu" >&2 &
     server=$!
     sleep 0.1
     for ((attempt = 0; attempt < 50; attempt++)); do
-        "${perftest[@]}" -c "$client_cpu" 127.0.0.1 >"$scratch/ucx" 2>&1 && status=0
+        UCX_NET_DEVICES=${client_device:-lo} "${perftest[@]}" -c "$client_cpu" 127.0.0.1 \
+            >"$scratch/ucx" 2>&1 && status=0
         grep -q 'Connection refused' "$scratch/ucx" || break
         sleep 0.1
     done

@@ -1,4 +1,5 @@
-/* udp between real processes, while the kernel loses and repeats packets. */
+/* udp between real processes, while the kernel loses and repeats packets. The guest runs most of
+ * these on ud too, with a hook of its own. */
 #include "support/data.h"
 #include "support/stage.h"
 
@@ -30,7 +31,7 @@ static void check_struck(struct side *side)
 static weft_counters counters_of(struct side *side)
 {
     weft_counters counters;
-    CHECK_OK(weft_worker_counters(side->worker, "udp", &counters));
+    CHECK_OK(weft_worker_counters(side->worker, transport_name(), &counters));
     return counters;
 }
 
@@ -88,13 +89,14 @@ static void stream(struct side *side, size_t count, size_t size)
 static void add_up(struct side *side)
 {
     static uint64_t word;
+    uint64_t adds = slowdown() > 1 ? ADDS / 5 : ADDS;
     weft_region *region = NULL;
     weft_region_options options = {.key = 1, .has_key = true};
     if (side->rank == 0)
         CHECK_OK(weft_region_register(side->worker, &word, sizeof word, WEFT_ACCESS_ATOMIC,
                                       &options, &region));
     meet(side);
-    for (uint64_t i = 0, old = 0, last = 0; side->rank && i < ADDS; i++, last = old + 1) {
+    for (uint64_t i = 0, old = 0, last = 0; side->rank && i < adds; i++, last = old + 1) {
         weft_op op = {0};
         CHECK_STARTED(weft_atomic64(side->peer, 1, 0, WEFT_ATOMIC_ADD, 1, 0, &old, &op));
         CHECK_OK(finish(side, &op));
@@ -102,7 +104,7 @@ static void add_up(struct side *side)
     }
     meet(side);
     if (region) {
-        CHECK_EQUAL(word, ADDS * (uint64_t)(side->count - 1));
+        CHECK_EQUAL(word, adds * (uint64_t)(side->count - 1));
         weft_region_close(region);
     }
 }
@@ -111,7 +113,7 @@ static void add_up(struct side *side)
  * busy machine causes; the simulator has the tight one. */
 static void suffer(struct side *side, const char *fault, unsigned least, unsigned most)
 {
-    size_t count = MESSAGES / (size_t)(side->count - 1);
+    size_t count = (slowdown() > 1 ? MESSAGES / 2 : MESSAGES) / (size_t)(side->count - 1);
     set_fault(side, fault);
     stream(side, count, SIZE);
     if (side->rank) {
