@@ -1,14 +1,14 @@
-/* Times messages between two ranks of any MPI. Each argument is lat:BYTES:COUNT or
- * stream:BYTES:COUNT, and gives a line with the nanoseconds for one message, one way. */
+/* Times messages under any MPI. Each argument is SHAPE:BYTES:COUNT, with a shape from the table
+ * below, and gives a line with the nanoseconds for one message, one way. */
 #include <mpi.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { WINDOW = 64, LARGE_WINDOW = 4, LARGE = 1 << 20, PAGE = 4096 };
+enum { WINDOW = 64, LARGE_WINDOW = 4, LARGE = 1 << 20, PAGE = 4096, COLD_BYTES = 256 << 20 };
 
-static int rank;
+static int rank, ranks;
 
 static _Noreturn void stop(const char *why, const char *job)
 {
@@ -29,49 +29,89 @@ static long ping_pong(char *buffer, int size, long count)
     return 2 * count;
 }
 
-/* All messages of a window share one buffer, as in the OSU benchmarks. The receiver answers each
- * window, so the clock stops when it has everything. */
-static long stream(char *buffer, int size, long count)
+/* The receiver answers each window, so the clock stops when it has everything. Messages take turns
+ * in `places` buffers. */
+static long windows(char *buffer, int size, long count, long places, bool both_ways)
 {
-    MPI_Request requests[WINDOW];
+    MPI_Request requests[2 * WINDOW];
     int window = size < LARGE ? WINDOW : LARGE_WINDOW;
     long sent = 0;
-    for (; sent < count; sent += window) {
-        for (int i = 0; i < window; i++) {
-            if (rank == 0)
-                MPI_Isend(buffer, size, MPI_BYTE, 1, 2, MPI_COMM_WORLD, &requests[i]);
-            else
-                MPI_Irecv(buffer, size, MPI_BYTE, 0, 2, MPI_COMM_WORLD, &requests[i]);
+    while (sent < count) {
+        int open = 0;
+        for (int i = 0; i < window; i++, sent++) {
+            char *place = buffer + (places > 1 ? sent % places * size : 0);
+            if (rank == 1 || both_ways)
+                MPI_Irecv(rank ? place : place + size, size, MPI_BYTE, !rank, 2, MPI_COMM_WORLD,
+                          &requests[open++]);
+            if (rank == 0 || both_ways)
+                MPI_Isend(rank ? place + size : place, size, MPI_BYTE, !rank, 2, MPI_COMM_WORLD,
+                          &requests[open++]);
         }
-        MPI_Waitall(window, requests, MPI_STATUSES_IGNORE);
+        MPI_Waitall(open, requests, MPI_STATUSES_IGNORE);
         if (rank == 0)
             MPI_Recv(NULL, 0, MPI_BYTE, 1, 3, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
         else
             MPI_Send(NULL, 0, MPI_BYTE, 0, 3, MPI_COMM_WORLD);
     }
-    return sent;
+    return both_ways ? 2 * sent : sent;
 }
+
+/* All messages share one buffer, as in the OSU benchmarks. */
+static long stream(char *buffer, int size, long count)
+{
+    return windows(buffer, size, count, 1, false);
+}
+
+/* Each message has a buffer that has long left the caches. */
+static long cold(char *buffer, int size, long count)
+{
+    return windows(buffer, size, count, COLD_BYTES / (size + 1), false);
+}
+
+static long both(char *buffer, int size, long count)
+{
+    return windows(buffer, size, count, 1, true);
+}
+
+static long all_to_all(char *buffer, int size, long count)
+{
+    char *received = buffer + (size_t)size * (size_t)ranks;
+    for (long i = 0; i < count; i++)
+        MPI_Alltoall(buffer, size, MPI_BYTE, received, size, MPI_BYTE, MPI_COMM_WORLD);
+    memcpy(buffer, received, (size_t)size);
+    return count * ranks * (ranks - 1);
+}
+
+static const struct shape {
+    const char *name;
+    long (*run)(char *buffer, int size, long count);
+} shapes[] = {{"lat:", ping_pong}, {"stream:", stream},  {"cold:", cold},
+              {"both:", both},     {"all:", all_to_all}, {NULL, NULL}};
 
 static void run(const char *job)
 {
-    bool streaming = !strncmp(job, "stream:", 7);
-    if (!streaming && strncmp(job, "lat:", 4) != 0)
-        stop("expected lat:BYTES:COUNT or stream:BYTES:COUNT", job);
+    const struct shape *shape = shapes;
+    while (shape->name && strncmp(job, shape->name, strlen(shape->name)) != 0)
+        shape++;
+    if (!shape->name)
+        stop("expected lat, stream, cold, both or all, and :BYTES:COUNT", job);
+    if (ranks != 2 && shape->run != all_to_all)
+        stop("needs two ranks", job);
     char *end;
-    long size = strtol(strchr(job, ':') + 1, &end, 10);
+    long size = strtol(job + strlen(shape->name), &end, 10);
     long count = *end == ':' ? strtol(end + 1, &end, 10) : 0;
-    if (*end || size < 0 || size > 1 << 30 || count < 1)
-        stop("expected at most 1 GiB and a positive count", job);
-    char *buffer = aligned_alloc(PAGE, (size_t)(size / PAGE + 1) * PAGE);
+    if (*end || size < 0 || size > COLD_BYTES / 4 || count < 1)
+        stop("expected at most 64 MiB and a positive count", job);
+    size_t room = shape->run == cold ? COLD_BYTES : 2 * (size_t)ranks * (size_t)size;
+    char *buffer = aligned_alloc(PAGE, (room / PAGE + 1) * PAGE);
     if (!buffer)
         stop("out of memory", job);
-    memset(buffer, rank == 0 ? 'w' : 0, (size_t)size);
+    memset(buffer, rank == 0 ? 'w' : 'x', room);
 
-    long (*test)(char *, int, long) = streaming ? stream : ping_pong;
-    test(buffer, (int)size, count / 10 + 1);
+    shape->run(buffer, (int)size, count / 10 + 1);
     MPI_Barrier(MPI_COMM_WORLD);
     double start = MPI_Wtime();
-    long messages = test(buffer, (int)size, count);
+    long messages = shape->run(buffer, (int)size, count);
     double seconds = MPI_Wtime() - start;
 
     if (size > 0 && (buffer[0] != 'w' || buffer[size - 1] != 'w'))
@@ -83,12 +123,9 @@ static void run(const char *job)
 
 int main(int argc, char **argv)
 {
-    int ranks;
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-    if (ranks != 2)
-        stop("needs two ranks", argv[0]);
     for (int i = 1; i < argc; i++)
         run(argv[i]);
     MPI_Finalize();

@@ -86,7 +86,8 @@ ucx_job() {
     local test size count window=1
     IFS=: read -r test size count <<<"$1"
     [[ $test != *-stream ]] || window=32
-    echo "job -t ${names[$test]} -s $size -n $count -O $window -w $((count < 10000 ? count : 10000))"
+    echo "job -t ${names[$test]} -s $size -n $count -O $window -w $((count < 10000 ? count : 10000))" \
+        "${ucx_job_flags-}"
 }
 
 # ucx_perftest takes almost half a second to start, so one run does all the jobs, and the client

@@ -109,6 +109,7 @@ static const struct {
     {"idle", "bytes and descriptors for each idle peer on WEFT_TRANSPORTS", measure_idle},
     {"all-talking", "shared bytes that a process touches with COUNT peers", measure_all_talking},
     {"ping-pong", "ns one way, beside COUNT idle tcp peers and 64 on shm", measure_ping_pong},
+    {"blocking", "ns one way with weft_wait(), on COUNT CPUs", measure_blocking},
     {"posted-exact", "ns for a message to match among COUNT receives", measure_posted_exact},
     {"posted-masked", "the same with masked receives", measure_posted_masked},
     {"unexpected", "ns for a masked receive to match among COUNT messages", measure_unexpected},

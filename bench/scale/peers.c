@@ -214,14 +214,18 @@ static void pin(unsigned cpu)
     require(sched_setaffinity(0, sizeof cpus, &cpus) == 0, "cannot bind to CPUs 0 and 1");
 }
 
-static void spin(weft_worker *worker, weft_op *op)
+static void finish(weft_worker *worker, weft_op *op, bool blocking)
 {
+    if (blocking)
+        weft_wait(worker, op, WEFT_FOREVER);
     while (op->status == WEFT_PENDING)
         weft_progress(worker);
-    require(op->status == WEFT_OK, weft_status_text(op->status));
+    if (op->status != WEFT_OK)
+        require(false, weft_status_text(op->status));
 }
 
-static void bounce(weft_worker *worker, weft_endpoint *peer, bool serves, unsigned count)
+static void bounce(weft_worker *worker, weft_endpoint *peer, bool serves, unsigned count,
+                   bool blocking)
 {
     uint64_t ball = 0;
     weft_op op = {0};
@@ -230,21 +234,21 @@ static void bounce(weft_worker *worker, weft_endpoint *peer, bool serves, unsign
             weft_send(peer, 1, &ball, sizeof ball, &op);
         else
             weft_recv(worker, peer, 1, WEFT_TAG_EXACT, &ball, sizeof ball, &op);
-        spin(worker, &op);
+        finish(worker, &op, blocking);
     }
 }
 
-void measure_ping_pong(unsigned count)
+static void ping_pong(unsigned count, unsigned pings, bool blocking, unsigned other_cpu)
 {
     struct board *board = new_board(2);
     unsigned shm_count = count ? IDLE_SHM_PEERS : 0;
     pid_t children[] = {spawn_idlers(board, "tcp", count),
                         spawn_idlers(board, "shm,tcp", shm_count), spawn()};
     if (!children[2]) {
-        pin(1);
+        pin(other_cpu);
         await_count(NULL, &board->finished, 1);
         weft_worker *worker = join(board, 1);
-        bounce(worker, reach(worker, board, 0), false, 2 * PINGS);
+        bounce(worker, reach(worker, board, 0), false, 2 * pings, blocking);
         serve(worker);
     }
     pin(0);
@@ -254,10 +258,20 @@ void measure_ping_pong(unsigned count)
     await_count(NULL, &board->posted, 2);
 
     weft_endpoint *peer = reach(worker, board, 1);
-    bounce(worker, peer, true, PINGS);
+    bounce(worker, peer, true, pings, blocking);
     double start = now_ns();
-    bounce(worker, peer, true, PINGS);
-    printf("%.1f\n", (now_ns() - start) / PINGS / 2);
+    bounce(worker, peer, true, pings, blocking);
+    printf("%.1f\n", (now_ns() - start) / pings / 2);
     for (unsigned i = 0; i < 3; i++)
         reap(children[i]);
+}
+
+void measure_ping_pong(unsigned count)
+{
+    ping_pong(count, PINGS, false, 1);
+}
+
+void measure_blocking(unsigned count)
+{
+    ping_pong(0, PINGS / 30, true, count > 1);
 }

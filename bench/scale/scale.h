@@ -13,6 +13,7 @@ void measure_known(unsigned count);
 void measure_idle(unsigned count);
 void measure_all_talking(unsigned count);
 void measure_ping_pong(unsigned count);
+void measure_blocking(unsigned count);
 void measure_posted_exact(unsigned count);
 void measure_posted_masked(unsigned count);
 void measure_unexpected(unsigned count);

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Open MPI 5 on Weft, beside pml/ucx, pml/ob1 and libfabric's tcp (1 minute)
+# Open MPI 5 on Weft, beside pml/ucx, pml/ob1 and libfabric's tcp (3 minutes)
 
 : "${bench:?}" "${build:?}" "${scratch:?}" "${cache:?}" "${bounded:?}" "${client_cpu:?}" "${server_cpu:?}"
 
@@ -19,9 +19,12 @@ time_mpi() {
         shift
     done
     shift
+    local job=(-n 1 taskset -c "$client_cpu" "$scratch/mpi" "$@" :
+        -n 1 taskset -c "$server_cpu" "$scratch/mpi" "$@")
+    [[ $1 != all:* ]] || job=(--oversubscribe --mca mpi_yield_when_idle 1
+        -n 8 taskset -c "$client_cpu,$server_cpu" "$scratch/mpi" "$@")
     "${bounded[@]}" env "${before[@]}" "$mpi_prefix/bin/mpirun" --allow-run-as-root --bind-to none \
-        -n 1 taskset -c "$client_cpu" "$scratch/mpi" "$@" : \
-        -n 1 taskset -c "$server_cpu" "$scratch/mpi" "$@"
+        "${job[@]}"
 }
 
 mpi_on_weft() {
@@ -49,6 +52,30 @@ mpi_on_libfabric() {
             exec "$@"' sh -- "$@"
 }
 
+# on_all TRANSPORT: measures the rows that were added, on Weft and each rival that has the transport.
+on_all() {
+    local sibling=${1/shm/sm} libfabric=-
+    [[ $1 != tcp ]] || libfabric=mpi_on_libfabric
+    measure_rows "mpi_on_weft $1" "mpi_on_ucx $sibling" "mpi_on_ob1 $sibling" "$libfabric"
+}
+
+measure_other_shapes() {
+    local transport part
+    table "Cold buffers, both ways at once, and 8 ranks on 2 CPUs" "${table_columns[@]:?}"
+    for transport in shm tcp; do
+        part=1
+        [[ $transport == shm ]] || part=4
+        add_row "$transport, 64 KiB cold" 0 1 cold:65536:$((8192 / part))
+        add_row "$transport, 1 MiB cold" 0 1 cold:1048576:$((512 / part))
+        add_row "$transport, 8 B both ways" 0 1 both:8:$((256000 / part ** 3))
+        add_row "$transport, 1 MiB both ways" 0 1 both:1048576:$((256 / part))
+        on_all $transport
+        add_row "$transport, 8 B all to all" 0 1 all:8:$((1000 / part))
+        add_row "$transport, 256 KiB all to all" 0 1 all:262144:$((40 / part))
+        on_all $transport
+    done
+}
+
 measure() {
     OMPI_CC=cc "$mpi_prefix/bin/mpicc" -O2 -o "$scratch/mpi" "$bench/mpi.c"
     table "$("$mpi_prefix/bin/ompi_info" --version | sed -n 1p), time per message" \
@@ -57,10 +84,11 @@ measure() {
     add_row "shm, 8 B stream" 0 1.2 stream:8:1000000
     add_row "shm, 64 KiB stream" 0 1.3 stream:65536:12800
     add_row "shm, 1 MiB stream" 0 1.4 stream:1048576:1000
-    measure_rows "mpi_on_weft shm" "mpi_on_ucx sm" "mpi_on_ob1 sm" -
+    on_all shm
     add_row "tcp, 8 B ping-pong" 0 1 lat:8:5000
     add_row "tcp, 8 B stream" 0 3 stream:8:12800
     add_row "tcp, 64 KiB stream" 0 1 stream:65536:2560
     add_row "tcp, 1 MiB stream" 0 1.2 stream:1048576:200
-    measure_rows "mpi_on_weft tcp" "mpi_on_ucx tcp" "mpi_on_ob1 tcp" mpi_on_libfabric
+    on_all tcp
+    measure_other_shapes
 }

@@ -50,6 +50,13 @@ time_ucx_connect() {
     UCX_LOG_LEVEL=fatal "${bounded[@]}" "$scratch/ucx_connect" "$1" "${server_cpu:?}" "${client_cpu:?}"
 }
 
+# time_ucx_blocking CPUS
+# shellcheck disable=SC2317 # The rows name it.
+time_ucx_blocking() {
+    (($1 > 1)) || local server_cpu=$client_cpu
+    ucx_job_flags="-E sleep" time_ucx sm,self tag-lat:8:10000
+}
+
 measure() {
     local peers=(100 1000 10000) entries=(100 1000 10000 100000) count transport
     find_ucx
@@ -71,6 +78,10 @@ measure() {
         row "dial and close, ending on $transport" 0 5 "time_weft $transport connect:8:1000" \
             "time_ucx_connect 100"
     done
+
+    table "8 B ping-pong on shm with blocking waits" Weft "$ucx_name"
+    row "on two CPUs" 0 1 "figure 1 1 blocking 2" "time_ucx_blocking 2"
+    row "on one CPU" 0 1 "figure 1 1 blocking 1" "time_ucx_blocking 1"
 
     table "8 B ping-pong on shm beside idle peers" Weft "With none"
     for count in "${peers[@]}"; do
