@@ -183,14 +183,15 @@ TEST(a_real_client_passes_any_number_of_silent_ones, .manual = true)
         return;
     }
     struct house house;
-    int fds[STRANGER_LIMIT + 300];
+    enum { SILENT = STRANGER_LIMIT + 300 };
+    int fds[SILENT];
     house_open(&house, side, 0);
     struct usage before = usage_now();
     open_silent(&house, side, fds, COUNT_OF(fds));
     await_hang_up(side, fds[0]); /* the oldest makes room */
     run_for(side, 50);
     struct usage after = usage_now();
-    CHECK_AT_MOST(after.descriptors, before.descriptors + COUNT_OF(fds) + STRANGER_LIMIT);
+    CHECK_AT_MOST(after.descriptors, before.descriptors + SILENT + STRANGER_LIMIT);
     CHECK_AT_MOST(after.heap, before.heap + 2 * MIB);
     serve_real_client(&house, side);
     house_close(&house, side);

@@ -113,10 +113,10 @@ void talk_end(struct talk *talk)
     for (struct frame frame; raw_receive(&talk->raw, &frame);)
         continue;
     raw_close(&talk->raw);
-    const weft_op *all[] = {&talk->send,   &talk->import,  &talk->get,
-                            &talk->atomic, &talk->receive, &talk->close};
+    const weft_status all[] = {talk->send.status,   talk->import.status,  talk->get.status,
+                               talk->atomic.status, talk->receive.status, talk->close.status};
     for (size_t i = 0; i < COUNT_OF(all); i++)
-        CHECK(all[i]->status != WEFT_PENDING);
+        CHECK(all[i] != WEFT_PENDING);
 }
 
 void talk_close(struct talk *talk)
