@@ -1,4 +1,4 @@
-add_executable(test-places places.c containers.c networks.c processes.c)
+add_executable(test-places places.c containers.c corners.c networks.c processes.c)
 target_link_libraries(test-places PRIVATE weft_raw)
 
 weft_add_suite(places-shm PROGRAM test-places TRANSPORT shm LISTEN unix:// LABELS shm
