@@ -208,7 +208,8 @@ static void assembled(struct peer *peer, weft_status status)
 }
 
 static __attribute__((noinline)) void assemble(struct peer *peer, const weft_am_handler *found,
-                                               const weft_message *head, struct reader *frame)
+                                               const weft_message *head, const void *start,
+                                               size_t start_length)
 {
     weft_am_handler handler = *found; /* `place` may change it */
     size_t length = head->envelope.length;
@@ -234,14 +235,21 @@ static __attribute__((noinline)) void assemble(struct peer *peer, const weft_am_
     sink->placed.abandon = buffer ? handler.abandon : NULL;
     sink->placed.context = handler.context;
     sink->own = cursor_of(message->outer.payload, length);
-    sink_open(peer, &sink->own, length, frame, assembled);
+    struct reader frame = reader_of(start, start_length);
+    sink_open(peer, &sink->own, length, &frame, assembled);
 }
 
-void active_on_message(struct peer *peer, struct reader *frame)
+void active_on_frame(struct peer *peer, const void *bytes, size_t length)
 {
+    struct reader reader = reader_of(bytes, length), *frame = &reader;
     struct message message;
     weft_message *outer = &message.outer;
     message.kind = MESSAGE_BORROWED;
+    if (unlikely(length < ACTIVE_HEAD)) {
+        peer_protocol_error(peer, "an active message that is cut short or too long");
+        return;
+    }
+    read_u8(frame);
     outer->envelope = (weft_envelope){.sender = peer->endpoint, .tag = read_u8(frame)};
     outer->header_length = read_u16(frame);
     read_u32(frame);
@@ -262,5 +270,5 @@ void active_on_message(struct peer *peer, struct reader *frame)
     if (likely(whole))
         handler->handle(handler->context, outer);
     else
-        assemble(peer, handler, outer, frame);
+        assemble(peer, handler, outer, frame->at, frame->remaining);
 }

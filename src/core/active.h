@@ -5,6 +5,7 @@
 #include "core/peer.h"
 
 bool active_start(struct peer *peer, struct op *op);
-void active_on_message(struct peer *peer, struct reader *frame);
+/* Takes a FRAME_ACTIVE, type and all. */
+void active_on_frame(struct peer *peer, const void *bytes, size_t length);
 
 #endif

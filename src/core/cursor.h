@@ -31,6 +31,11 @@ static inline void cursor_copy(struct cursor *to, const struct cursor *from)
 static inline bool cursor_open(struct cursor *cursor, const struct iovec *pieces, size_t count,
                                size_t *total)
 {
+    if (likely(count == 1 && pieces)) {
+        *cursor = cursor_of(pieces->iov_base, pieces->iov_len);
+        *total = cursor->left;
+        return (cursor->at || !cursor->left) && cursor->left <= PTRDIFF_MAX;
+    }
     *cursor = (struct cursor){0};
     *total = 0;
     if (!count)

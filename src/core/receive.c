@@ -130,7 +130,7 @@ static void on_reply(struct peer *peer, struct reader *frame)
 
 static void (*const handlers[FRAME_TYPE_COUNT])(struct peer *peer, struct reader *frame) = {
     [FRAME_TAGGED] = tagged_on_message,
-    [FRAME_ACTIVE] = active_on_message,
+
     [FRAME_PUT] = target_on_put,
     [FRAME_DATA] = on_data,
     [FRAME_MORE] = on_more,
@@ -162,6 +162,8 @@ void receive_any_frame(struct peer *peer, const void *bytes, size_t length)
         peer_protocol_error(peer, "an unknown frame");
     else if (unlikely(peer->sink.finish) && (type < FRAME_MORE || type == FRAME_OFFER))
         peer_protocol_error(peer, "a message inside another");
+    else if (type == FRAME_ACTIVE)
+        active_on_frame(peer, bytes, length);
     else
         handlers[type](peer, &frame);
 }

@@ -6,14 +6,18 @@
 #ifndef WEFT_CORE_RECEIVE_H
 #define WEFT_CORE_RECEIVE_H
 
+#include "core/active.h"
 #include "core/tagged.h"
 
 void receive_any_frame(struct peer *peer, const void *bytes, size_t length);
 
 static inline void receive_frame(struct peer *peer, const void *bytes, size_t length)
 {
-    if (length && *(const uint8_t *)bytes == FRAME_TAGGED && !peer->sink.finish)
+    unsigned type = length && !peer->sink.finish ? *(const uint8_t *)bytes : 0;
+    if (type == FRAME_TAGGED)
         tagged_on_frame(peer, bytes, length);
+    else if (type == FRAME_ACTIVE)
+        active_on_frame(peer, bytes, length);
     else
         receive_any_frame(peer, bytes, length);
 }
