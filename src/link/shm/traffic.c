@@ -101,6 +101,9 @@ enum link_result shm_commit(struct link *link, size_t length, enum link_mode mod
     (void)mode;
     struct shm_link *shm_link = shm_link_of(link);
     ring_commit(&shm_link->writer, length);
+    /* The reader still has these lines from the last lap, and a stream would wait for each. */
+    __builtin_prefetch(ring_word(shm_link->writer.bytes, shm_link->writer.position + 4 * RING_LINE),
+                       1);
     if (unlikely(doze_must_wake(shm_link->their_doze, DOZE_FOR_DATA)))
         shm_wake_peer(shm_link);
     if (unlikely(!shm_link->hot))
