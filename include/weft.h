@@ -118,7 +118,8 @@ struct weft_op {
 weft_status weft_wait(weft_worker *worker, weft_op *op, int timeout_ms);
 
 /* Ends an open operation with WEFT_ERR_CANCELED; its callback runs from the next progress. A send
- * that has already left whole ends as it would have. If a device is using the buffer, the
+ * that has already left whole ends as it would have. A receive that has matched, and so has set
+ * `received`, loses its message. If a device is using the buffer, the
  * operation's endpoint fails too. Returns false if the operation was past canceling. */
 bool weft_cancel(weft_worker *worker, weft_op *op);
 
@@ -271,7 +272,8 @@ const void *weft_request_data(const weft_request *request, size_t *length);
 const char *weft_request_peer(const weft_request *request);
 
 /* Accepts a request, with private data for the client, and frees it. Fails if the client has gone.
- * After WEFT_ERR_INVALID the request is still open. */
+ * After WEFT_ERR_INVALID the request is still open. If an unused endpoint from weft_connect() names
+ * this client, the result is one more handle to it. */
 weft_status weft_accept(weft_request *request, const void *data, size_t length,
                         weft_endpoint **endpoint);
 

@@ -187,14 +187,19 @@ static int endpoint_get_name(fid_t handle, void *buffer, size_t *length)
     return name_export(&name, buffer, length) ? 0 : -FI_ETOOSMALL;
 }
 
+/* A receive that has matched must complete, or its message would be lost. */
+static bool cancel_request(struct request *request)
+{
+    return !request->op.received.sender && weft_cancel(request->endpoint->worker, &request->op);
+}
+
 /* An operation that has already ended is no error: its completion tells. */
 static ssize_t endpoint_cancel(fid_t handle, void *context)
 {
     struct endpoint *endpoint = (struct endpoint *)handle;
     domain_enter(endpoint->domain);
     struct request *request = context ? TAILQ_FIRST(&endpoint->open) : NULL;
-    while (request &&
-           !(request->entry.op_context == context && weft_cancel(endpoint->worker, &request->op)))
+    while (request && !(request->entry.op_context == context && cancel_request(request)))
         request = TAILQ_NEXT(request, link);
     if (request)
         weft_progress(endpoint->worker);

@@ -49,6 +49,7 @@ static inline struct request *request_new(struct endpoint *endpoint, enum outlet
     else if (!(request = request_allocate()))
         return NULL;
     request->entry = (struct fi_cq_tagged_entry){.op_context = context, .flags = kind};
+    request->op.received.sender = NULL;
     request->address = address;
     request->endpoint = endpoint;
     request->outlet = &endpoint->outlets[outlet];

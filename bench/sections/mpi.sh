@@ -7,8 +7,8 @@
 mpi_prefix=${BENCH_MPI_PREFIX:-$cache/openmpi}
 
 prepare() {
-    [[ -n ${BENCH_MPI_PREFIX-} ]] || conda_install openmpi 'openmpi=5' ucx libfabric ||
-        refuse "the mpi section needs micromamba, or an Open MPI 5 in BENCH_MPI_PREFIX"
+    [[ -n ${BENCH_MPI_PREFIX-} ]] || ! command -v micromamba >/dev/null ||
+        conda_install openmpi 'openmpi=5' ucx libfabric
 }
 
 # time_mpi [VARIABLE=VALUE...] [WRAPPER...] -- JOB...: with the jobs that mpi.c takes.
@@ -77,6 +77,10 @@ measure_other_shapes() {
 }
 
 measure() {
+    if [[ ! -x $mpi_prefix/bin/mpicc ]]; then
+        printf '\nMPI is not measured: it needs micromamba, or an Open MPI 5 in BENCH_MPI_PREFIX.\n'
+        return
+    fi
     OMPI_CC=cc "$mpi_prefix/bin/mpicc" -O2 -o "$scratch/mpi" "$bench/mpi.c"
     table "$("$mpi_prefix/bin/ompi_info" --version | sed -n 1p), time per message" \
         Weft pml/ucx pml/ob1 "libfabric tcp"

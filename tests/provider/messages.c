@@ -138,6 +138,17 @@ TEST(cancel_ends_one_receive)
     expect_success(b, &second);
 }
 
+TEST(cancel_is_too_late_for_a_receive_that_has_matched)
+{
+    pair((struct setup){0});
+    OK(fi_tsend(a->ep, pattern(), LARGE, NULL, 0, 1, NULL));
+    expect_nothing(b);
+    OK(fi_trecv(b->ep, scratch(), LARGE, NULL, 0, 1, 0, &first));
+    OK(fi_cancel(&b->ep->fid, &first));
+    assert_int_equal(expect_success(b, &first).len, LARGE);
+    assert_memory_equal(scratch(), pattern(), LARGE);
+}
+
 TEST(peek_leaves_claim_keeps_and_discard_drops)
 {
     pair((struct setup){0});
