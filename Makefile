@@ -70,7 +70,7 @@ COUNTED = -DCMAKE_C_COMPILER=gcc -DCMAKE_BUILD_TYPE=Debug \
 coverage:
 	@scripts/install-packages coverage
 	@[ ! -d $(BUILD)-coverage ] || find $(BUILD)-coverage -name '*.gcda' -delete
-	$(MAKE) test BUILD=$(BUILD)-coverage CMAKE_FLAGS="$(COUNTED)"
+	GUEST_COVERAGE=1 $(MAKE) test BUILD=$(BUILD)-coverage CMAKE_FLAGS="$(COUNTED)"
 	gcovr --filter src/ --fail-under-line 90 --print-summary --txt \
 	    --html-details $(BUILD)-coverage/coverage.html -- $(BUILD)-coverage
 
