@@ -7,6 +7,84 @@ add_executable(test-verbs-address address.c)
 target_link_libraries(test-verbs-address PRIVATE weft_verbs PkgConfig::CMOCKA)
 add_test(NAME verbs-address COMMAND test-verbs-address)
 
+add_executable(test-verbs-absent absent.c)
+target_link_libraries(test-verbs-absent PRIVATE weft PkgConfig::CMOCKA ${CMAKE_DL_LIBS})
+add_dependencies(test-verbs-absent weft-rdma)
+add_test(NAME verbs-absent COMMAND ${WEFT_TEST_SUPPORT}/isolate.sh $<TARGET_FILE:test-verbs-absent>)
+
 add_executable(weft-verbs-suite choice.c guest.c memory.c rc.c routes.c ud.c)
 target_link_libraries(weft-verbs-suite PRIVATE weft_harness)
 add_dependencies(weft-verbs-suite weft-rdma)
+
+# ---- InfiniBand addressing, which only the model of an adapter has ----
+
+if(TARGET mlx5-model)
+    foreach(switches "" grh)
+        weft_add_suite(ud-infiniband${switches} TRANSPORT ud LABELS mlx5 DATAGRAM SLOWDOWN 10
+                       ENVIRONMENT LD_PRELOAD=$<TARGET_FILE:mlx5-model> MLX5_MODEL=${switches}
+                       TESTS conformance/tagged/* conformance/active/* -*dial* -*listen*)
+        set_tests_properties(ud-infiniband${switches} PROPERTIES
+                             FAIL_REGULAR_EXPRESSION "mlx5 model:")
+    endforeach()
+endif()
+
+# ---- The guest ----
+
+# guest_command(<variable> <driver> <transport> <arguments of weft_suite_command>...)
+# With its driver preloaded, libibverbs does not load all the others into each of the many sides.
+function(guest_command variable driver transport)
+    file(GLOB provider ${VERBS_LIBDIR}/libibverbs/lib${driver}-rdmav*.so)
+    set(venue LISTEN rdma://198.51.100.1:0)
+    if(transport STREQUAL ud)
+        set(venue LISTEN sidr://198.51.100.1:0 DATAGRAM)
+    endif()
+    weft_suite_command(command TRANSPORT ${transport} ${venue} SLOWDOWN 50
+                       DEVICES ${driver}0 ${driver}1 NETWORK ${CMAKE_CURRENT_SOURCE_DIR}/network.sh
+                       ENVIRONMENT LD_PRELOAD=librdmacm.so.1:${provider} ${ARGN})
+    set(${variable} ${command} PARENT_SCOPE)
+endfunction()
+
+# add_guest(<name> <driver> <CPUs> <variable of a command>...): one boot.
+# One CPU copes better with a busy host. Two let the sides race, and spin.
+function(add_guest name driver cpus)
+    weft_add_suite(guest-${name} COMMANDS ${ARGN} LABELS guest TIMEOUT 960
+                   LAUNCHER ${PROJECT_SOURCE_DIR}/tests/guest/run --driver ${driver} --cpus ${cpus}
+                            --timeout 900 --)
+    set_tests_properties(guest-${name} PROPERTIES PROCESSORS ${cpus}
+                         WORKING_DIRECTORY ${PROJECT_BINARY_DIR})
+endfunction()
+
+set(own PROGRAM weft-verbs-suite TESTS)
+set(suite TESTS conformance/* scenarios/connect* scenarios/closing/* scenarios/failing_calls/*
+    scenarios/restart/* scenarios/killed/* scenarios/partition/* scenarios/stalled/*)
+
+guest_command(rc rxe rc ${suite} scenarios/access/* scenarios/callbacks/* scenarios/sleeping/*)
+guest_command(rc_own rxe rc ${own} * -verbs/ud/*)
+add_guest(rc rxe 2 rc)
+add_guest(rc-own rxe 1 rc_own)
+
+guest_command(ud rxe ud ${suite} -*/stalled/*stopped* -*late_answer* -*revoking_a_region*)
+guest_command(ud_own rxe ud ${own} * -verbs/rc/* -*peer_limit* -*64_kib_lockable_*to_tcp
+              -*ipv6* -*wildcard* -*overtake*)
+add_guest(ud rxe 1 ud)
+add_guest(ud-own rxe 1 ud_own)
+
+guest_command(iwarp siw rc ${suite} -*/failing_calls/* -conformance/tagged/* -conformance/worker/*
+              -*/many_regions_are_told_apart)
+add_guest(iwarp siw 1 iwarp)
+
+# A lost disconnect delays the news of a death on rc too.
+guest_command(lossy_rc rxe rc DATAGRAM TESTS conformance/*)
+guest_command(lossy_ud rxe ud TESTS conformance/*)
+list(PREPEND lossy_rc ${CMAKE_CURRENT_SOURCE_DIR}/lossy.sh 3)
+list(PREPEND lossy_ud ${CMAKE_CURRENT_SOURCE_DIR}/lossy.sh 3)
+add_guest(lossy-rc rxe 1 lossy_rc)
+add_guest(lossy-ud rxe 1 lossy_ud)
+
+if(TARGET weft-mpi-program)
+    foreach(transport rc ud)
+        set(mpi_${transport} ${PROJECT_SOURCE_DIR}/tests/mpi/run --timeout 400 ${PROJECT_BINARY_DIR}
+                             ${transport})
+    endforeach()
+    add_guest(mpi rxe 2 mpi_rc mpi_ud)
+endif()

@@ -49,12 +49,12 @@ static weft_region *register_words(struct side *side, uint64_t *words, size_t si
     return region;
 }
 
-/* Both RDMA transports hold their rings, and the region is too large to lock. */
+/* The region is too large to lock. */
 TEST(a_user_sends_256_mib_with_8_mib_lockable, .manual = true)
 {
     size_t size = 256 * MIB;
     become_a_user(side, 8 * MIB);
-    open_all(side, &(weft_worker_options){.transports = transport_is("rc") ? "rc,ud" : "ud"});
+    open_all(side, NULL);
     uint64_t *words = map_words(NULL, size);
     weft_region *region = register_words(side, words, size);
     carry(side, words, size, 1);

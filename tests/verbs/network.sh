@@ -27,10 +27,25 @@ disturb() {
     done
 }
 
-# add_address INTERFACE ADDRESS/LENGTH
-add_address() {
-    later "ip address delete $2 dev $1"
-    ip address add "$2" dev "$1"
+# change_addresses add|delete ADDRESS/LENGTH INTERFACE...
+change_addresses() {
+    verb=$1 opposite=add
+    [ "$verb" != add ] || opposite=delete
+    shift
+    later "$0 apply $opposite $*"
+    apply "$verb" "$@"
+}
+
+# The driver's GID tables follow a moment later.
+apply() {
+    verb=$1
+    shift
+    printf "address $verb %s dev %s\n" "$@" | ip -batch -
+    until [ "$(count_gids)" = "$(ip -oneline address | grep -c ': veth')" ]; do sleep 0.05; done
+}
+
+count_gids() {
+    cat /sys/class/infiniband/*/ports/1/gids/[0-5] | grep -c '[1-9a-f]'
 }
 
 struck() {
@@ -58,20 +73,12 @@ duplicates) disturb duplicate 20% ;;
 reordering) disturb delay 2ms reorder 50% ;;
 addresses)
     # Each end has a subnet of its own, and gets the shared one at another place in its GID table.
-    add_address veth0 192.0.2.1/26
-    add_address veth0 203.0.113.1/24
-    add_address veth1 203.0.113.2/24
-    add_address veth1 192.0.2.129/26
+    change_addresses add 192.0.2.1/26 veth0 203.0.113.1/24 veth0 \
+        203.0.113.2/24 veth1 192.0.2.129/26 veth1
     ;;
-ipv6)
-    add_address veth0 2001:db8::1/64
-    add_address veth1 2001:db8::2/64
-    ;;
-no-first-address)
-    later "ip address add ${GUEST_IP0:?}/24 dev veth0; ip address add ${GUEST_IP1:?}/24 dev veth1"
-    ip address delete "$GUEST_IP0/24" dev veth0
-    ip address delete "$GUEST_IP1/24" dev veth1
-    ;;
+ipv6) change_addresses add 2001:db8::1/64 veth0 2001:db8::2/64 veth1 ;;
+no-first-address) change_addresses delete "${GUEST_IP0:?}/24" veth0 "${GUEST_IP1:?}/24" veth1 ;;
+apply) shift && apply "$@" ;;
 no-route)
     later "ip route delete table local unreachable ${GUEST_IP0:?}"
     ip route prepend table local unreachable "$GUEST_IP0"

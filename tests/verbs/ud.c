@@ -1,6 +1,10 @@
 /* What only ud does. */
 #include "guest.h"
 
+#include "support/stage.h"
+
+#include <stdlib.h>
+
 /* Soft-RoCE halts a queue pair whose send has no route. */
 TEST(one_failed_send_does_not_end_the_queue_pair)
 {
@@ -16,4 +20,27 @@ TEST(one_failed_send_does_not_end_the_queue_pair)
     restore_network(side);
     CHECK_OK(settle(side, &transfer));
     exchange(side, side->peer);
+}
+
+TEST(packets_overtake_each_other)
+{
+    enum { COUNT = 500, SIZE = 1000 };
+    struct transfer *transfers = allocate(COUNT, sizeof *transfers);
+    change_network(side, "reordering");
+    for (size_t i = 0; side->rank && i < COUNT; i++)
+        start_send(&transfers[i], side->peer, i, SIZE);
+    for (size_t i = 0; i < COUNT; i++) {
+        if (side->rank == 0) {
+            weft_op *op = track_buffer(&transfers[i], TRANSFER_RECEIVE, SIZE, i);
+            transfers[i].started =
+                weft_recv(side->worker, NULL, 0, 0, transfers[i].buffer, SIZE, op);
+            finish(side, op);
+            CHECK_EQUAL(op->received.tag, i);
+        }
+        CHECK_OK(settle(side, &transfers[i]));
+    }
+    free(transfers);
+    meet(side);
+    CHECK(side->rank || network_command("struck"));
+    restore_network(side);
 }

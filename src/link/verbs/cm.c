@@ -151,9 +151,10 @@ static weft_status open_ear(struct cm_listener *listener, struct cm_ear *ear,
                             struct cause *cause)
 {
     *ear = (struct cm_ear){.id.event = ear_event, .listener = listener};
-    if (cm_id_open(&ear->id, listener->channel, space, cause) != WEFT_OK)
-        return cause->status;
+    cm_id_open(&ear->id, listener->channel, space, cause);
     struct rdma_cm_id *id = ear->id.id;
+    if (!id)
+        return cause->status;
     rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &(int){1}, sizeof(int));
 
     if (rdma_bind_addr(id, &address->any) != 0) {
