@@ -111,8 +111,9 @@ static void every_form_of_header_shows_the_way_back(void **state)
 {
     (void)state;
     uint8_t header[VERBS_GRH_LENGTH] = {0x60, [6] = IPPROTO_UDP};
-    memcpy(header + 8, gid_of("2001:db8::4500:2").raw, 16); /* its byte 20 looks like IPv4 */
-    memcpy(header + 24, gid_of("2001:db8::1").raw, 16);
+    /* Byte 20 looks like the start of an IPv4 header. */
+    union ibv_gid ends[] = {gid_of("2001:db8::4500:2"), gid_of("2001:db8::1")};
+    memcpy(header + 8, ends, sizeof ends);
     check_way_back(header, VERBS_ROCE_V2, "2001:db8::4500:2", "2001:db8::1");
     header[6] = 0x1b;
     check_way_back(header, VERBS_ROCE_V1, "2001:db8::4500:2", "2001:db8::1");

@@ -122,7 +122,7 @@ TEST(many_links_flood_a_receiver_that_makes_no_call)
     if (side->rank == 0)
         side_listen(side, NULL, &(weft_listen_options){accept_one, .context = &accepted});
     meet(side);
-    weft_endpoint *endpoints[LINKS];
+    weft_endpoint *endpoints[LINKS] = {0};
     for (size_t i = 0; side->rank && i < LINKS; i++)
         CHECK_OK(weft_dial_wait(side->worker, published_listener(), NULL, &endpoints[i]));
     meet(side);
