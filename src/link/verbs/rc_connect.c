@@ -136,7 +136,13 @@ static void peer_computing(struct liveness *liveness)
 
 static void peer_lost(struct liveness *liveness, const struct cause *cause)
 {
-    fail_link(container_of(liveness, struct rc_link, liveness), cause);
+    struct rc_link *link = container_of(liveness, struct rc_link, liveness);
+    struct cause refusal;
+    if (!link->announced && cause->status == WEFT_ERR_PEER_LOST) {
+        cause_set(&refusal, WEFT_ERR_REFUSED, "connection refused");
+        cause = &refusal;
+    }
+    fail_link(link, cause);
 }
 
 static const struct liveness_events liveness_events = {ping, peer_computing, peer_lost};
