@@ -164,7 +164,7 @@ static ssize_t tagged_receive_pieces(struct fid_ep *handle, const struct iovec *
 static ssize_t send_message(struct fid_ep *handle, const struct fi_msg_tagged *message,
                             uint64_t kind, uint64_t flags)
 {
-    if (flags & ~(TRANSMIT_FLAGS | IGNORED_FLAGS))
+    if (flags & ~TRANSMIT_FLAGS & ~IGNORED_FLAGS)
         return -FI_EBADFLAGS;
     return post_send(handle, *message, kind, flags & TRANSMIT_FLAGS);
 }

@@ -112,11 +112,12 @@ void *request_gather(struct request *whole, const struct iovec *pieces, size_t c
 {
     size_t length = pieces_length(pieces, count);
     uint8_t *copy = whole->bytes;
-    if (length > sizeof whole->bytes)
+    if (length > sizeof whole->bytes) {
         copy = whole->gathered = malloc(length);
-    if (!copy) {
-        whole->first_failure = WEFT_ERR_NO_MEMORY;
-        return NULL;
+        if (!copy) {
+            whole->first_failure = WEFT_ERR_NO_MEMORY;
+            return NULL;
+        }
     }
     for (size_t i = 0, offset = 0; i < count; offset += pieces[i++].iov_len)
         if (pieces[i].iov_len > 0)

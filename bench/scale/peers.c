@@ -202,7 +202,7 @@ void measure_all_talking(unsigned count)
         sum += board->ranks[rank].bytes;
         reap(children[rank]);
     }
-    printf("%zu\n", sum / ranks);
+    printf("%.0f\n", (double)sum / ranks);
     free(children);
 }
 

@@ -361,7 +361,7 @@ static void recall_from_wire(struct peer *peer, struct op *op, weft_status statu
 bool backlog_withdraw(struct peer *peer, struct op *op, weft_status status)
 {
     if (op->state == OP_ON_DEVICE) {
-        op->result = (int8_t)status;
+        op->result = (int16_t)status;
         op->flags |= OP_RESULT_FIXED;
         endpoint_fail(peer->endpoint, status, "an operation %s while a device used its buffer",
                       status == WEFT_ERR_TIMEOUT ? "timed out" : "was canceled");

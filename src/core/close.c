@@ -107,7 +107,7 @@ static bool read_verdict(struct peer *peer, struct reader *frame, bool expected)
         peer_protocol_error(peer, "an answer to a close that was not sent");
         return false;
     }
-    peer->our_fault = (int8_t)access_take_fault(peer, fault);
+    peer->our_fault = (int16_t)access_take_fault(peer, fault);
     return true;
 }
 

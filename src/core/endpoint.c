@@ -121,7 +121,7 @@ void endpoint_fail(weft_endpoint *endpoint, weft_status status, const char *form
     char name[128];
     endpoint_name(endpoint, name, sizeof name);
     cause_set(&cause, status, "%s: %s", name, cause.text);
-    endpoint->failure = (int8_t)status;
+    endpoint->failure = (int16_t)status;
     endpoint->error = strdup(cause.text);
     bool orderly = status == WEFT_ERR_CLOSED || status == WEFT_ERR_CANCELED;
     if (endpoint->peer)

@@ -12,7 +12,7 @@ struct weft_endpoint {
     int64_t charged;     /* its part of budget.used */
     uint32_t handles;    /* the program's */
     uint32_t references; /* the core's: its peer and its messages */
-    int8_t failure;      /* a weft_status */
+    int16_t failure;     /* a weft_status */
     bool owned;          /* a handle came from connect, dial or accept, and not only from retain */
     bool addressed;      /* a handle came from weft_connect() */
     bool has_address;

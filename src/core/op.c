@@ -47,10 +47,10 @@ void op_end(struct op *op, weft_status status)
 
     if (op->internal) {
         if (op->flags & OP_UNOBSERVED && op->endpoint->peer && !op->endpoint->peer->our_fault)
-            op->endpoint->peer->our_fault = (int8_t)status;
+            op->endpoint->peer->our_fault = (int16_t)status;
         free(outer);
     } else if (op->reported && outer->callback) {
-        op->result = (int8_t)status;
+        op->result = (int16_t)status;
         list_append(&op->worker->ended, &op->node);
     } else {
         if (unlikely(status != WEFT_OK) && !op->reported)

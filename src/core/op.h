@@ -53,9 +53,9 @@ struct __attribute__((may_alias)) op {
     uint8_t kind, state;
     uint8_t flags; /* enum weft_flags */
     uint8_t channel;
-    bool reported; /* its caller was told WEFT_PENDING */
-    bool internal; /* allocated by the core, and freed when it ends */
-    int8_t result; /* the status to end with, if that is known before the end */
+    bool reported;  /* its caller was told WEFT_PENDING */
+    bool internal;  /* allocated by the core, and freed when it ends */
+    int16_t result; /* the status to end with, if that is known before the end */
     struct cursor cursor;
     size_t length; /* bytes still to move; the capacity of a posted receive */
     uint64_t id;   /* in the peer's table, or 0 */

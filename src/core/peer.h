@@ -74,9 +74,9 @@ struct peer {
     /* Remote memory: access.h, remote.h and region.h. */
     bool unconfirmed; /* an access was sent since the last FLUSH */
     bool attaching;
-    int8_t our_fault;   /* of an access of ours that nobody waits for */
-    int8_t their_fault; /* of one of theirs */
-    uint32_t flushes;   /* in flight */
+    int16_t our_fault;   /* of an access of ours that nobody waits for */
+    int16_t their_fault; /* of one of theirs */
+    uint32_t flushes;    /* in flight */
     uint64_t flushed_messages;
     uint64_t attach_key;
     struct op *attach_op;

@@ -16,7 +16,7 @@ static void answer(struct peer *peer, uint64_t id, weft_status status, uint64_t 
     if (id)
         backlog_reply(peer, id, status, value);
     else if (!peer->their_fault && status != WEFT_ERR_CANCELED)
-        peer->their_fault = (int8_t)status;
+        peer->their_fault = (int16_t)status;
 }
 
 weft_status target_take_fault(struct peer *peer)

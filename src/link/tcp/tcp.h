@@ -76,11 +76,11 @@ static inline struct loop *tcp_loop(const struct tcp_link *link)
 }
 
 /* send.c */
-void *tcp_reserve(struct link *link, size_t length, enum link_mode mode);
-enum link_result tcp_commit(struct link *link, size_t length, enum link_mode mode);
-enum link_result tcp_write(struct link *link, const void *head, size_t head_length,
+void *tcp_reserve(struct link *base, size_t length, enum link_mode mode);
+enum link_result tcp_commit(struct link *base, size_t length, enum link_mode mode);
+enum link_result tcp_write(struct link *base, const void *head, size_t head_length,
                            const void *body, size_t body_length);
-void tcp_push(struct link *link);
+void tcp_push(struct link *base);
 bool tcp_in_transit(struct link *link);
 void tcp_flush(struct task *task);
 void tcp_break(struct tcp_link *link, int error);
