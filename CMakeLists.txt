@@ -34,7 +34,7 @@ if(WEFT_SANITIZE)
 endif()
 
 add_subdirectory(src)
-foreach(part tool provider examples bench)
+foreach(part tool provider man examples bench)
     if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
         add_subdirectory(${part})
     endif()

@@ -12,3 +12,5 @@ target_link_libraries(weft_tool PRIVATE weft_tool_objects)
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_target_properties(weft_tool PROPERTIES OUTPUT_NAME weft INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
 install(TARGETS weft_tool)
+install(FILES completion.bash RENAME weft
+        DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
