@@ -20,15 +20,44 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     target_compile_options(weft_objects PRIVATE -mprfchw) # every x86-64 runs it, if only as a no-op
 endif()
 
+add_subdirectory(reliable)
+add_subdirectory(link/datagram)
+
+# ---- libweft.so ----
+
+set(symbol_map ${CMAKE_CURRENT_SOURCE_DIR}/weft.map)
 add_library(weft SHARED)
 add_library(Weft::weft ALIAS weft)
 target_link_libraries(weft PRIVATE weft_objects)
 target_include_directories(weft PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-set_target_properties(weft PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
-include(${PROJECT_SOURCE_DIR}/cmake/install.cmake)
+target_link_options(weft PRIVATE LINKER:--version-script=${symbol_map})
+set_target_properties(weft PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
+                      LINK_DEPENDS ${symbol_map})
 
-foreach(part reliable link/datagram link/verbs link/mlx5 link/ugni)
-    if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${part}/CMakeLists.txt)
-        add_subdirectory(${part})
-    endif()
-endforeach()
+# ---- libweft.a ----
+
+# Hidden names still clash in a static link, so the archive is one object in which they are local.
+set(parts $<TARGET_OBJECTS:weft_objects> $<TARGET_FILE:weft_udp> $<TARGET_FILE:weft_datagram>
+    $<TARGET_FILE:weft_reliable> $<TARGET_FILE:weft_base>)
+add_custom_command(OUTPUT weft.o DEPENDS weft_objects ${parts} COMMAND_EXPAND_LISTS VERBATIM
+                   COMMAND ${CMAKE_C_COMPILER} -r -nostdlib -o weft.o "${parts}"
+                   COMMAND ${CMAKE_OBJCOPY} --localize-hidden weft.o)
+add_library(weft_static STATIC ${CMAKE_CURRENT_BINARY_DIR}/weft.o)
+add_library(Weft::weft_static ALIAS weft_static)
+# Plain flags, so that a user of the shared library needs nothing of libsodium's to find Weft.
+list(TRANSFORM CMAKE_C_IMPLICIT_LINK_DIRECTORIES PREPEND -L OUTPUT_VARIABLE system_folders)
+list(REMOVE_ITEM SODIUM_LDFLAGS ${system_folders})
+target_link_libraries(weft_static INTERFACE ${SODIUM_LDFLAGS} -pthread -l${CMAKE_DL_LIBS})
+target_include_directories(weft_static PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+set_target_properties(weft_static PROPERTIES OUTPUT_NAME weft LINKER_LANGUAGE C
+                      ARCHIVE_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
+
+# ---- The modules ----
+
+if(WEFT_RDMA)
+    add_subdirectory(link/verbs)
+    add_subdirectory(link/mlx5)
+endif()
+if(WEFT_UGNI OR WEFT_TESTS)
+    add_subdirectory(link/ugni)
+endif()

@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <limits.h>
+#include <link.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -64,20 +65,32 @@ static bool has_verbs_device(void)
     return found;
 }
 
+/* Modules live in a folder beside the file that holds this code, wherever that was moved: the
+ * library, or what linked its archive. The loader has no name for a program, so the kernel's is
+ * used: argv[0] is whatever the parent chose. */
+static bool find_module(const char *module, char path[PATH_MAX])
+{
+    Dl_info symbol;
+    struct link_map *holder;
+    if (!dladdr1(transport_table, &symbol, (void **)&holder, RTLD_DL_LINKMAP))
+        return false;
+    char program[PATH_MAX];
+    const char *file = *holder->l_name ? holder->l_name : realpath("/proc/self/exe", program);
+    const char *slash = file ? strrchr(file, '/') : NULL;
+    if (!slash)
+        return false;
+    snprintf(path, PATH_MAX, "%.*s/weft/libweft-%s.so", (int)(slash - file), file, module);
+    return access(path, F_OK) == 0;
+}
+
 const struct transport_class *transport_load(const struct transport_entry *entry,
                                              struct cause *cause)
 {
     if (entry->class)
         return entry->class;
 
-    /* Modules live in a folder beside the library, wherever that was moved. */
-    Dl_info library;
-    char path[PATH_MAX] = "";
-    const char *slash = dladdr(transport_table, &library) ? strrchr(library.dli_fname, '/') : NULL;
-    if (slash && entry->module)
-        snprintf(path, sizeof path, "%.*s/weft/libweft-%s.so", (int)(slash - library.dli_fname),
-                 library.dli_fname, entry->module);
-    if (access(path, F_OK) != 0) {
+    char path[PATH_MAX];
+    if (!find_module(entry->module, path)) {
         cause_set(cause, WEFT_ERR_UNSUPPORTED, "not in this build");
         return NULL;
     }

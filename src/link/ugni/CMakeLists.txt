@@ -1,8 +1,3 @@
-option(WEFT_UGNI "Build the Cray uGNI transport against the system's cray-ugni" OFF)
-if(NOT WEFT_UGNI AND NOT WEFT_TESTS)
-    return()
-endif()
-
 file(GLOB ugni_sources CONFIGURE_DEPENDS *.c)
 add_library(weft_ugni OBJECT ${ugni_sources})
 target_link_libraries(weft_ugni PUBLIC weft_base Threads::Threads)

@@ -1,0 +1,29 @@
+# The Debian package and the source archive, which `make package` builds.
+set(CPACK_PACKAGE_NAME weft)
+set(CPACK_PACKAGE_CONTACT "The Weft maintainers" CACHE STRING "The Maintainer of the .deb")
+set(CPACK_VERBATIM_VARIABLES ON)
+set(CPACK_STRIP_FILES ON)
+
+set(CPACK_GENERATOR DEB)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION libs)
+set(CPACK_DEBIAN_PACKAGE_DESCRIPTION
+    "Weft is a communication library for shared memory, TCP, UDP and RDMA.
+This package has the library, its header and manual, the RDMA modules,
+the libfabric provider and the weft tool.")
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
+set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY >=)
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS libsodium-dev) # to link libweft.a
+set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${CMAKE_CURRENT_LIST_DIR}/debian/triggers)
+set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
+
+set(CPACK_SOURCE_GENERATOR TGZ)
+set(CPACK_SOURCE_PACKAGE_FILE_NAME weft-${PROJECT_VERSION})
+# The patterns meet whole paths, and the checkout may itself be under a folder named build.
+foreach(folder SOURCE BINARY)
+    string(REGEX REPLACE "[][+.*?()^$|]" "\\\\\\0" ${folder}_pattern ${PROJECT_${folder}_DIR})
+endforeach()
+set(CPACK_SOURCE_IGNORE_FILES "^${SOURCE_pattern}/(\\.git|build[^/]*)(/|$)" "^${BINARY_pattern}(/|$)")
+
+include(CPack)
