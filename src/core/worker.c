@@ -4,11 +4,11 @@
 #include "core/connector.h"
 #include "core/credit.h"
 #include "core/events.h"
+#include "core/key_file.h"
 #include "core/listener.h"
 #include "core/region.h"
 #include "core/threads.h"
 #include "core/transports.h"
-#include "greeting/key_file.h"
 
 #include <sodium.h>
 #include <stdlib.h>

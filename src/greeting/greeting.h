@@ -16,7 +16,7 @@
 #define WEFT_GREETING_GREETING_H
 
 #include "base/bytes.h"
-#include "link/locator.h"
+#include "base/locator.h"
 
 enum { GREETING_VERSION = 1, GREETING_FRAME_MAX = 512, GREETING_HASH = 16 };
 

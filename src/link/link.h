@@ -13,11 +13,11 @@
 
 #include "base/cause.h"
 #include "base/list.h"
+#include "base/locator.h"
 #include "base/log.h"
 #include "base/loop.h"
 #include "base/net.h"
 #include "base/settings.h"
-#include "link/locator.h"
 
 enum {
     LINK_FRAME_MIN = 768,     /* every link carries frames this long; all headers fit in it */

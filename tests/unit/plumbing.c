@@ -1,7 +1,7 @@
 /* What transports build on: the event loop, shared memory and locators. */
+#include "base/locator.h"
 #include "base/loop.h"
 #include "base/shared_memory.h"
-#include "link/locator.h"
 #include "unit.h"
 
 #include <poll.h>

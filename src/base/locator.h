@@ -2,8 +2,8 @@
  *
  * The greeting carries all of it. A worker's address has room for only LOCATOR_SHORT bytes of
  * entries, each costing one byte more than its length, so keep them small. */
-#ifndef WEFT_LINK_LOCATOR_H
-#define WEFT_LINK_LOCATOR_H
+#ifndef WEFT_BASE_LOCATOR_H
+#define WEFT_BASE_LOCATOR_H
 
 #include "base/net.h"
 
@@ -21,7 +21,7 @@ enum locator_kind {
     LOCATOR_UD_MLX5 = 8,
     LOCATOR_DC = 9,
     LOCATOR_UGNI = 10,
-    LOCATOR_WITNESS = 11, /* a TCP port; see datagram/liveness.h */
+    LOCATOR_WITNESS = 11, /* a TCP port; see link/datagram/liveness.h */
 };
 
 struct locator {

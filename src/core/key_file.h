@@ -1,6 +1,6 @@
 /* The shared key in WEFT_KEY_FILE. */
-#ifndef WEFT_GREETING_KEY_FILE_H
-#define WEFT_GREETING_KEY_FILE_H
+#ifndef WEFT_CORE_KEY_FILE_H
+#define WEFT_CORE_KEY_FILE_H
 
 #include "greeting/greeting.h"
 

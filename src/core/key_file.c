@@ -1,4 +1,4 @@
-#include "greeting/key_file.h"
+#include "core/key_file.h"
 
 #include <errno.h>
 #include <sodium.h>

@@ -1,5 +1,5 @@
 /* An entry is one byte, with the kind above and the length less one below, and then its bytes. */
-#include "link/locator.h"
+#include "base/locator.h"
 
 #include "base/bytes.h"
 
