@@ -11,6 +11,9 @@
 #   make bench      measure beside UCX; BENCH_FLAGS=--help lists the choices
 #   make lint       build with clang, then run clang-format, clang-tidy and shellcheck
 #   make install    install under PREFIX
+#   make package    build a .deb and a source archive in build-package/
+#   make package-test   build and run the examples from each package, and from git
+#   make abi-baseline   store the present ABI as the one that the tests require
 #   make clean      remove the build folders
 
 BUILD ?= build
@@ -20,7 +23,7 @@ SOAK_SECONDS ?= 60
 FUZZ_SECONDS ?= 10
 SEED ?= 1
 
-.PHONY: all demo test races soak fuzz coverage bench lint install clean
+.PHONY: all demo test races soak fuzz coverage bench lint install package package-test abi-baseline clean
 .NOTPARALLEL:
 
 # $(call build,FOLDER,OPTIONS,TARGET)
@@ -88,5 +91,23 @@ lint:
 install: all
 	cmake --install $(BUILD) --prefix $(PREFIX)
 
+PACKAGED = -DCMAKE_INSTALL_PREFIX=/usr -DWEFT_EXAMPLES=OFF -DWEFT_BENCH=OFF \
+           -DCMAKE_C_FLAGS=-ffile-prefix-map=$(CURDIR)=.
+
+package:
+	@scripts/install-packages build package
+	@rm -f $(BUILD)-package/weft_*.deb $(BUILD)-package/weft-*.tar.gz
+	$(call build,$(BUILD)-package,$(PACKAGED))
+	cd $(BUILD)-package && cpack && cpack --config CPackSourceConfig.cmake
+
+package-test: package
+	@scripts/install-packages package-test
+	CALLER=$$(id -u) $(ISOLATE) tests/packages/check.sh $(BUILD)-package
+
+abi-baseline:
+	@scripts/install-packages build test
+	$(call build,$(BUILD),,weft)
+	tests/abi/abi record $(BUILD)/lib/libweft.so tests/abi
+
 clean:
-	rm -rf $(BUILD) $(BUILD)-clang $(BUILD)-asan $(BUILD)-tsan $(BUILD)-fuzz $(BUILD)-coverage
+	rm -rf $(BUILD) $(addprefix $(BUILD)-,clang asan tsan fuzz coverage package)

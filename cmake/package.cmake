@@ -12,10 +12,12 @@ set(CPACK_DEBIAN_PACKAGE_DESCRIPTION
 This package has the library, its header and manual, the RDMA modules,
 the libfabric provider and the weft tool.")
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
-set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
-set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY >=)
+if(TARGET weft-fi) # an older libfabric has its symbols, but not its interface
+    set(CPACK_DEBIAN_PACKAGE_DEPENDS "libfabric1 (>= 1.17)")
+endif()
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS libsodium-dev) # to link libweft.a
-set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${CMAKE_CURRENT_LIST_DIR}/debian/triggers)
+file(CONFIGURE OUTPUT shlibs CONTENT "libweft 0 weft (>= ${PROJECT_VERSION})\n")
+set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${PROJECT_BINARY_DIR}/shlibs)
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 
 set(CPACK_SOURCE_GENERATOR TGZ)
