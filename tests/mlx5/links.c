@@ -258,6 +258,15 @@ static void a_peer_with_another_mtu_is_refused_by_name(void **state)
     assert_non_null(strstr(cause.text, "equal MTUs"));
 }
 
+static void silence_is_counted_from_the_last_message(void **state)
+{
+    (void)state;
+    uint64_t before = clock_now();
+    assert_int_equal(send_frame(near.link, 8, LINK_NOW), LINK_SENT);
+    hosts_run_until(&near, &far, &far.frames, 1);
+    assert_in_range(dc_link_of(far.link)->liveness.heard_at, before, clock_now());
+}
+
 #define JOINED(test, switches)                                                                     \
     {                                                                                              \
 #test, test, open_joined, close_both, switches                                             \
@@ -275,6 +284,7 @@ int main(void)
         JOINED(a_refused_access_fails_its_link_and_not_the_next_user, "initiators=1"),
         JOINED(bad_messages_are_dropped_or_fail_their_link, ""),
         JOINED(a_peer_with_another_mtu_is_refused_by_name, ""),
+        JOINED(silence_is_counted_from_the_last_message, ""),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

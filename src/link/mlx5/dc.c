@@ -37,6 +37,8 @@ unsigned dc_poll(struct dc *dc)
     unsigned count = 0;
     for (const struct mlx5_cqe64 *entry;
          count < POLL_BATCH && (entry = completion_ring_next(completions)); count++) {
+        if (!count)
+            dc->now = clock_now();
         unsigned kind = completion_kind(entry);
         if (kind == MLX5_CQE_REQ || kind == MLX5_CQE_REQ_ERR)
             dc_pool_complete(dc, entry);
