@@ -116,6 +116,10 @@ static weft_status refusal(const struct greeting *greeting, unsigned verdict, st
                              : "connection refused: another worker is there now");
     case VERDICT_WRONG_TRANSPORT:
         return cause_set(cause, WEFT_ERR_UNREACHABLE, "not in the peer's WEFT_TRANSPORTS");
+    case VERDICT_VERSION:
+        return cause_set(cause, WEFT_ERR_VERSION,
+                         "it does not take protocol version %u, which this Weft speaks",
+                         GREETING_VERSION);
     case VERDICT_FAILED:
         return cause_set(cause, WEFT_ERR_LIMIT, "the peer is out of memory or descriptors");
     default:

@@ -1,4 +1,4 @@
-/* The packets of the reliable datagram protocol; docs/datagrams.md has the layout. */
+/* The packets of the reliable datagram protocol; docs/formats.md has the layout. */
 #ifndef WEFT_RELIABLE_PACKET_H
 #define WEFT_RELIABLE_PACKET_H
 

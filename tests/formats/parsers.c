@@ -1,0 +1,360 @@
+/* Stored records of format version 1, through the parsers and writers; later versions are refused.
+ */
+#include "stored.h"
+
+#include "core/address.h"
+#include "core/key_file.h"
+#include "reliable/packet.h"
+
+#include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+static struct cause cause;
+
+#define assert_ok(call) assert_int_equal(call, WEFT_OK)
+
+/* ---- Addresses ---- */
+
+static struct locator read_address(const char *name)
+{
+    weft_address address = stored_address(name);
+    struct secret secret;
+    struct locator locator;
+    assert_ok(address_read(&address, &secret, &locator, &cause));
+    assert_memory_equal(&secret, (struct secret[]){secret_from(SERVER_SECRET)}, sizeof secret);
+    assert_int_equal(locator.worker_id, SERVER_ID);
+    return locator;
+}
+
+static void assert_route(const struct locator *locator, enum locator_kind kind, unsigned route,
+                         const char *expected)
+{
+    struct net_address address;
+    char text[NET_TEXT_SIZE];
+    assert_true(locator_ip_route(locator, kind, route, &address));
+    net_format(&address, text, sizeof text);
+    assert_string_equal(text, expected);
+}
+
+static void assert_entry(const struct locator *locator, enum locator_kind kind, const char *bytes,
+                         size_t expected_length)
+{
+    size_t length = 0;
+    const uint8_t *entry = locator_find(locator, kind, 0, &length);
+    assert_int_equal(length, expected_length);
+    assert_memory_equal(entry, bytes, length);
+}
+
+static void an_address_gives_its_secret_id_and_routes(void **state)
+{
+    (void)state;
+    struct locator locator = read_address("sockets");
+    assert_entry(&locator, LOCATOR_SHM, "\1", 1);
+    assert_int_equal(locator_ip_routes(&locator, LOCATOR_TCP), 2);
+    assert_route(&locator, LOCATOR_TCP, 0, "192.0.2.7:4000");
+    assert_route(&locator, LOCATOR_TCP, 1, "[2001:db8::7]:4000");
+    assert_route(&locator, LOCATOR_UDP, 0, "192.0.2.7:4001");
+    assert_route(&locator, LOCATOR_WITNESS, 0, "192.0.2.7:4002");
+    assert_int_equal(locator_ip_routes(&locator, LOCATOR_RC), 0);
+
+    locator = read_address("infiniband");
+    assert_route(&locator, LOCATOR_RC, 0, "192.0.2.7:4003");
+    assert_entry(&locator, LOCATOR_UGNI, "\x78\x56\x34\x12\xef\xbe", 6);
+}
+
+static void an_entry_of_an_unknown_kind_is_passed_over(void **state)
+{
+    (void)state;
+    struct locator locator = read_address("roce");
+    assert_entry(&locator, LOCATOR_GID, "\xc0\0\2\7", 4);
+}
+
+static void read_address_text(char text[2 * WEFT_ADDRESS_TEXT_SIZE])
+{
+    FILE *file = fopen("address.txt", "re");
+    assert_non_null(file);
+    assert_non_null(fgets(text, 2 * WEFT_ADDRESS_TEXT_SIZE, file));
+    fclose(file);
+}
+
+static void an_address_as_text_is_the_same_bytes(void **state)
+{
+    (void)state;
+    char text[2 * WEFT_ADDRESS_TEXT_SIZE], written[WEFT_ADDRESS_TEXT_SIZE];
+    weft_address address;
+    read_address_text(text);
+    assert_ok(weft_address_parse(text, &address));
+    assert_record(stored("addresses", "sockets"), &address, sizeof address);
+    weft_address_format(&address, written);
+    assert_string_equal(written, strtok(text, "\n"));
+}
+
+static void a_later_address_is_refused_whatever_its_length(void **state)
+{
+    (void)state;
+    static const char expected[] = "format version 2, and this Weft reads version 1";
+    weft_address address = stored_address("sockets");
+    address.bytes[1] = 2;
+    assert_int_equal(address_read(&address, &(struct secret){0}, &(struct locator){0}, &cause),
+                     WEFT_ERR_VERSION);
+    assert_contains(cause.text, expected);
+
+    char text[2 * WEFT_ADDRESS_TEXT_SIZE];
+    memset(text, 'A', sizeof text);
+    weft_address_format(&address, text);
+    text[strlen(text)] = 'A';
+    for (size_t length = sizeof text - 1; length >= strlen("weft:VwIA"); length--) {
+        text[length] = '\0';
+        assert_int_equal(weft_address_parse(text, &address), WEFT_ERR_VERSION);
+        assert_contains(weft_last_error(), expected);
+    }
+}
+
+/* ---- Key files ---- */
+
+static struct secret read_key(const char *path)
+{
+    struct secret key;
+    assert_ok(key_file_read(path, &key, &cause));
+    return key;
+}
+
+static void assert_key_file(const char *name, const char *key_name)
+{
+    struct record file = stored("key-files", name);
+    int fd = memfd_create("key", MFD_CLOEXEC);
+    assert_int_equal(write(fd, file.bytes, file.length), file.length);
+    char path[32];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    struct secret key = read_key(path);
+    close(fd);
+    assert_record(stored("key-files", key_name), &key, sizeof key);
+}
+
+static void key_files_give_their_keys(void **state)
+{
+    (void)state;
+    struct secret key = read_key("key.txt");
+    assert_record(stored("key-files", "text-key"), &key, sizeof key);
+    assert_key_file("windows", "text-key");
+    assert_key_file("binary", "binary-key");
+}
+
+/* ---- Greetings ---- */
+
+struct exchange {
+    const char *name;
+    struct greeting client, server;
+    struct secret pass;
+    struct private_data asked, answered;
+};
+
+static struct record step_of(const struct exchange *exchange, const char *step)
+{
+    char name[32];
+    snprintf(name, sizeof name, "%s-%s", exchange->name, step);
+    return stored("greetings", name);
+}
+
+static void assert_data(struct private_data data, struct private_data expected)
+{
+    assert_int_equal(data.length, expected.length);
+    assert_memory_equal(data.bytes, expected.bytes, data.length);
+}
+
+static void check_hello(struct exchange *exchange)
+{
+    struct record hello = step_of(exchange, "hello");
+    uint8_t frame[GREETING_FRAME_MAX];
+    fix_random(CLIENT_NONCE);
+    assert_record(hello, frame, greeting_write_hello(&exchange->client, frame));
+    assert_ok(greeting_read_hello(&exchange->server, hello.bytes, hello.length, &cause));
+    assert_int_equal(exchange->server.client_id, CLIENT_ID);
+    assert_memory_equal(exchange->server.client_nonce, exchange->client.client_nonce,
+                        GREETING_HASH);
+}
+
+static void check_challenge(struct exchange *exchange)
+{
+    struct record challenge = step_of(exchange, "challenge");
+    struct greeting *client = &exchange->client;
+    struct secret secret = secret_from(SERVER_SECRET);
+    struct locator locator;
+    assert_ok(greeting_read_challenge(client, challenge.bytes, challenge.length, &locator, &cause));
+    assert_int_equal(client->server_id, SERVER_ID);
+    assert_int_equal(client->listener, exchange->server.listener);
+    assert_true(client->carries_data);
+    assert_int_equal(client->keyed, exchange->server.keyed);
+    assert_true(identity_fits(&client->other, &secret));
+    assert_route(&locator, LOCATOR_TCP, 0, "192.0.2.7:4000");
+
+    uint8_t frame[GREETING_FRAME_MAX];
+    fix_random(SERVER_NONCE);
+    assert_record(challenge, frame,
+                  greeting_write_challenge(&exchange->server, &secret, &locator, frame));
+}
+
+static void check_proof(struct exchange *exchange)
+{
+    struct record proof = step_of(exchange, "proof");
+    struct secret secret = secret_from(CLIENT_SECRET);
+    struct private_data data;
+    assert_ok(greeting_read_proof(&exchange->server, &exchange->pass, proof.bytes, proof.length,
+                                  &data, &cause));
+    assert_data(data, exchange->asked);
+    assert_true(identity_fits(&exchange->server.other, &secret));
+
+    uint8_t frame[GREETING_FRAME_MAX];
+    assert_record(proof, frame,
+                  greeting_write_proof(&exchange->client, &secret, &exchange->pass, data, frame));
+}
+
+static void check_verdict(struct exchange *exchange)
+{
+    struct record verdict = step_of(exchange, "verdict");
+    struct private_data data;
+    assert_ok(greeting_read_verdict(&exchange->client, &exchange->pass, verdict.bytes,
+                                    verdict.length, &data, &cause));
+    assert_data(data, exchange->answered);
+
+    uint8_t frame[GREETING_FRAME_MAX];
+    assert_record(
+        verdict, frame,
+        greeting_write_verdict(&exchange->server, VERDICT_WELCOME, &exchange->pass, data, frame));
+}
+
+static void check_exchange(struct exchange *exchange)
+{
+    exchange->client.client_id = CLIENT_ID;
+    exchange->server.server_id = SERVER_ID;
+    exchange->server.carries_data = true;
+    check_hello(exchange);
+    check_challenge(exchange);
+    check_proof(exchange);
+    check_verdict(exchange);
+}
+
+static void a_greeting_by_address_is_read_and_written(void **state)
+{
+    (void)state;
+    check_exchange(&(struct exchange){"address", .client.server_id = SERVER_ID,
+                                      .pass = secret_from(SERVER_SECRET)});
+}
+
+static void a_greeting_at_a_listener_is_read_and_written(void **state)
+{
+    (void)state;
+    check_exchange(
+        &(struct exchange){"dial", .server = {.listener = 0x0123456789abcdef, .keyed = true},
+                           .pass = read_key("key.txt"), .asked = {(const void *)"knock", 5},
+                           .answered = {(const void *)"enter", 5}});
+}
+
+static void a_rejection_brings_its_private_data(void **state)
+{
+    (void)state;
+    struct record verdict = stored("greetings", "rejection");
+    struct private_data data;
+    assert_int_equal(greeting_read_verdict(&(struct greeting){0}, &(struct secret){0},
+                                           verdict.bytes, verdict.length, &data, &cause),
+                     WEFT_ERR_REJECTED);
+    assert_data(data, (struct private_data){(const void *)"full", 4});
+}
+
+static weft_status take_challenge(struct record frame)
+{
+    return greeting_read_challenge(&(struct greeting){0}, frame.bytes, frame.length,
+                                   &(struct locator){0}, &cause);
+}
+
+static void a_later_greeting_is_refused_by_either_side(void **state)
+{
+    (void)state;
+    struct record hello = stored("greetings", "dial-hello");
+    struct record challenge = stored("greetings", "dial-challenge");
+    hello.bytes[4] = 2;
+    challenge.bytes[4] = 3;
+    assert_int_equal(greeting_read_hello(&(struct greeting){0}, hello.bytes, hello.length, &cause),
+                     WEFT_ERR_VERSION);
+    assert_contains(cause.text, "protocol version 2, and this Weft speaks version 1");
+    assert_int_equal(take_challenge(challenge), WEFT_ERR_VERSION);
+    assert_contains(cause.text, "protocol version 3, and this Weft speaks version 1");
+}
+
+static void a_server_may_refuse_our_version_in_our_version(void **state)
+{
+    (void)state;
+    assert_int_equal(take_challenge(stored("greetings", "version-refusal")), WEFT_ERR_VERSION);
+    assert_contains(cause.text, "version 1");
+}
+
+/* ---- Packets ---- */
+
+/* The packet's body points into `record`. */
+static struct packet read_packet(const char *name, enum packet_kind kind, struct record *record)
+{
+    *record = stored("packets", name);
+    struct packet packet = {0};
+    assert_true(packet_read(record->bytes, record->length, &packet));
+    assert_int_equal(packet.kind, kind);
+
+    uint8_t written[PACKET_CONTROL_MAX];
+    size_t head = packet_write(written, &packet);
+    copy_bytes(written + head, packet.body, packet.length);
+    assert_record(*record, written, head + packet.length);
+    return packet;
+}
+
+#define CALLER UINT64_C(0x07060504030201)
+#define CALLEE UINT64_C(0x17161514131211)
+
+static void packets_are_read_and_written(void **state)
+{
+    (void)state;
+    struct record record;
+    struct packet packet = read_packet("connect", PACKET_CONNECT, &record);
+    assert_true(packet.id == CALLER && packet.version == 1 && packet.target == SERVER_ID);
+    assert_true(packet.offer.mtu == 1472 && packet.offer.window == 64);
+
+    packet = read_packet("accept", PACKET_ACCEPT, &record);
+    assert_true(packet.id == CALLER && packet.version == 1 && packet.target == CALLEE);
+    assert_true(packet.offer.mtu == 1024 && packet.offer.window == 512);
+
+    packet = read_packet("data", PACKET_DATA, &record);
+    assert_true(packet.id == CALLEE && packet.sequence == 5 && packet.serial == 6);
+    assert_true(packet.ack == 7 && packet.echo == 8 && packet.length == 1);
+
+    packet = read_packet("ack", PACKET_ACK, &record);
+    assert_true(packet.id == CALLER && packet.ack == 3 && packet.echo == 6);
+    assert_true(packet.length == 1 && *packet.body == 2);
+}
+
+static void of_a_later_handshake_only_the_version_is_read(void **state)
+{
+    (void)state;
+    struct record connect = stored("packets", "connect");
+    struct packet packet;
+    connect.bytes[8] = 2;
+    assert_true(packet_read(connect.bytes, connect.length + 100, &packet));
+    assert_true(packet.id == CALLER && packet.version == 2);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(an_address_gives_its_secret_id_and_routes),
+        cmocka_unit_test(an_entry_of_an_unknown_kind_is_passed_over),
+        cmocka_unit_test(an_address_as_text_is_the_same_bytes),
+        cmocka_unit_test(a_later_address_is_refused_whatever_its_length),
+        cmocka_unit_test(key_files_give_their_keys),
+        cmocka_unit_test(a_greeting_by_address_is_read_and_written),
+        cmocka_unit_test(a_greeting_at_a_listener_is_read_and_written),
+        cmocka_unit_test(a_rejection_brings_its_private_data),
+        cmocka_unit_test(a_later_greeting_is_refused_by_either_side),
+        cmocka_unit_test(a_server_may_refuse_our_version_in_our_version),
+        cmocka_unit_test(packets_are_read_and_written),
+        cmocka_unit_test(of_a_later_handshake_only_the_version_is_read),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

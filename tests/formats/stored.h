@@ -1,0 +1,30 @@
+/* The records in version-1/, which never change: see docs/formats.md. In a file NAME.hex, a word at
+ * the start of a line names the record that the indented lines spell. */
+#ifndef WEFT_TESTS_FORMATS_STORED_H
+#define WEFT_TESTS_FORMATS_STORED_H
+
+#include "unit/unit.h"
+
+#include "greeting/greeting.h"
+
+/* The stored secrets and nonces are 16 bytes that count up from these. */
+enum { SERVER_SECRET = 0, CLIENT_SECRET = 16, CLIENT_NONCE = 32, SERVER_NONCE = 48 };
+
+#define SERVER_ID UINT64_C(0x13f60d75221151d8)
+#define CLIENT_ID UINT64_C(0xafee69eef88be4e4)
+
+struct record {
+    size_t length;
+    uint8_t bytes[GREETING_FRAME_MAX];
+};
+
+struct record stored(const char *file, const char *name);
+weft_address stored_address(const char *name);
+struct secret secret_from(uint8_t first);
+
+/* From now on the bytes that Weft draws at random count up from `first`. */
+void fix_random(uint8_t first);
+
+void assert_record(struct record expected, const void *bytes, size_t length);
+
+#endif
