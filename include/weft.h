@@ -87,7 +87,8 @@ enum weft_flags {
     WEFT_WITH_DATA = 1,   /* the message carries `data`; a put notifies the region's owner */
     WEFT_SYNCHRONOUS = 2, /* a send ends only after a receive has matched it */
     WEFT_DELIVERED = 4,   /* a send ends only after the peer's worker has all of it */
-    WEFT_LOCAL = 8        /* a put ends once its buffer is free; a later flush reports failure */
+    WEFT_LOCAL = 8,       /* a put ends once its buffer is free; a later flush reports failure */
+    WEFT_PLACED = 16      /* in an envelope: the payload is the buffer that `place` gave */
 };
 
 /* What a message says about itself. `sender` is borrowed: it is valid inside the callback and until
@@ -277,8 +278,9 @@ const char *weft_request_peer(const weft_request *request);
 weft_status weft_accept(weft_request *request, const void *data, size_t length,
                         weft_endpoint **endpoint);
 
-/* Rejects a request, with private data for the client, and frees it. After WEFT_ERR_INVALID the
- * request is still open. */
+/* Rejects a request, with private data for the client, and frees it. Data that is printable ASCII
+ * also becomes part of the client's error text. After WEFT_ERR_INVALID the request is still open.
+ */
 weft_status weft_reject(weft_request *request, const void *data, size_t length);
 
 /* Waits for the next client that is still there and accepts it. */
@@ -439,8 +441,9 @@ typedef struct weft_am_handler {
     /* Called from progress with the whole message, which is valid until it returns. */
     void (*handle)(void *context, const weft_message *message);
     /* Optional. Called first, with a NULL payload, for a message that arrives in several pieces.
-     * Returns where its envelope.length bytes go, or NULL to let Weft allocate. If the rest never
-     * comes, `handle` is not called and `abandon` gives the buffer back. */
+     * Returns where its envelope.length bytes go, or NULL to let Weft allocate. The buffer comes
+     * back to `handle`, with WEFT_PLACED in envelope.flags, or to `abandon` if the rest never
+     * comes. */
     void *(*place)(void *context, const weft_message *message);
     void (*abandon)(void *context, void *buffer);
     void *context;

@@ -228,8 +228,10 @@ static __attribute__((noinline)) void assemble(struct peer *peer, const weft_am_
         peer_no_memory(peer);
         return;
     }
-    if (buffer)
+    if (buffer) {
         message->outer.payload = buffer;
+        message->outer.envelope.flags = WEFT_PLACED;
+    }
     struct sink *sink = &peer->sink;
     sink->message = message;
     sink->placed.abandon = buffer ? handler.abandon : NULL;

@@ -103,6 +103,18 @@ static weft_status take_challenge(struct attempt *attempt, const void *frame, si
     return WEFT_OK;
 }
 
+/* A dial that waits has no endpoint left to ask for the data, so a reason is told here. */
+static void add_reason(struct private_data data, struct cause *cause)
+{
+    const char *text = (const char *)data.bytes;
+    size_t length = data.length - (data.length && !text[data.length - 1]);
+    for (size_t i = 0; i < length; i++)
+        if (text[i] < ' ' || text[i] > '~')
+            return;
+    if (length)
+        cause_set(cause, cause->status, "%s: %.*s", cause->text, (int)length, text);
+}
+
 static weft_status take_verdict(struct attempt *attempt, const void *frame, size_t length,
                                 struct cause *cause)
 {
@@ -119,6 +131,8 @@ static weft_status take_verdict(struct attempt *attempt, const void *frame, size
         memcpy(endpoint->data, data.bytes, data.length);
         endpoint->data_length = (uint16_t)data.length;
     }
+    if (status == WEFT_ERR_REJECTED)
+        add_reason(data, cause);
     return status;
 }
 

@@ -131,8 +131,13 @@ void endpoint_fail(weft_endpoint *endpoint, weft_status status, const char *form
 
 weft_status endpoint_explain(const weft_endpoint *endpoint, weft_status status)
 {
-    bool known = endpoint && endpoint->error && endpoint->failure == status;
-    return api_error(status, "%s", known ? endpoint->error : weft_status_text(status));
+    if (!endpoint)
+        return api_error(status, "%s", weft_status_text(status));
+    if (endpoint->error && endpoint->failure == status)
+        return api_error(status, "%s", endpoint->error);
+    char name[128];
+    endpoint_name(endpoint, name, sizeof name);
+    return api_error(status, "%s: %s", name, weft_status_text(status));
 }
 
 static weft_status connect_to(weft_worker *worker, const weft_address *address,

@@ -53,8 +53,12 @@ void op_end(struct op *op, weft_status status)
         op->result = (int16_t)status;
         list_append(&op->worker->ended, &op->node);
     } else {
-        if (unlikely(status != WEFT_OK) && !op->reported)
-            endpoint_explain(op->endpoint, status);
+        if (unlikely(status != WEFT_OK)) {
+            if (op->reported)
+                op->result = (int16_t)status; /* for weft_wait() to explain */
+            else
+                endpoint_explain(op->endpoint, status);
+        }
         op_publish(outer, status);
     }
 }

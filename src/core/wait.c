@@ -105,12 +105,27 @@ static bool op_has_ended(void *context)
     return op->status != WEFT_PENDING;
 }
 
+/* True of a failure that came during some other call, and that no wait has explained yet. One that
+ * the starting call returned has its text already, which says more than a status can. */
+static bool is_unexplained(weft_op *op)
+{
+    return op->status != WEFT_OK && op_of(op)->reported && op_of(op)->result == op->status;
+}
+
+static void explain(weft_op *op, const weft_endpoint *endpoint)
+{
+    op_of(op)->result = WEFT_OK;
+    endpoint_explain(endpoint, op->status);
+}
+
 weft_status weft_wait(weft_worker *worker, weft_op *op, int timeout_ms)
 {
     if (!worker || !op)
         return api_null(worker ? "the operation" : "the worker");
     worker_enter(worker);
     if (op_has_ended(op)) {
+        if (is_unexplained(op))
+            explain(op, NULL); /* its endpoint may have been freed since */
         worker_leave(worker);
         return op->status;
     }
@@ -125,7 +140,7 @@ weft_status weft_wait(weft_worker *worker, weft_op *op, int timeout_ms)
         status = op->status;
         /* After a callback, or with threads, the endpoint may have been freed since it ended. */
         if (status != WEFT_OK)
-            endpoint_explain(worker->threads || op->callback ? NULL : op_of(op)->endpoint, status);
+            explain(op, worker->threads || op->callback ? NULL : op_of(op)->endpoint);
     }
     worker_unblock(worker);
     return status;

@@ -44,6 +44,7 @@ static void handle(void *context, const weft_message *message)
     check_header(expected, message, expected->handled);
     CHECK_FILLED(message->payload, message->envelope.length, expected->handled++);
     CHECK_EQUAL(weft_progress(expected->side->worker), 0);
+    CHECK_EQUAL(message->envelope.flags, expected->buffer ? WEFT_PLACED : 0);
     if (expected->buffer) {
         CHECK(message->payload == expected->buffer);
         buffer_free(expected->buffer, message->envelope.length);

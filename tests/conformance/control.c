@@ -1,6 +1,8 @@
 /* Cancels, deadlines, timers and flushes. */
 #include "support/traffic.h"
 
+#include <string.h>
+
 TEST(a_canceled_receive_ends_from_progress_and_takes_nothing)
 {
     if (side->rank == 0) {
@@ -16,6 +18,25 @@ TEST(a_canceled_receive_ends_from_progress_and_takes_nothing)
     }
     meet(side);
     CHECK_OK((side->rank ? send_message : recv_message)(side, side->peer, 1, 100));
+}
+
+TEST(a_wait_explains_its_own_failure_however_early_that_came)
+{
+    weft_op early = {0}, late = {0};
+    weft_endpoint_info peer;
+    exchange(side, side->peer);
+
+    CHECK_STARTED(weft_timer(side->worker, 60000, &early));
+    CHECK(weft_cancel(side->worker, &early));
+    CHECK_STARTED(weft_recv(side->worker, side->peer, 1, WEFT_TAG_EXACT, NULL, 0, &late));
+    CHECK_STATUS(weft_wait(side->worker, &late, 1), WEFT_ERR_TIMEOUT);
+    weft_endpoint_query(side->peer, &peer);
+    CHECK_CONTAINS(weft_last_error(), peer.peer);
+    CHECK_CONTAINS(weft_last_error(), "timed out");
+
+    CHECK_STATUS(weft_wait(side->worker, &early, 0), WEFT_ERR_CANCELED);
+    CHECK_CONTAINS(weft_last_error(), "canceled");
+    CHECK(!strstr(weft_last_error(), peer.peer));
 }
 
 TEST(a_send_canceled_before_it_left_never_arrives, .needs = PROCESSES)

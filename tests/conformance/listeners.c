@@ -81,6 +81,31 @@ TEST(a_dial_its_accept_and_its_reject_carry_private_data, .needs = PROCESSES)
     }
 }
 
+TEST(a_rejected_dial_shows_a_reason_that_is_text, .needs = PROCESSES, .unconnected = true)
+{
+    static const struct {
+        const char *data;
+        size_t length;
+        const char *ending;
+    } reasons[] = {{"we are full", 11, "owner: we are full"},
+                   {"with its NUL", 13, "owner: with its NUL"},
+                   {"not\1text", 8, "owner"},
+                   {"not\0text", 8, "owner"},
+                   {"", 1, "owner"}};
+    weft_listener *listener = open_listener(side, NULL);
+    for (size_t i = 0; i < COUNT_OF(reasons); i++) {
+        if (side->rank == 0) {
+            CHECK_OK(weft_reject(next_request(listener, 0), reasons[i].data, reasons[i].length));
+            continue;
+        }
+        weft_endpoint *endpoint;
+        CHECK_STATUS(weft_dial_wait(side->worker, published_listener(), NULL, &endpoint),
+                     WEFT_ERR_REJECTED);
+        CHECK_CONTAINS(weft_last_error(), reasons[i].ending);
+        CHECK_EQUAL(strlen(strstr(weft_last_error(), "owner")), strlen(reasons[i].ending));
+    }
+}
+
 struct doorman {
     size_t count;
     weft_request *put_off;
