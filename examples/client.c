@@ -22,7 +22,7 @@ static int ask(weft_worker *worker, const char *address, const char *query)
     if (weft_wait(worker, &op, TIMEOUT_MS) == WEFT_OK)
         weft_recv(worker, server, TAG_ANSWER, WEFT_TAG_EXACT, text, sizeof text, &op);
     if (weft_wait(worker, &op, TIMEOUT_MS) != WEFT_OK) {
-        fprintf(stderr, "no answer: %s\n", weft_status_text(op.status));
+        fprintf(stderr, "no answer: %s\n", weft_last_error());
         return 1;
     }
 

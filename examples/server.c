@@ -43,9 +43,8 @@ int main(int argc, char **argv)
         weft_endpoint *client;
         while (weft_accept_wait(listener, WEFT_FOREVER, &client) == WEFT_OK) {
             /* A client that fails or dies ends its own operations, and nothing else. */
-            weft_status status = answer(worker, client);
-            if (status != WEFT_OK)
-                fprintf(stderr, "a client failed: %s\n", weft_status_text(status));
+            if (answer(worker, client) != WEFT_OK)
+                fprintf(stderr, "a client failed: %s\n", weft_last_error());
             weft_endpoint_close(client, NULL); /* delivers the answer first */
         }
     }

@@ -1,3 +1,19 @@
-add_test(NAME examples
-         COMMAND ${PROJECT_SOURCE_DIR}/scripts/isolate ${CMAKE_CURRENT_SOURCE_DIR}/examples.sh
-                 ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+# The clients again, with faults between them and the library.
+foreach(example kv-client copy-send)
+    add_executable(faulty-${example} faults.c ${PROJECT_SOURCE_DIR}/examples/${example}.c)
+    target_link_libraries(faulty-${example} PRIVATE Weft::weft PkgConfig::COPY_HASH)
+    foreach(call worker_open am_send get send)
+        target_link_options(faulty-${example} PRIVATE LINKER:--wrap=weft_${call})
+    endforeach()
+endforeach()
+
+set(isolate ${PROJECT_SOURCE_DIR}/scripts/isolate)
+add_test(NAME examples-hello
+         COMMAND ${isolate} ${CMAKE_CURRENT_SOURCE_DIR}/hello.sh ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+foreach(example kv copy)
+    foreach(transport shm tcp)
+        add_test(NAME examples-${example}-${transport}
+                 COMMAND ${isolate} env TRANSPORT=${transport}
+                         ${CMAKE_CURRENT_SOURCE_DIR}/${example}.sh ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+    endforeach()
+endforeach()
