@@ -1,20 +1,21 @@
 # Short names for the usual jobs. CMake does the work, and each target first installs the Debian
 # packages that it lacks.
 #
-#   make            build the library, the tool and the examples in build/
-#   make demo       show the latency and bandwidth between two processes
-#   make test       run the tests; CTEST_FLAGS='-R shm' picks some
-#   make races      run the threaded tests under ThreadSanitizer
-#   make soak       run peers under kills, stops and cut links for SOAK_SECONDS
-#   make fuzz       run each fuzz target for FUZZ_SECONDS; SEED seeds both
-#   make coverage   run the tests, and require that they reach 90% of the library's lines
-#   make bench      measure beside UCX; BENCH_FLAGS=--help lists the choices
-#   make lint       build with clang, then run clang-format, clang-tidy and shellcheck
-#   make install    install under PREFIX
-#   make package    build a .deb and a source archive in build-package/
-#   make package-test   build and run the examples from each package, and from git
-#   make abi-baseline   store the present ABI as the one that the tests require
-#   make clean      remove the build folders
+#   make               build the library, the tool and the examples in build/
+#   make demo          show the latency and bandwidth between two processes
+#   make test          run the tests; CTEST_FLAGS='-R shm' picks some
+#   make races         run the threaded tests under ThreadSanitizer
+#   make soak          run peers under kills, stops and cut links for SOAK_SECONDS
+#   make fuzz          run each fuzz target for FUZZ_SECONDS; SEED seeds both
+#   make coverage      run the tests, and require that they reach 90% of the library's lines
+#   make bench         measure beside UCX; BENCH_FLAGS=--help lists the choices
+#   make lint          build with clang, then run clang-format, clang-tidy and shellcheck
+#   make install       install under PREFIX
+#   make package       build a .deb and a source archive in build-package/
+#   make package-test  build and run the examples from each package, and from git
+#   make aarch64       cross-compile for AArch64, and run tests under qemu-user
+#   make abi-baseline  store the present ABI as the one that the tests require
+#   make clean         remove the build folders
 
 BUILD ?= build
 PREFIX ?= /usr/local
@@ -23,7 +24,8 @@ SOAK_SECONDS ?= 60
 FUZZ_SECONDS ?= 10
 SEED ?= 1
 
-.PHONY: all demo test races soak fuzz coverage bench lint install package package-test abi-baseline clean
+.PHONY: all demo test races soak fuzz coverage bench lint install \
+        package package-test abi-baseline aarch64 clean
 .NOTPARALLEL:
 
 # $(call build,FOLDER,OPTIONS,TARGET)
@@ -104,10 +106,20 @@ package-test: package
 	@scripts/install-packages package-test
 	CALLER=$$(id -u) $(ISOLATE) tests/packages/check.sh $(BUILD)-package
 
+SYSROOT = $(abspath $(BUILD)-aarch64/sysroot)
+CROSS = --toolchain tests/aarch64/toolchain.cmake -DCMAKE_SYSROOT=$(SYSROOT) -DWEFT_TESTS=ON
+
+aarch64:
+	@scripts/install-packages build aarch64
+	tests/aarch64/sysroot $(SYSROOT)
+	$(call build,$(BUILD)-aarch64,$(CROSS),emulated)
+	ctest --test-dir $(BUILD)-aarch64 --output-on-failure --no-tests=error -L '^(emulated|abi)$$' \
+	    $(CTEST_FLAGS)
+
 abi-baseline:
 	@scripts/install-packages build test
 	$(call build,$(BUILD),,weft)
 	tests/abi/abi record $(BUILD)/lib/libweft.so tests/abi
 
 clean:
-	rm -rf $(BUILD) $(addprefix $(BUILD)-,clang asan tsan fuzz coverage package)
+	rm -rf $(BUILD) $(addprefix $(BUILD)-,clang asan tsan fuzz coverage package aarch64)

@@ -1,4 +1,7 @@
 # MPI jobs on Debian's Open MPI. See docs/mpi.md.
+if(CMAKE_CROSSCOMPILING)
+    return()
+endif()
 pkg_check_modules(OPEN_MPI REQUIRED IMPORTED_TARGET GLOBAL ompi-c)
 
 add_executable(weft-mpi-program program.c messages.c collectives.c windows.c)

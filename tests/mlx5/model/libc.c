@@ -10,6 +10,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -184,7 +185,17 @@ EXPORTED int socket(int domain, int type, int protocol)
     return (int)syscall(SYS_socket, domain, type, protocol);
 }
 
-/* The device is /dev/zero, which refuses ioctl, so every command comes by write. */
+/* The device refuses ioctl, so every command comes by write. libibverbs needs exactly this error,
+ * which qemu-user would not give. */
+EXPORTED int ioctl(int fd, unsigned long request, ...)
+{
+    va_list arguments;
+    va_start(arguments, request);
+    void *argument = va_arg(arguments, void *);
+    va_end(arguments);
+    return context_of(fd) ? refuse(ENOTTY) : (int)syscall(SYS_ioctl, fd, request, argument);
+}
+
 EXPORTED ssize_t write(int fd, const void *bytes, size_t length)
 {
     struct context *context = context_of(fd);
