@@ -101,12 +101,20 @@ struct device_search {
     char names[200];
 };
 
+static bool is_listed(const char *names, const char *name)
+{
+    for (char item[80]; settings_list_next(&names, item, sizeof item); names += *names == ' ')
+        if (strcmp(item, name) == 0)
+            return true;
+    return false;
+}
+
 static void note_name(struct device_search *search, const char *name)
 {
     size_t length = strlen(search->name), used = strlen(search->names);
     if (strncasecmp(name, search->name, length) == 0 && (!name[length] || name[length] == ':'))
         search->found = true;
-    if (*name && !strstr(search->names, name))
+    if (*name && !is_listed(search->names, name))
         snprintf(search->names + used, sizeof search->names - used, "%s%s", used ? ", " : "", name);
 }
 

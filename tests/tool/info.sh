@@ -29,4 +29,13 @@ test_json_carries_any_text() {
     json_is '.[0].settings.WEFT_KEY_FILE == "a \"key\\\n?"'
 }
 
+test_an_unknown_device_is_told_each_choice_once() {
+    ip link add wlo1 up type veth peer name wlo2 || fail "cannot add a link"
+    ip address add 192.0.2.1/32 dev wlo1
+    ip address add 192.0.2.2/32 dev wlo1
+    WEFT_DEVICES=nonsense expect 1 weft info
+    ip link delete wlo1
+    errors_have 'choose from wlo1, lo[,)]'
+}
+
 run_tests
