@@ -76,6 +76,8 @@ struct figure format_bytes(uint64_t bytes);
 struct figure format_time(double nanoseconds);
 struct figure format_rate(double per_second, const char *unit);
 
+/* ---- timing.c ---- */
+
 /* Returns monotonic nanoseconds. */
 uint64_t clock_now(void);
 

@@ -209,8 +209,7 @@ static void set_alarm(struct loop *loop)
     const struct timer *first = loop->timers.first;
     if (!first || first->deadline >= loop->alarm_deadline)
         return;
-    struct itimerspec when = {
-        .it_value = {(time_t)(first->deadline / SECOND), (long)(first->deadline % SECOND)}};
+    struct itimerspec when = {.it_value = timespec_of(first->deadline)};
     timerfd_settime(loop->alarm.fd, TFD_TIMER_ABSTIME, &when, NULL);
     loop->alarm_deadline = first->deadline;
 }

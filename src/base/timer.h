@@ -3,6 +3,7 @@
 #define WEFT_BASE_TIMER_H
 
 #include <stdint.h>
+#include <time.h>
 
 #define MICROSECOND UINT64_C(1000)
 #define MILLISECOND UINT64_C(1000000)
@@ -21,6 +22,11 @@ struct timers {
 };
 
 uint64_t clock_now(void);
+
+static inline struct timespec timespec_of(uint64_t time)
+{
+    return (struct timespec){(time_t)(time / SECOND), (long)(time % SECOND)};
+}
 
 /* Both accept a timer that is running or stopped. */
 void timers_start(struct timers *timers, struct timer *timer, uint64_t deadline);

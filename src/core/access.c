@@ -73,7 +73,6 @@ weft_status access_natively(struct peer *peer, struct op *op, struct link_access
         weft_region *region = region_holding(peer->worker, op->cursor.at, op->length);
         access->buffer = op->cursor.at;
         access->registration = region ? region_registration(region, peer) : NULL;
-        access->region_base = region ? region->base : NULL;
     }
     weft_status status = peer->link->class->access(peer->link, access);
     if (status == WEFT_PENDING) {

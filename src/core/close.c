@@ -72,18 +72,23 @@ void close_give_up(struct op *op, weft_status status)
                       status == WEFT_ERR_TIMEOUT ? "timed out" : "was canceled");
 }
 
+/* What is left of a close that no longer stands is its promise of delivery. */
+static void turn_close_into_flush(struct peer *peer)
+{
+    struct op *op = peer->close_op;
+    if (!op)
+        return;
+    peer->close_op = NULL;
+    op->kind = OP_FLUSH;
+    op->state = OP_QUEUED;
+    list_append(&peer->backlog, &op->node);
+}
+
 void close_call_off(struct peer *peer)
 {
     if (!peer->close_sent) {
-        /* What is left of the close is its promise of delivery. */
-        struct op *op = peer->close_op;
-        peer->close_op = NULL;
         peer->closing = false;
-        if (op) {
-            op->kind = OP_FLUSH;
-            op->state = OP_QUEUED;
-            list_append(&peer->backlog, &op->node);
-        }
+        turn_close_into_flush(peer);
     }
     backlog_pump(peer);
 }
@@ -208,13 +213,8 @@ static weft_status begin_close(struct peer *peer, weft_op *outer)
         peer_no_memory(peer);
         return cause_no_memory(last_error());
     }
-    /* It was closed, connected and closed again while the first CLOSE was on its way. */
-    struct op *earlier = peer->close_op;
-    if (earlier) {
-        earlier->kind = OP_FLUSH;
-        earlier->state = OP_QUEUED;
-        list_append(&peer->backlog, &earlier->node);
-    }
+    /* It may have been closed, connected and closed again while the first CLOSE is on its way. */
+    turn_close_into_flush(peer);
     op->flags = peer->close_sent && !list_empty(&peer->backlog) ? OP_CLOSE_AGAIN : 0;
     op->state = OP_PARKED;
     peer->close_op = op;

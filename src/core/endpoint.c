@@ -40,6 +40,14 @@ static void mark_used(weft_endpoint *endpoint)
     list_append(&endpoint->worker->endpoints, &endpoint->node);
 }
 
+void endpoint_revive(weft_endpoint *endpoint)
+{
+    free(endpoint->error);
+    endpoint->error = NULL;
+    endpoint->failure = WEFT_OK;
+    endpoint->closed_cleanly = false;
+}
+
 weft_endpoint *endpoint_find(weft_worker *worker, uint64_t worker_id)
 {
     weft_endpoint *endpoint = map_find(&worker->endpoints_by_id, worker_id);
@@ -50,10 +58,7 @@ weft_endpoint *endpoint_find(weft_worker *worker, uint64_t worker_id)
             return NULL;
         endpoint->on_failure = NULL;
         endpoint->context = NULL;
-        free(endpoint->error);
-        endpoint->error = NULL;
-        endpoint->failure = WEFT_OK;
-        endpoint->closed_cleanly = false;
+        endpoint_revive(endpoint);
     }
     return endpoint;
 }

@@ -47,6 +47,9 @@ void endpoint_register_if_first(weft_endpoint *endpoint);
  * the program held no handle starts afresh, so the messages that it left can still be named. */
 weft_endpoint *endpoint_find(weft_worker *worker, uint64_t worker_id);
 
+/* Forgets the failure of its last connection. */
+void endpoint_revive(weft_endpoint *endpoint);
+
 /* Drops a reference; or, for endpoint_check_unused(), notices that a handle was dropped. */
 void endpoint_drop(weft_endpoint *endpoint);
 void endpoint_check_unused(weft_endpoint *endpoint);

@@ -7,8 +7,7 @@
 struct weft_listener {
     weft_worker *worker;
     struct list node;
-    uint64_t
-        token; /* random; lets a client that reached the port come back by a better transport */
+    uint64_t token; /* random; with it a client of the port comes back by a better transport */
     struct transport *transport;
     struct link_port *port; /* NULL once closed */
     void (*on_request)(void *context, weft_request *request);

@@ -97,10 +97,7 @@ static void start_over(weft_endpoint *endpoint, struct list *backlog, struct op 
         matcher_end_posted(&endpoint->worker->matcher, endpoint, UINT64_MAX, endpoint->failure);
         return;
     }
-    free(endpoint->error);
-    endpoint->error = NULL;
-    endpoint->failure = WEFT_OK;
-    endpoint->closed_cleanly = false;
+    endpoint_revive(endpoint);
     endpoint->peer->close_op = close_op;
     endpoint->peer->closing = close_op != NULL;
     list_splice(&endpoint->peer->backlog, backlog);

@@ -130,7 +130,6 @@ static void on_reply(struct peer *peer, struct reader *frame)
 
 static void (*const handlers[FRAME_TYPE_COUNT])(struct peer *peer, struct reader *frame) = {
     [FRAME_TAGGED] = tagged_on_message,
-
     [FRAME_PUT] = target_on_put,
     [FRAME_DATA] = on_data,
     [FRAME_MORE] = on_more,

@@ -41,7 +41,7 @@ static weft_status learn(struct peer *peer, struct reader *frame)
 {
     struct remote known = {.key = peer->attach_key};
     known.access = read_u8(frame);
-    known.device_atomics = read_u8(frame);
+    bool device_atomics = read_u8(frame);
     known.link.length = read_u64(frame);
     known.link.descriptor_length = frame->remaining;
     if (frame->overrun || frame->remaining > LINK_DESCRIPTOR_MAX)
@@ -63,9 +63,8 @@ static weft_status learn(struct peer *peer, struct reader *frame)
         remote->link.mapped = NULL;
         remote->access = 0;
     }
-    /* The CPU does the atomics unless the region chose the adapter, and then only an adapter may.
-     */
-    if (known.device_atomics == (remote->link.mapped != NULL))
+    /* The CPU does the atomics, unless the region chose the adapter: then only that may. */
+    if (device_atomics == (remote->link.mapped != NULL))
         remote->access &= ~WEFT_ACCESS_ATOMIC;
     return WEFT_OK;
 }

@@ -13,7 +13,6 @@ enum { REMOTE_LIMIT = 4096 }; /* per peer; accesses to further regions are emula
 struct remote {
     weft_key key;
     unsigned access; /* what may be done natively; 0 if nothing */
-    bool device_atomics;
     struct link_remote link;
 };
 

@@ -1,9 +1,9 @@
 #include "core/threads.h"
 
+#include "base/thread.h"
 #include "core/wait.h"
 
 #include <sched.h>
-#include <signal.h>
 #include <stdlib.h>
 
 void threads_enter(struct threads *threads)
@@ -50,7 +50,7 @@ void threads_give_way(struct threads *threads, bool changed)
 
 void threads_follow(struct threads *threads, uint64_t deadline)
 {
-    struct timespec until = {(time_t)(deadline / SECOND), (long)(deadline % SECOND)};
+    struct timespec until = timespec_of(deadline);
     threads->followers++;
     threads->depth--;
     pthread_cond_timedwait(&threads->changed, &threads->lock, &until);
@@ -78,16 +78,11 @@ static void *progress_thread_main(void *context)
 
 static int start_progress_thread(struct threads *threads)
 {
-    /* The program's signals are not for this thread. */
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
     threads_enter(threads);
-    int error = pthread_create(&threads->thread, NULL, progress_thread_main, threads->worker);
+    int error = thread_start(&threads->thread, progress_thread_main, threads->worker);
     threads->has_thread = !error;
     if (!error)
         threads_leave(threads);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
     return error;
 }
 

@@ -16,7 +16,7 @@ unsigned transports_rank(const weft_worker *worker, const struct link *link);
 /* How many ways this worker has to carry data to `peer` on transport number `rank`. */
 unsigned transports_routes(weft_worker *worker, unsigned rank, const struct locator *peer);
 
-/* Says that no transport has a route to `peer`. */
+/* Says that none of the worker's transports has a route to a peer. */
 weft_status transports_no_route(const weft_worker *worker, struct cause *cause);
 
 #endif

@@ -15,7 +15,7 @@ enum { ROUNDS_PER_CLOCK = 16 };
 static void sleep_until(weft_worker *worker, uint64_t now, uint64_t deadline)
 {
     struct pollfd descriptor = {.fd = worker->loop.epoll_fd, .events = POLLIN};
-    struct timespec left = {(time_t)((deadline - now) / SECOND), (long)((deadline - now) % SECOND)};
+    struct timespec left = timespec_of(deadline - now);
     struct threads *threads = worker->threads;
     if (threads)
         threads_leave_armed(threads);

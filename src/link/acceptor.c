@@ -107,6 +107,17 @@ void acceptor_close(struct acceptor *acceptor)
     free(acceptor);
 }
 
+weft_status acceptor_listen(struct transport *transport, const struct net_address *address,
+                            acceptor_callback *accepted, struct link_port **port,
+                            struct cause *cause)
+{
+    struct acceptor *acceptor = acceptor_open(transport, address, accepted, cause);
+    if (!acceptor)
+        return cause->status;
+    *port = &acceptor->port;
+    return WEFT_OK;
+}
+
 void acceptor_unlisten(struct transport *transport, struct link_port *port)
 {
     (void)transport;

@@ -25,7 +25,10 @@ struct acceptor *acceptor_open(struct transport *transport, const struct net_add
 /* Accepts NULL, and may be called from the acceptor's own callback. */
 void acceptor_close(struct acceptor *acceptor);
 
-/* A transport's `unlisten`, for the port of an acceptor. */
+/* For a transport's `listen` and `unlisten`. */
+weft_status acceptor_listen(struct transport *transport, const struct net_address *address,
+                            acceptor_callback *accepted, struct link_port **port,
+                            struct cause *cause);
 void acceptor_unlisten(struct transport *transport, struct link_port *port);
 
 #endif

@@ -83,7 +83,6 @@ struct link_access {
     void *buffer;       /* for an atomic, NULL: the old value comes with `accessed` */
     size_t length;      /* never 0; 8 for an atomic */
     void *registration; /* of a region that holds the whole buffer, or NULL */
-    void *region_base;  /* of that region */
     weft_atomic atomic; /* ADD or COMPARE_SWAP; the core builds the others */
     uint64_t operand, compare;
     void *token; /* for `accessed` */

@@ -167,7 +167,7 @@ static weft_status start_get(const struct area *from, const struct area *to)
                                                           .buffer = to->memory.base,
                                                           .length = to->memory.length,
                                                           .registration = to->registration,
-                                                          .region_base = to->memory.base,
+
                                                           .token = &near});
 }
 

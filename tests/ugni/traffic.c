@@ -146,7 +146,7 @@ static void check_copy(enum link_verb verb, const struct region *remote, void *r
     pattern(from, length);
     memset(to - 4, BLANK, length + 8);
     assert_int_equal(perform((struct link_access){verb, &remote->remote, there, own + here, length,
-                                                  registration, .region_base = own}),
+                                                  .registration = registration}),
                      WEFT_OK);
     assert_int_equal(memcmp(to, from, length), 0);
     for (int i = 0; i < 4; i++)

@@ -183,11 +183,8 @@ static void computing(struct liveness *liveness)
 static void lost(struct liveness *liveness, const struct cause *cause)
 {
     struct datagram_link *link = container_of(liveness, struct datagram_link, liveness);
-    struct cause refusal;
-    if (link->phase == PHASE_CONNECTING && cause->status == WEFT_ERR_PEER_LOST) {
-        cause_set(&refusal, WEFT_ERR_REFUSED, "connection refused");
-        cause = &refusal;
-    }
+    if (link->phase == PHASE_CONNECTING)
+        cause = liveness_refusal(cause);
     /* Its last frames may still wait behind other peers' packets. */
     for (int i = 0; i < DRAIN_POLLS && core_owns(link); i++)
         if (!datagram_poll(link->state->transport))

@@ -41,6 +41,13 @@ struct liveness_events {
     void (*lost)(struct liveness *liveness, const struct cause *cause);
 };
 
+/* For `lost`, on a link that is still connecting: a peer that is gone has refused it. */
+static inline const struct cause *liveness_refusal(const struct cause *cause)
+{
+    static const struct cause refusal = {WEFT_ERR_REFUSED, "connection refused"};
+    return cause->status == WEFT_ERR_PEER_LOST ? &refusal : cause;
+}
+
 /* Lives inside a link, zeroed. */
 struct liveness {
     const struct liveness_events *events;

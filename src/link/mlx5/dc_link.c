@@ -220,10 +220,7 @@ static void lost(struct liveness *liveness, const struct cause *cause)
     struct dc_link *link = container_of(liveness, struct dc_link, liveness);
     dc_drain(dc_of(link->link.transport));
     link->peer_gone = true;
-    struct cause own = *cause;
-    if (link->state == DC_CALLING && cause->status == WEFT_ERR_PEER_LOST)
-        own.status = WEFT_ERR_REFUSED;
-    dc_link_fail(link, &own);
+    dc_link_fail(link, link->state == DC_CALLING ? liveness_refusal(cause) : cause);
 }
 
 static void watch_peer(struct dc_link *link, const struct locator *peer)

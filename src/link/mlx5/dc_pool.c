@@ -63,7 +63,6 @@ void dc_pool_close(struct dc *dc)
     for (struct dc_initiator *initiator; (initiator = map_next(&dc->by_number, &position));)
         destroy(initiator);
     map_free(&dc->by_number);
-    dc->by_number = (struct map){0};
     list_init(&dc->idle);
 }
 

@@ -364,11 +364,7 @@ static weft_status shm_listen(struct transport *transport, const struct net_addr
 {
     if (is_stale(address))
         unlink(address->local.sun_path);
-    struct acceptor *acceptor = acceptor_open(transport, address, on_connection, cause);
-    if (!acceptor)
-        return cause->status;
-    *port = &acceptor->port;
-    return WEFT_OK;
+    return acceptor_listen(transport, address, on_connection, port, cause);
 }
 
 static weft_status shm_open_transport(const struct transport_host *host,

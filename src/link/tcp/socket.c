@@ -215,11 +215,7 @@ static void tcp_name(struct link *link, char *text, size_t size)
 static weft_status tcp_listen(struct transport *transport, const struct net_address *address,
                               struct link_port **port, struct cause *cause)
 {
-    struct acceptor *acceptor = acceptor_open(transport, address, on_connection, cause);
-    if (!acceptor)
-        return cause->status;
-    *port = &acceptor->port;
-    return WEFT_OK;
+    return acceptor_listen(transport, address, on_connection, port, cause);
 }
 
 static weft_status tcp_open(const struct transport_host *host, struct transport **transport,

@@ -5,8 +5,9 @@
  * event, hands the source back with it, and rings a bell. It touches nothing else. */
 #include "link/ugni/ugni.h"
 
+#include "base/thread.h"
+
 #include <errno.h>
-#include <signal.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
@@ -51,15 +52,9 @@ static void *run_watcher(void *argument)
     return NULL;
 }
 
-/* The host program's signals are for its own threads. */
 static bool start_thread(struct watcher *watcher)
 {
-    sigset_t all, saved;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &saved);
-    int error = pthread_create(&watcher->thread, NULL, run_watcher, watcher);
-    pthread_sigmask(SIG_SETMASK, &saved, NULL);
-
+    int error = thread_start(&watcher->thread, run_watcher, watcher);
     struct cause cause;
     if (error && cause_errno(&cause, error, "ugni: cannot start a watcher thread, so polling"))
         log_line(watcher->ugni->transport.host->log, LOG_LEVEL_ERROR, "%s", cause.text);

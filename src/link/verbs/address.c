@@ -296,5 +296,4 @@ void verbs_handle_put(struct verbs_handle *handle)
 void verbs_handles_forget(struct verbs_port *port)
 {
     map_free(&port->handles);
-    port->handles = (struct map){0};
 }

@@ -29,7 +29,6 @@ struct verbs_device {
     struct ibv_device_attr limits;
     struct watch events;
     bool failed; /* for good */
-    void *owner; /* the transport's */
 };
 
 struct verbs_port {

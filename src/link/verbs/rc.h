@@ -152,10 +152,9 @@ struct rc_pair {
 
 struct rc_link {
     struct link link;
-    struct rc_pair *pair; /* NULL while resolving, and after failure */
-    struct verbs_buffer
-        *filled;             /* between reserve and commit, unless the frame is inline or held */
-    struct rc_held *holding; /* likewise, if it is held */
+    struct rc_pair *pair;        /* NULL while resolving, and after failure */
+    struct verbs_buffer *filled; /* from reserve to commit, unless the frame is inline or held */
+    struct rc_held *holding;     /* likewise, if it is held */
     struct list held;
     unsigned frames; /* committed so far, counted only up to a few */
     bool blocked;    /* the core waits for `writable` */

@@ -114,8 +114,7 @@ static void announce(struct rc_link *link)
     link_events(&link->link)->connected(&link->link);
 }
 
-/* ---- Liveness. The peer's adapter answers pings, and until there is one to ask, its kernel. ----
- */
+/* ---- Liveness: the peer's adapter answers pings; until there is one, its kernel ---- */
 
 static void ping(struct liveness *liveness)
 {
@@ -137,12 +136,7 @@ static void peer_computing(struct liveness *liveness)
 static void peer_lost(struct liveness *liveness, const struct cause *cause)
 {
     struct rc_link *link = container_of(liveness, struct rc_link, liveness);
-    struct cause refusal;
-    if (!link->announced && cause->status == WEFT_ERR_PEER_LOST) {
-        cause_set(&refusal, WEFT_ERR_REFUSED, "connection refused");
-        cause = &refusal;
-    }
-    fail_link(link, cause);
+    fail_link(link, link->announced ? cause : liveness_refusal(cause));
 }
 
 static const struct liveness_events liveness_events = {ping, peer_computing, peer_lost};
