@@ -37,6 +37,13 @@ TEST(the_16_bit_counters_wrap_from_zero)
     stream(side, 0x10000 + 1000, mixed_length);
 }
 
+TEST(a_connect_waits_for_a_peer_that_is_computing, .short_timeout = true)
+{
+    if (side->rank == 0)
+        sleep_for(short_timeout_ms() * 3 / 2);
+    stream(side, 100, mixed_length);
+}
+
 TEST(a_fatal_event_fails_the_endpoints_and_names_the_device)
 {
     exchange(side, side->peer);

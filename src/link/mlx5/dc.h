@@ -59,8 +59,9 @@ struct dc_link {
     uint32_t granted, window; /* frames that the peer may send now, and at most */
     uint64_t name;            /* the peer knows the link as this with the lowest bit flipped */
     struct mlx5_wqe_av vector;
-    struct list held;    /* messages that wait for an initiator */
-    struct held *filled; /* between reserve and commit, if the frame is to be held */
+    struct list held;       /* messages that wait for an initiator */
+    struct list unanswered; /* frames that wait for a computing peer to accept */
+    struct held *filled;    /* between reserve and commit, if the frame is to be held */
     struct list waiting;
     struct list node;
     struct verbs_handle *handle;

@@ -91,7 +91,7 @@ static struct held *held_new(uint8_t signals, size_t length)
 static void *reserve_slowly(struct dc_link *link, size_t length, enum link_mode mode)
 {
     link->blocked = true;
-    if (link->state != DC_OPEN || !link->credits || !link->early || mode == LINK_NOW)
+    if (link->state > DC_OPEN || !link->credits || !link->early || mode == LINK_NOW)
         return NULL;
     link->filled = held_new(SIGNAL_FRAME, length);
     return link->filled ? link->filled->bytes : NULL;
@@ -118,7 +118,7 @@ enum link_result dc_commit(struct link *base, size_t length, enum link_mode mode
     }
     link->filled->length = length;
     link->filled->signals = signals;
-    list_append(&link->held, &link->filled->node);
+    list_append(link->state == DC_CALLING ? &link->unanswered : &link->held, &link->filled->node);
     link->filled = NULL;
     return LINK_HELD;
 }
@@ -141,6 +141,7 @@ void dc_link_halt(struct dc_link *link)
 {
     dc_pool_seize(link);
     list_remove(&link->waiting);
+    list_splice(&link->held, &link->unanswered);
     for (struct list *node; (node = list_pop(&link->held));)
         free(container_of(node, struct held, node));
     link->due = 0;
@@ -215,6 +216,18 @@ static void ping(struct liveness *liveness)
     send_waiting(link);
 }
 
+/* The core must not count the time until the peer accepts, so it is told that we are connected. Its
+ * first frames spend in advance the credits that the accept will bring. */
+static void computing(struct liveness *liveness)
+{
+    struct dc_link *link = container_of(liveness, struct dc_link, liveness);
+    if (link->state != DC_CALLING || liveness->presumed)
+        return;
+    liveness->presumed = true;
+    link->credits += WINDOW_MIN;
+    link_events(&link->link)->connected(&link->link);
+}
+
 static void lost(struct liveness *liveness, const struct cause *cause)
 {
     struct dc_link *link = container_of(liveness, struct dc_link, liveness);
@@ -225,7 +238,7 @@ static void lost(struct liveness *liveness, const struct cause *cause)
 
 static void watch_peer(struct dc_link *link, const struct locator *peer)
 {
-    static const struct liveness_events events = {.ping = ping, .lost = lost};
+    static const struct liveness_events events = {ping, computing, lost};
     struct net_address host = adapter_host_of(&link->handle->path), witness;
     bool found = witness_find(peer, &host, &witness);
     liveness_start(&link->liveness, &events, link->link.transport->host, found ? &witness : NULL,
@@ -273,6 +286,7 @@ static struct dc_link *link_new(struct dc *dc, uint64_t name, const struct locat
     link->handle = handle;
     link->early = WINDOW_MIN;
     list_init(&link->held);
+    list_init(&link->unanswered);
     list_append(&dc->links, &link->node);
     vector_for_target(&link->vector, handle->handle, peer->number, locator->worker_id);
     provide_for(dc, link);
@@ -392,6 +406,18 @@ static void take_frame(struct dc *dc, struct dc_link *link, uint8_t signals, str
     link_events(&link->link)->frame(&link->link, body->at, body->remaining);
 }
 
+static void take_accept(struct dc_link *link)
+{
+    link->state = DC_OPEN;
+    if (!link->liveness.presumed) {
+        link_events(&link->link)->connected(&link->link);
+        return;
+    }
+    link->liveness.presumed = false;
+    link->credits -= (uint32_t)min_size(link->credits, WINDOW_MIN);
+    list_splice(&link->held, &link->unanswered);
+}
+
 static void take_close(struct dc_link *link)
 {
     struct cause cause;
@@ -417,10 +443,8 @@ void dc_receive(struct dc *dc, const uint8_t *bytes, size_t length)
 
     liveness_heard(&link->liveness, dc->now);
     link->credits += credits;
-    if (unlikely(signals & SIGNAL_ACCEPT) && link->state == DC_CALLING) {
-        link->state = DC_OPEN;
-        link_events(&link->link)->connected(&link->link);
-    }
+    if (unlikely(signals & SIGNAL_ACCEPT) && link->state == DC_CALLING)
+        take_accept(link);
     if (signals & SIGNAL_PING)
         link->due |= SIGNAL_PONG;
     if (signals & SIGNAL_PONG)
