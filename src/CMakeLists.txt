@@ -1,5 +1,8 @@
 pkg_check_modules(SODIUM REQUIRED IMPORTED_TARGET libsodium)
 
+# objcopy makes names local in libweft.a, and can do that only to machine code.
+add_compile_options(-fno-lto)
+
 # What transports build on. It has no global state, so a module links its own copy.
 file(GLOB base_sources CONFIGURE_DEPENDS base/*.c link/acceptor.c)
 add_library(weft_base STATIC ${base_sources})

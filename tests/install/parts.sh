@@ -41,4 +41,11 @@ test_a_subproject_is_only_the_library_and_needs_only_libsodium() {
     output_has '^CMAKE_BUILD_TYPE:STRING=$'
 }
 
+test_link_time_optimization_does_not_expose_the_archives_inner_names() {
+    only libsodium
+    build_project "add_subdirectory(\"$source\" weft)" Weft::weft_static \
+        -DCMAKE_INTERPROCEDURAL_OPTIMIZATION=ON
+    it_works build/program
+}
+
 run_tests
