@@ -76,8 +76,9 @@ function find_used(text, used,    i, j, name, inner) {
     }
 }
 
+# Backwards, since the header declares what a type is made of before the type.
 function put_used(heading, wanted, used,    i, name) {
-    for (i = 1; i <= names; i++) {
+    for (i = names; i >= 1; i--) {
         name = name_at[i]
         if (!(name in used) || kind[name] != wanted)
             continue
