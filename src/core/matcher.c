@@ -94,6 +94,13 @@ void matcher_unindex_posted(struct matcher *matcher, struct op *op)
         index_drop(&matcher->posted_index);
 }
 
+static inline void prefetch_posted(struct list *filed)
+{
+    const char *outer = (char *)op_outer(container_of(filed, struct op, posted.bucket));
+    for (size_t line = 0; line < sizeof(weft_op); line += 64)
+        __builtin_prefetch(outer + line);
+}
+
 struct op *matcher_search_posted(struct matcher *matcher, const weft_envelope *envelope)
 {
     if (!matcher->posted_index.buckets &&
@@ -108,10 +115,13 @@ struct op *matcher_search_posted(struct matcher *matcher, const weft_envelope *e
     for (unsigned i = 0; i < matcher->pattern_count; i++) {
         struct list *bucket = index_bucket(&matcher->posted_index, &matcher->patterns[i],
                                            envelope->sender, envelope->tag, envelope->channel);
+        if (list_empty(bucket))
+            continue;
+        /* Few buckets hold more than two, so all the cache misses come at once. */
+        prefetch_posted(bucket->next);
+        prefetch_posted(bucket->previous);
         for (struct list *at = bucket->next; at != bucket; at = at->next) {
             struct op *op = container_of(at, struct op, posted.bucket);
-            for (size_t line = 0; line < sizeof(weft_op); line += 64) /* all its misses at once */
-                __builtin_prefetch((char *)op_outer(op) + line);
             if (!receive_matches(op, envelope))
                 continue;
             if (!oldest || op->posted.sequence < oldest->posted.sequence)
