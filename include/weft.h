@@ -157,8 +157,8 @@ weft_status weft_worker_open(const weft_worker_options *options, weft_worker **w
  * end with WEFT_ERR_CANCELED, and their callbacks run before it returns. From a callback, it takes
  * effect when that progress call ends. Close endpoints first to be sure of delivery.
  *
- * In a forked child it only closes that child's copies of the sockets. A child that does not exec
- * should call it: else peers on a network take the child for the parent, should that die. */
+ * In a forked child it only closes that child's copies of the sockets. One that was forked before
+ * the first connection should call it or exec: else peers take it for a parent that has died. */
 void weft_worker_close(weft_worker *worker);
 
 /* Makes progress until all that was started has left, and has reached a place where it outlasts

@@ -1,6 +1,7 @@
 #include "base/loop.h"
 
 #include "base/bytes.h"
+#include "base/forks.h"
 
 #include <errno.h>
 #include <sys/eventfd.h>
@@ -73,6 +74,16 @@ void loop_close(struct loop *loop)
     loop->epoll_fd = -1;
 }
 
+void loop_withhold(struct loop *loop)
+{
+    if (loop->withheld)
+        return;
+    loop->withheld = true;
+    forks_start();
+    for (struct list *at = loop->watches.next; at != &loop->watches; at = at->next)
+        forks_withhold(container_of(at, struct watch, node)->fd);
+}
+
 void loop_disown(struct loop *loop)
 {
     for (struct list *at = loop->watches.next; at != &loop->watches; at = at->next)
@@ -89,8 +100,11 @@ int loop_watch(struct loop *loop, struct watch *watch, uint32_t events)
         int change = watch->events ? EPOLL_CTL_MOD : EPOLL_CTL_ADD;
         if (epoll_ctl(loop->epoll_fd, change, watch->fd, &event) != 0)
             return errno;
-        if (!watch->events)
+        if (!watch->events) {
             list_append(&loop->watches, &watch->node);
+            if (loop->withheld)
+                forks_withhold(watch->fd);
+        }
         loop->hurry = HURRY;
     } else {
         /* Closing would not do: a forked child may hold the descriptor open. */

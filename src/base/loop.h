@@ -46,7 +46,8 @@ struct loop {
     struct timers timers;
     struct watch alarm, waker;
     uint64_t alarm_deadline;
-    bool woken; /* loop_wake() was noticed; its owner clears this */
+    bool woken;    /* loop_wake() was noticed; its owner clears this */
+    bool withheld; /* see loop_withhold() */
     struct list watches;
     struct epoll_event *batch;
     int batch_length;
@@ -54,6 +55,9 @@ struct loop {
 
 weft_status loop_open(struct loop *loop, struct cause *cause);
 void loop_close(struct loop *loop);
+
+/* From now on, a forked child gets none of the descriptors that are or will be watched. */
+void loop_withhold(struct loop *loop);
 
 /* In a forked child: closes its copies of all watched descriptors, and changes nothing that it
  * shares with its parent. The loop cannot be used afterwards. */

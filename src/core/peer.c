@@ -51,6 +51,7 @@ void peer_connected(struct peer *peer, struct link *link)
     peer->link = link;
     peer->state = PEER_READY;
     peer->worker->process = getpid();
+    loop_withhold(&peer->worker->loop); /* until now, a daemon's child could take over */
     peer->rank = peer->endpoint->rank = (uint8_t)transports_rank(peer->worker, link);
     if (peer->worker->log.level >= LOG_LEVEL_INFO) {
         weft_endpoint_info info;

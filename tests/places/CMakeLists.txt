@@ -2,7 +2,7 @@ add_executable(test-places places.c containers.c corners.c networks.c processes.
 target_link_libraries(test-places PRIVATE weft_raw)
 
 weft_add_suite(places-shm PROGRAM test-places TRANSPORT shm LISTEN unix:// LABELS shm
-               TESTS -*/networks/* -*_memfd_* -*/a_network_peer*)
+               TESTS -*/networks/* -*_memfd_*)
 weft_add_suite(places-tcp PROGRAM test-places TRANSPORT tcp LABELS tcp
                TESTS -*/shm_* -*shared_folder*)
 weft_add_suite(places-udp PROGRAM test-places TRANSPORT udp DATAGRAM LABELS udp

@@ -8,7 +8,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { ROUNDS = 10 };
+enum {
+    ROUNDS = 10,
+    BUSY_ROUNDS = 300, /* enough for a tcp link to leave the epoll set */
+};
 
 static void be_sink(struct side *side)
 {
@@ -47,8 +50,7 @@ static void list_descriptors(struct side *side)
 {
     (void)side;
     execlp("sh", "sh", "-c",
-           "! ls -l /proc/$$/fd | grep -v ' [012] -> ' | grep -E 'socket|memfd|anon_inode|pidfd'",
-           NULL);
+           "! ls -l /proc/$$/fd | grep -v ' [012] -> ' | grep -E 'socket|memfd|anon_inode'", NULL);
     _exit(1);
 }
 
@@ -110,7 +112,8 @@ static void close_and_linger(struct side *side)
 /* Returns the orphan at rank 0, once its parent has been killed. */
 static pid_t make_orphan(struct side *side, void (*child)(struct side *))
 {
-    exchange(side, side->peer);
+    for (unsigned round = 0; round < BUSY_ROUNDS; round++)
+        exchange(side, side->peer);
     if (side->rank == 1) {
         spawn(side, child);
         for (;;)
@@ -130,8 +133,7 @@ static void check_death_is_noticed(struct side *side, void (*child)(struct side 
     CHECK(kill(orphan, SIGKILL) == 0);
 }
 
-TEST(shm_notices_a_parents_death_whatever_its_child_holds, .needs = PROCESSES,
-     .short_timeout = true)
+TEST(a_parents_death_is_noticed_though_its_child_lives, .needs = PROCESSES, .short_timeout = true)
 {
     check_death_is_noticed(side, linger);
 }
@@ -140,19 +142,6 @@ TEST(a_parents_death_is_noticed_if_its_child_closed_the_worker, .needs = PROCESS
      .short_timeout = true)
 {
     check_death_is_noticed(side, close_and_linger);
-}
-
-/* The kernel answers for the child, just as it does for a peer that is computing. */
-TEST(a_network_peer_lasts_as_long_as_a_child_holds_its_sockets, .needs = PROCESSES,
-     .short_timeout = true)
-{
-    pid_t orphan = make_orphan(side, linger);
-    weft_op receive = {.timeout_ms = short_timeout_ms() + 500};
-    CHECK_STARTED(weft_recv(side->worker, side->peer, 9, WEFT_TAG_EXACT, NULL, 0, &receive));
-    CHECK_STATUS(finish(side, &receive), WEFT_ERR_TIMEOUT);
-    CHECK_OK(weft_endpoint_status(side->peer));
-    CHECK(kill(orphan, SIGKILL) == 0);
-    CHECK_STATUS(await_failure(side, side->peer), WEFT_ERR_PEER_LOST);
 }
 
 /* The process that opens the worker and listens exits, and its child serves. */

@@ -48,7 +48,6 @@ struct shm_link {
     atomic_uint *our_doze;
     struct shm_area *area;
     struct watch socket;
-    struct watch process; /* the peer's, whose socket a forked child may keep open */
     struct task announce;
     int passed_fd; /* a region's, until `attach` takes it */
 };

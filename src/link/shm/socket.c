@@ -4,12 +4,10 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 /* Sent on the socket, in place of a verdict, by a server that gives up before the rings have come.
@@ -88,7 +86,6 @@ void shm_fail(struct shm_link *link, const struct cause *cause)
         return;
     shm_traffic_stop(link);
     loop_watch(loop_of(link), &link->socket, 0);
-    loop_close_watch(loop_of(link), &link->process);
     link_events(&link->link)->failed(&link->link, cause);
 }
 
@@ -98,20 +95,6 @@ static pid_t peer_process(const struct shm_link *link)
     socklen_t length = sizeof peer;
     getsockopt(link->socket.fd, SOL_SOCKET, SO_PEERCRED, &peer, &length);
     return peer.pid;
-}
-
-/* Where this fails, the socket alone shows the peer's death. A process that has ended already is
- * not watched: it made the listening socket, and left the work to a child, as a daemon does. */
-static void watch_process(struct shm_link *link)
-{
-    enum { PEER_PIDFD = 77 }; /* SO_PEERPIDFD, from Linux 6.5, which sees into any PID namespace */
-    struct watch *watch = &link->process;
-    socklen_t length = sizeof watch->fd;
-    if (getsockopt(link->socket.fd, SOL_SOCKET, PEER_PIDFD, &watch->fd, &length) != 0)
-        watch->fd = errno == ENOPROTOOPT ? (int)syscall(SYS_pidfd_open, peer_process(link), 0) : -1;
-    if (watch->fd < 0 || poll(&(struct pollfd){.fd = watch->fd, .events = POLLIN}, 1, 0) != 0 ||
-        loop_watch(loop_of(link), watch, EPOLLIN) != 0)
-        loop_close_watch(loop_of(link), watch);
 }
 
 static void take_area(struct shm_link *link, uint8_t version, bool truncated)
@@ -129,7 +112,6 @@ static void take_area(struct shm_link *link, uint8_t version, bool truncated)
         return;
     }
     shm_traffic_start(link, link->area, true);
-    watch_process(link);
 }
 
 static void announce(struct task *task)
@@ -137,20 +119,7 @@ static void announce(struct task *task)
     struct shm_link *link = container_of(task, struct shm_link, announce);
     task_cancel(task);
     shm_traffic_start(link, link->area, false);
-    watch_process(link);
     link_events(&link->link)->connected(&link->link);
-}
-
-static void lose_peer(struct shm_link *link)
-{
-    shm_drain(link);
-    shm_fail(link, &(struct cause){WEFT_ERR_PEER_LOST, "the peer has exited or disconnected"});
-}
-
-static void process_ended(struct watch *watch, uint32_t events)
-{
-    (void)events;
-    lose_peer(container_of(watch, struct shm_link, process));
 }
 
 static weft_status peer_is_busy(struct cause *cause)
@@ -178,7 +147,8 @@ static void socket_ready(struct watch *watch, uint32_t events)
     } else if (length > 0) {
         shm_heat(link);
     } else {
-        lose_peer(link);
+        shm_drain(link);
+        shm_fail(link, &(struct cause){WEFT_ERR_PEER_LOST, "the peer has exited or disconnected"});
     }
 }
 
@@ -193,7 +163,6 @@ static void shm_disconnect(struct link *base)
     task_cancel(&link->announce);
     shutdown(link->socket.fd, SHUT_RDWR); /* even if a forked child has a copy */
     loop_close_watch(loop_of(link), &link->socket);
-    loop_close_watch(loop_of(link), &link->process);
     if (link->passed_fd >= 0)
         close(link->passed_fd);
     if (link->area)
@@ -210,10 +179,8 @@ static struct shm_link *link_new(struct transport *transport, int fd, struct cau
         cause_no_memory(cause);
         return NULL;
     }
-    *link = (struct shm_link){.socket = {.ready = socket_ready, .fd = fd},
-                              .process = {.ready = process_ended, .fd = -1},
-                              .announce.run = announce,
-                              .passed_fd = -1};
+    *link = (struct shm_link){
+        .socket = {.ready = socket_ready, .fd = fd}, .announce.run = announce, .passed_fd = -1};
     link_init(&link->link, transport, SHM_NARROW_FRAME);
     int error = loop_watch(transport->host->loop, &link->socket, EPOLLIN);
     if (!error)
