@@ -35,7 +35,7 @@ endif()
 function(guest_command variable driver transport)
     file(GLOB provider ${VERBS_LIBDIR}/libibverbs/lib${driver}-rdmav*.so)
     set(venue LISTEN rdma://198.51.100.1:0)
-    if(transport STREQUAL ud)
+    if(transport STREQUAL "ud")
         set(venue LISTEN sidr://198.51.100.1:0 DATAGRAM)
     endif()
     weft_suite_command(command TRANSPORT ${transport} ${venue} SLOWDOWN 50
@@ -55,22 +55,25 @@ function(add_guest name driver cpus)
 endfunction()
 
 set(own PROGRAM weft-verbs-suite TESTS)
+set(orphans PROGRAM test-places TESTS */a_parents_death*)
 set(suite TESTS conformance/* scenarios/connect* scenarios/closing/* scenarios/failing_calls/*
     scenarios/restart/* scenarios/killed/* scenarios/partition/* scenarios/stalled/*)
 
 guest_command(rc rxe rc ${suite} scenarios/access/* scenarios/callbacks/* scenarios/sleeping/*)
 guest_command(rc_own rxe rc ${own} * -verbs/ud/*)
+guest_command(rc_orphans rxe rc ${orphans})
 add_guest(rc rxe 2 rc)
-add_guest(rc-own rxe 1 rc_own)
+add_guest(rc-own rxe 1 rc_own rc_orphans)
 
-guest_command(ud rxe ud ${suite} -*/stalled/*stopped* -*late_answer* -*revoking_a_region*)
-guest_command(ud_own rxe ud ${own} * -verbs/rc/* -*peer_limit* -*64_kib_lockable_*to_tcp
-              -*ipv6* -*wildcard* -*overtake*)
+guest_command(ud rxe ud ${suite})
+guest_command(ud_own rxe ud ${own} * -verbs/rc/* -*peer_limit* -*64_kib_lockable_*to_tcp)
+guest_command(ud_faults rxe ud PROGRAM test-udp-faults TESTS *percent_loss *_lost */a_lost_*
+              */packets_come_twice */eight_senders_to_one)
+guest_command(ud_orphans rxe ud ${orphans})
 add_guest(ud rxe 1 ud)
-add_guest(ud-own rxe 1 ud_own)
+add_guest(ud-own rxe 1 ud_own ud_faults ud_orphans)
 
-guest_command(iwarp siw rc ${suite} -*/failing_calls/* -conformance/tagged/* -conformance/worker/*
-              -*/many_regions_are_told_apart)
+guest_command(iwarp siw rc ${suite})
 add_guest(iwarp siw 1 iwarp)
 
 # A lost disconnect delays the news of a death on rc too.
