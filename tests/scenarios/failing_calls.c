@@ -157,14 +157,36 @@ static void make_regions(struct side *side)
     fault_pause(true);
     tell(side, 1, weft_region_key(allocated));
     hear(side, 1);
+    weft_endpoint *reader = side_connect(side, 1);
     fault_pause(false);
     while (must_retry(weft_region_revoke(registered), &tries))
         continue;
     while (must_retry(weft_region_revoke(allocated), &tries))
         continue;
     fault_pause(true);
+
+    /* Telling the reader may need memory too, and then the fault costs the connection. */
+    weft_status told = flush_endpoint(side, reader);
+    if (told != WEFT_OK) {
+        CHECK_STATUS(told, WEFT_ERR_NO_MEMORY);
+        CHECK(fault_seen().error == ENOMEM && tries == 0);
+    }
+    tell(side, 1, told == WEFT_OK);
     tell(side, 1, weft_region_key(allocated));
     hear(side, 1);
+}
+
+static void read_regions(struct side *side)
+{
+    weft_key key = hear(side, 0);
+    weft_endpoint *owner = side_connect(side, 0);
+    CHECK_OK(get_bytes(side, owner, key, 0, 5000, 1));
+    tell(side, 0, 0);
+    if (!hear(side, 0))
+        CHECK(await_failure(side, owner) < 0);
+    key = hear(side, 0);
+    CHECK_OK(get_bytes(side, side_connect(side, 0), key, 0, 5000, 1));
+    tell(side, 0, 0);
 }
 
 TEST(each_step_of_making_and_revoking_a_region_fails_in_turn, .manual = true)
@@ -175,13 +197,10 @@ TEST(each_step_of_making_and_revoking_a_region_fails_in_turn, .manual = true)
         side_open(side, NULL);
         meet(side);
         fault_plan(side->rank ? 0 : nth);
-        for (int use = 0; side->rank && use < 2; use++) {
-            weft_key key = hear(side, 0);
-            CHECK_OK(get_bytes(side, side_connect(side, 0), key, 0, 5000, 1));
-            tell(side, 0, 0);
-        }
         if (side->rank == 0)
             make_regions(side);
+        else
+            read_regions(side);
         side_close(side);
         check_nothing_held(before);
         tell(side, !side->rank, fault_seen().call != NULL);
