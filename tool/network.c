@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 int open_worker(const char *transport, weft_worker **worker)
 {
@@ -25,7 +26,7 @@ bool is_worker_address(const char *address)
     static const char prefix[] = "weft:";
     address += strspn(address, " \t\r\n");
     /* What is short enough to be a port follows a host named weft. */
-    return !strncmp(address, prefix, strlen(prefix)) &&
+    return !strncasecmp(address, prefix, strlen(prefix)) &&
            strcspn(address, " \t\r\n") > strlen("weft:65535");
 }
 

@@ -38,6 +38,8 @@ weft_status where_parse(const char *text, bool listening, struct where *where, s
     }
 
     const char *mark = strstr(where->text, "://");
+    if (!mark && strchr(where->text, '/'))
+        return cause_set(cause, WEFT_ERR_INVALID, "write HOST:PORT, or a path as unix://PATH");
     const char *scheme = mark ? where->text : DEFAULT_SCHEME, *rest = mark ? mark + 3 : where->text;
     size_t scheme_length = mark ? (size_t)(mark - scheme) : strlen(scheme);
     for (where->rank = 0; where->rank < TRANSPORT_COUNT; where->rank++) {

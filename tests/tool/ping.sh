@@ -40,6 +40,12 @@ test_failures_name_their_cause() {
     errors_have '127.0.0.1:4000.*refused'
     expect 1 weft ping weft:not-an-address
     errors_have 'address'
+    expect 1 weft ping WEFT:not-an-address
+    errors_have 'damaged'
+    expect 1 weft ping unix:/run/app.sock
+    errors_have 'unix://PATH'
+    expect 1 weft ping ./app.sock
+    errors_have 'unix://PATH'
 }
 
 run_tests
