@@ -8,12 +8,13 @@ foreach(example kv-client copy-send)
 endforeach()
 
 set(isolate ${PROJECT_SOURCE_DIR}/scripts/isolate)
+set(here ${CMAKE_CURRENT_SOURCE_DIR})
 add_test(NAME examples-hello
-         COMMAND ${isolate} ${CMAKE_CURRENT_SOURCE_DIR}/hello.sh ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+         COMMAND ${isolate} ${here}/hello.sh ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 foreach(example kv copy)
     foreach(transport shm tcp)
         add_test(NAME examples-${example}-${transport}
-                 COMMAND ${isolate} env TRANSPORT=${transport}
-                         ${CMAKE_CURRENT_SOURCE_DIR}/${example}.sh ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+                 COMMAND ${isolate} env TRANSPORT=${transport} ${here}/${example}.sh
+                         ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
     endforeach()
 endforeach()

@@ -53,7 +53,7 @@ test_a_pipe_is_copied_under_the_name_given() {
 test_a_terminal_shows_progress() {
     start_receiver
     random_file data 2M
-    expect 0 script --quiet --return --command "example-copy-send $address data" /dev/null </dev/null
+    expect 0 script --quiet --return --command "example-copy-send $address data" typed </dev/null
     output_has $'\r 50%  1 of 2 MiB.*\r100%  2 of 2 MiB'
     output_has '^[0-9a-f]{64}  data'
 }
