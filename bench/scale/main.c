@@ -106,6 +106,8 @@ static const struct {
 } measurements[] = {
     {"start", "ns and bytes to open a worker and reach a local peer", measure_start},
     {"known", "bytes and descriptors for each peer known by address", measure_known},
+    {"addressed", "heap bytes and descriptors for each of COUNT idle peers, connected by address",
+     measure_addressed},
     {"idle", "bytes and descriptors for each idle peer on WEFT_TRANSPORTS", measure_idle},
     {"all-talking", "shared bytes that a process touches with COUNT peers", measure_all_talking},
     {"ping-pong", "ns one way, beside COUNT idle tcp peers and 64 on shm", measure_ping_pong},

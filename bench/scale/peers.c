@@ -56,6 +56,14 @@ static _Noreturn void serve(weft_worker *worker)
         weft_worker_wait(worker, WEFT_FOREVER);
 }
 
+static void greet(weft_worker *worker, const struct board *board, unsigned rank)
+{
+    weft_op op = {0};
+    weft_sendv(reach(worker, board, rank), 0, NULL, 0,
+               &(weft_send_options){.flags = WEFT_DELIVERED}, &op);
+    check(weft_wait(worker, &op, PATIENCE_MS));
+}
+
 static size_t resident_bytes(void)
 {
     return status_bytes("RssAnon:") + status_bytes("RssShmem:");
@@ -73,10 +81,7 @@ void measure_start(unsigned count)
     size_t before = resident_bytes();
     double start = now_ns();
     weft_worker *worker = open_worker(NULL);
-    weft_op op = {0};
-    weft_sendv(reach(worker, board, 0), 0, NULL, 0, &(weft_send_options){.flags = WEFT_DELIVERED},
-               &op);
-    check(weft_wait(worker, &op, PATIENCE_MS));
+    greet(worker, board, 0);
     double elapsed = now_ns() - start;
     printf("%.0f %zu\n", elapsed, resident_bytes() - before);
     reap(child);
@@ -136,6 +141,13 @@ static weft_listener *open_listener(weft_worker *worker, struct board *board)
     return listener;
 }
 
+static void rest(weft_worker *worker)
+{
+    weft_op pause = {0};
+    weft_timer(worker, 600, &pause);
+    check(weft_wait(worker, &pause, PATIENCE_MS));
+}
+
 static void admit_idlers(weft_worker *worker, weft_listener *listener, unsigned count)
 {
     for (unsigned i = 0; i < count; i++) {
@@ -145,9 +157,7 @@ static void admit_idlers(weft_worker *worker, weft_listener *listener, unsigned 
         weft_recv(worker, client, 0, 0, NULL, 0, &op);
         check(weft_wait(worker, &op, PATIENCE_MS));
     }
-    weft_op pause = {0};
-    weft_timer(worker, 600, &pause);
-    check(weft_wait(worker, &pause, PATIENCE_MS));
+    rest(worker);
 }
 
 /* The first peer also pays for what all share, so counting starts after it. */
@@ -163,6 +173,29 @@ void measure_idle(unsigned count)
     admit_idlers(worker, listener, count);
     print_each(heap, descriptors, count);
     reap(child);
+}
+
+/* For transports without listeners. Two workers have one connection, so each peer is a process. */
+void measure_addressed(unsigned count)
+{
+    struct board *board = new_board(count + 1);
+    pid_t *children = allocate(count + 1, sizeof *children);
+    for (unsigned rank = 0; rank <= count; rank++)
+        if (!(children[rank] = spawn()))
+            serve(join(board, rank));
+    await_count(NULL, &board->posted, count + 1);
+
+    weft_worker *worker = open_worker(NULL);
+    greet(worker, board, 0);
+    unsigned descriptors = open_descriptors();
+    size_t heap = heap_bytes();
+    for (unsigned rank = 1; rank <= count; rank++)
+        greet(worker, board, rank);
+    rest(worker);
+    print_each(heap, descriptors, count);
+    for (unsigned rank = 0; rank <= count; rank++)
+        reap(children[rank]);
+    free(children);
 }
 
 /* Each rank sends every other enough to go round the largest ring twice. */

@@ -11,6 +11,7 @@ enum { PATIENCE_MS = 60000 };
 void measure_start(unsigned count);
 void measure_known(unsigned count);
 void measure_idle(unsigned count);
+void measure_addressed(unsigned count);
 void measure_all_talking(unsigned count);
 void measure_ping_pong(unsigned count);
 void measure_blocking(unsigned count);

@@ -158,8 +158,7 @@ TEST(work_queued_behind_a_rejected_dial_ends_with_the_cause, .needs = PROCESSES,
         CHECK_STATUS(burst.operations[i].op.status, WEFT_ERR_REJECTED);
 }
 
-TEST(a_connect_waits_for_a_peer_that_is_only_busy, .needs = PROCESSES | HOST_KERNEL,
-     .short_timeout = true)
+TEST(a_connect_waits_for_a_peer_that_is_only_busy, .needs = PROCESSES, .short_timeout = true)
 {
     if (side->rank == 0)
         sleep_for(short_timeout_ms() * 3 / 2);
