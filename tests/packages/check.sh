@@ -52,7 +52,7 @@ test_from_the_deb() {
 
 test_from_the_source_archive() {
     hand_over "${archive[@]}"
-    expect 0 "${user[@]}" tar -xf weft-*.tar.gz
+    expect 0 "${user[@]}" tar --no-same-owner -xf weft-*.tar.gz
     expect 0 "${user[@]}" make -C weft-*/ install PREFIX="$PWD/tree"
     tree_works "$PWD/tree"
 }
