@@ -4,6 +4,7 @@
 #   make               build the library, the tool and the examples in build/
 #   make demo          show the latency and bandwidth between two processes
 #   make test          run the tests; CTEST_FLAGS='-R shm' picks some
+#   make quick         run the tests that take under a minute in all
 #   make races         run the threaded tests under ThreadSanitizer
 #   make soak          run peers under kills, stops and cut links for SOAK_SECONDS
 #   make fuzz          run each fuzz target for FUZZ_SECONDS; SEED seeds both
@@ -24,7 +25,7 @@ SOAK_SECONDS ?= 60
 FUZZ_SECONDS ?= 10
 SEED ?= 1
 
-.PHONY: all demo test races soak fuzz coverage bench lint install \
+.PHONY: all demo test quick races soak fuzz coverage bench lint install \
         package package-test abi-baseline aarch64 clean
 .NOTPARALLEL:
 
@@ -39,13 +40,22 @@ all:
 demo: all
 	@$(ISOLATE) scripts/demo $(BUILD)/bin/weft
 
+CTEST = $(ISOLATE) ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --timeout 600 \
+        --parallel 2
+
 # A suite that needs the network, say to build a guest image, does that in tests/SUITE/prepare.
 test:
 	@scripts/install-packages build test
 	$(call build,$(BUILD),-DWEFT_TESTS=ON)
 	@for step in $(wildcard tests/*/prepare); do $$step $(BUILD) || exit; done
-	$(ISOLATE) ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --timeout 600 \
-	    $(CTEST_FLAGS)
+	$(CTEST) $(CTEST_FLAGS)
+
+QUICK = '^(conformance|unit|places|strangers|provider|reliable|formats|examples|layers|abi)'
+
+quick:
+	@scripts/install-packages build test
+	$(call build,$(BUILD),-DWEFT_TESTS=ON)
+	$(CTEST) -R $(QUICK) $(CTEST_FLAGS)
 
 # ThreadSanitizer cannot follow fences, and ours order memory between processes, not threads.
 races:

@@ -46,11 +46,12 @@ endfunction()
 
 # add_guest(<name> <driver> <CPUs> <variable of a command>...): one boot.
 # One CPU copes better with a busy host. Two let the sides race, and spin.
+# The cost makes these long tests start first.
 function(add_guest name driver cpus)
     weft_add_suite(guest-${name} COMMANDS ${ARGN} LABELS guest TIMEOUT 960
                    LAUNCHER ${PROJECT_SOURCE_DIR}/tests/guest/run --driver ${driver} --cpus ${cpus}
                             --timeout 900 --)
-    set_tests_properties(guest-${name} PROPERTIES PROCESSORS ${cpus}
+    set_tests_properties(guest-${name} PROPERTIES PROCESSORS ${cpus} COST 100
                          WORKING_DIRECTORY ${PROJECT_BINARY_DIR})
 endfunction()
 
