@@ -7,6 +7,7 @@
 
 #include "link/acceptor.h"
 #include "link/ring.h"
+#include "link/shm/copier.h"
 #include "link/shm/doze.h"
 
 enum {
@@ -45,6 +46,7 @@ struct shm_link {
     bool hot, wide;
     enum shm_state state;
     uint64_t last_bulk;
+    struct copier copier;
     atomic_uint *our_doze;
     struct shm_area *area;
     struct watch socket;
@@ -83,6 +85,8 @@ void shm_heat(struct shm_link *link);
 void shm_drain(struct shm_link *link);
 void *shm_reserve(struct link *link, size_t length, enum link_mode mode);
 enum link_result shm_commit(struct link *link, size_t length, enum link_mode mode);
+enum link_result shm_write(struct link *link, const void *head, size_t head_length,
+                           const void *body, size_t body_length);
 
 /* socket.c */
 void shm_wake_peer(struct shm_link *link);

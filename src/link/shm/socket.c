@@ -389,6 +389,7 @@ const struct transport_class shm_transport = {
     .name = shm_name,
     .reserve = shm_reserve,
     .commit = shm_commit,
+    .write = shm_write,
     .share = shm_share,
     .attach = shm_attach,
 };

@@ -111,6 +111,17 @@ enum link_result shm_commit(struct link *link, size_t length, enum link_mode mod
     return LINK_SENT;
 }
 
+enum link_result shm_write(struct link *link, const void *head, size_t head_length,
+                           const void *body, size_t body_length)
+{
+    uint8_t *frame = shm_reserve(link, head_length + body_length, LINK_MAY_HOLD);
+    if (!frame)
+        return LINK_REFUSED;
+    copier_copy(&shm_link_of(link)->copier, frame + head_length, body, body_length);
+    memcpy(frame, head, head_length);
+    return shm_commit(link, head_length + body_length, LINK_MAY_HOLD);
+}
+
 /* ---- Receiving ---- */
 
 static __attribute__((cold)) void fail_scribbled(struct shm_link *link)
