@@ -381,3 +381,24 @@ TEST(an_operation_can_be_used_again_from_its_callback)
         step(side);
     CHECK(op.callback == continue_chain && op.context == &chain && op.timeout_ms == 3600000);
 }
+
+/* How a link copies a long body depends on where in its page that starts. */
+TEST(a_long_message_arrives_from_each_place_near_the_start_of_a_page)
+{
+    enum { PAGE = 4096, LENGTH = 3 * PAGE, AROUND = 40 };
+    uint8_t *pages = aligned_alloc(PAGE, 2 * PAGE + LENGTH);
+    CHECK(pages);
+    for (size_t offset = PAGE - AROUND; offset < PAGE + AROUND; offset++) {
+        note("from byte %zu", offset);
+        if (!side->rank) {
+            CHECK_OK(recv_message(side, NULL, offset, LENGTH));
+            continue;
+        }
+        struct transfer send;
+        fill(pages + offset, LENGTH, offset);
+        weft_progress(side->worker); /* ends the burst, so that it is not gathered */
+        send.started = weft_send(side->peer, offset, pages + offset, LENGTH, track(&send));
+        CHECK_OK(settle(side, &send));
+    }
+    free(pages);
+}

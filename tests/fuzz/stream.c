@@ -21,10 +21,10 @@ static struct {
 static size_t next_length(void)
 {
     struct reader rest = reader_of(stream.bytes + stream.checked, stream.sent - stream.checked);
-    size_t length = read_u32(&rest);
+    size_t prefix = read_u32(&rest);
     REQUIRE(!rest.overrun && !stream.frame_left && !stream.failed);
-    stream.checked += TCP_PREFIX;
-    return length;
+    stream.checked += TCP_PREFIX + (prefix & TCP_PADDED ? TCP_PADDING : 0);
+    return prefix & ~(size_t)TCP_PADDED;
 }
 
 static void on_body(struct link *link, const void *bytes, size_t length)
@@ -70,7 +70,9 @@ static void compose(struct reader *input)
             read_into(input, at, length);
         } else if (room > TCP_PREFIX) {
             length = min_size(length / 2, room - TCP_PREFIX);
-            memset(write_u32(at, (uint32_t)length), (int)parts, length);
+            bool padded = length > TCP_PADDING && length % 3 == 0;
+            size_t prefix = padded ? (length - TCP_PADDING) | TCP_PADDED : length;
+            memset(write_u32(at, (uint32_t)prefix), (int)parts, length);
             for (size_t i = 0; i < length; i += 251)
                 at[TCP_PREFIX + i] = (uint8_t)(i / 251);
             length += TCP_PREFIX;
@@ -93,7 +95,7 @@ static void feed(struct tcp_link *link, int fd, struct reader *input)
             tcp_readable(link);
         /* Only the start of a frame that is too short to give may be held back. */
         REQUIRE(stream.failed || stream.sent - stream.checked == link->stub_length);
-        REQUIRE(link->stub_length < TCP_PREFIX + LINK_FRAME_MIN);
+        REQUIRE(link->stub_length < TCP_PREFIX + TCP_PADDING + LINK_FRAME_MIN);
     }
 }
 

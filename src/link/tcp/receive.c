@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 enum {
-    STUB_MAX = TCP_PREFIX + LINK_FRAME_MIN,
+    STUB_MAX = TCP_PREFIX + TCP_PADDING + LINK_FRAME_MIN,
     DIRECT_MIN = 4096, /* from here on, the rest of a frame is read straight into its place */
     READS = 16,        /* from one link in one round */
     UNWATCH_READS = 256,
@@ -36,11 +36,13 @@ static void parse(struct tcp_link *link, const uint8_t *bytes, size_t length)
 
     while (reader.remaining) {
         struct reader start = reader;
-        size_t frame_length = read_u32(&reader);
+        size_t prefix = read_u32(&reader), frame_length = prefix & ~(size_t)TCP_PADDED;
         if (!reader.overrun && (!frame_length || frame_length > TCP_FRAME_LIMIT)) {
             tcp_fail(link, &(struct cause){WEFT_ERR_PROTOCOL, "it does not speak Weft's protocol"});
             return;
         }
+        if (prefix & TCP_PADDED)
+            read_bytes(&reader, TCP_PADDING);
         if (reader.overrun || reader.remaining < min_size(frame_length, LINK_FRAME_MIN)) {
             keep_stub(link, &start);
             return;

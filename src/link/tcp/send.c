@@ -178,24 +178,33 @@ enum link_result tcp_commit(struct link *base, size_t length, enum link_mode mod
     return LINK_REFUSED;
 }
 
+/* The kernel copies a call's bytes to the start of a page with `rep movsb`. AMD's processors do
+ * that at a third of the speed if it moves them 1 to 31 bytes further into a page. */
+static size_t padding_before(const void *body, size_t offset_in_call)
+{
+    return (offset_in_call - (uintptr_t)body - 1) % 4096 < TCP_PADDING - 1 ? TCP_PADDING : 0;
+}
+
 enum link_result tcp_write(struct link *base, const void *head, size_t head_length,
                            const void *body, size_t body_length)
 {
     struct tcp_link *link = tcp_link_of(base);
     size_t length = head_length + body_length;
     bool gather = link->in_burst && length <= GATHER_FRAME;
-    uint8_t *room = tcp_reserve(base, gather ? length : head_length, LINK_MAY_HOLD);
+    size_t padding = gather ? 0 : padding_before(body, held(link) + TCP_PREFIX + head_length);
+    uint8_t *room = tcp_reserve(base, gather ? length : padding + head_length, LINK_MAY_HOLD);
     if (!room)
         return LINK_REFUSED;
-    memcpy(room, head, head_length);
+    memset(room, 0, padding);
+    memcpy(room + padding, head, head_length);
     if (gather) {
         memcpy(room + head_length, body, body_length);
         return tcp_commit(base, length, LINK_MAY_HOLD);
     }
 
     struct outbox *outbox = link->outbox;
-    write_u32(room - TCP_PREFIX, (uint32_t)length);
-    outbox->end += TCP_PREFIX + head_length;
+    write_u32(room - TCP_PREFIX, (uint32_t)length | (padding ? TCP_PADDED : 0));
+    outbox->end += TCP_PREFIX + padding + head_length;
     start_burst(link);
     size_t before = held(link);
     struct iovec pieces[] = {{outbox->bytes + outbox->start, before}, {(void *)body, body_length}};
@@ -210,7 +219,7 @@ enum link_result tcp_write(struct link *base, const void *head, size_t head_leng
     /* The frame has begun, so it must end, whatever becomes of the caller's buffer. */
     jam(link);
     if (!sent) {
-        outbox->end -= TCP_PREFIX + head_length;
+        outbox->end -= TCP_PREFIX + padding + head_length;
         return LINK_REFUSED;
     }
     room = extend(link, unsent);

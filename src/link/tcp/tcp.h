@@ -11,6 +11,8 @@
 
 enum {
     TCP_PREFIX = 4,
+    TCP_PADDED = 1 << 30, /* added to the length if TCP_PADDING bytes come before the frame */
+    TCP_PADDING = 32,
     TCP_FRAME_LIMIT = (1 << 20) + 64,
     TCP_INBOX = 64 << 10,
     TCP_HOT_LINKS = 2,
