@@ -80,7 +80,8 @@ static bool find_module(const char *module, char path[PATH_MAX])
     if (!slash)
         return false;
     snprintf(path, PATH_MAX, "%.*s/weft/libweft-%s.so", (int)(slash - file), file, module);
-    return access(path, F_OK) == 0;
+    /* A program that has given up its privileges keeps a module that it loaded before. */
+    return access(path, F_OK) == 0 || errno == EACCES;
 }
 
 const struct transport_class *transport_load(const struct transport_entry *entry,

@@ -102,6 +102,15 @@ test_cmake_links_the_archive_which_finds_modules_beside_the_program() {
     PATH=$PWD/build:$PATH loads "$lib/weft/libweft-rdma.so" program
 }
 
+# As for a program that has given up its privileges. A user namespace takes away root's.
+test_a_module_in_a_closed_folder_does_not_count_as_missing() {
+    build_project 'find_package(Weft REQUIRED)' Weft::weft_static -DCMAKE_PREFIX_PATH="$prefix"
+    mkdir -m 0 build/weft
+    expect 0 unshare --user build/program
+    rmdir build/weft
+    output_has '^rc: (no RDMA device|.*Permission denied)'
+}
+
 test_the_tool_finds_the_library_and_its_modules() {
     local file
     for file in libweft.so weft/libweft-{rdma,mlx5}.so; do
