@@ -167,7 +167,6 @@ static weft_status start_get(const struct area *from, const struct area *to)
                                                           .buffer = to->memory.base,
                                                           .length = to->memory.length,
                                                           .registration = to->registration,
-
                                                           .token = &near});
 }
 

@@ -3,16 +3,14 @@
 #include "base/timer.h"
 #include "link/ring.h"
 
-#ifdef __x86_64__
-#include <emmintrin.h>
-#endif
-
 enum {
     TRIAL_PERIOD = 64,   /* copies, of which two are timed */
     MEMORY_READ = 50000, /* nanoseconds for a MiB: what streaming costs the reader, at 20 GB/s */
 };
 
 #ifdef __x86_64__
+#include <emmintrin.h>
+
 static void stream(uint8_t *to, const uint8_t *from, size_t length)
 {
     size_t start = -(uintptr_t)to % RING_LINE;
@@ -53,15 +51,21 @@ void copier_learn(struct copier *copier, enum copy_way way, size_t length, uint6
     copier->way = streamed && cached > streamed + MEMORY_READ ? COPY_STREAMED : COPY_CACHED;
 }
 
+static void copy_timed(struct copier *copier, enum copy_way way, uint8_t *to, const uint8_t *from,
+                       size_t length)
+{
+    uint64_t start = clock_now();
+    copy(way, to, from, length);
+    copier_learn(copier, way, length, clock_now() - start);
+}
+
 void copier_copy(struct copier *copier, uint8_t *to, const uint8_t *from, size_t length)
 {
-    unsigned left = TRIAL_PERIOD - 1 - copier->copies++ % TRIAL_PERIOD;
-    if (left > COPY_STREAMED) {
+    unsigned turn = copier->copies++ % TRIAL_PERIOD;
+    if (turn == TRIAL_PERIOD - 2)
+        copy_timed(copier, COPY_STREAMED, to, from, length);
+    else if (turn == TRIAL_PERIOD - 1)
+        copy_timed(copier, COPY_CACHED, to, from, length);
+    else
         copy(copier->way, to, from, length);
-        return;
-    }
-    enum copy_way tried = (enum copy_way)left;
-    uint64_t start = clock_now();
-    copy(tried, to, from, length);
-    copier_learn(copier, tried, length, clock_now() - start);
 }

@@ -185,22 +185,30 @@ static size_t padding_before(const void *body, size_t offset_in_call)
     return (offset_in_call - (uintptr_t)body - 1) % 4096 < TCP_PADDING - 1 ? TCP_PADDING : 0;
 }
 
+static enum link_result gather(struct link *base, const void *head, size_t head_length,
+                               const void *body, size_t body_length)
+{
+    uint8_t *room = tcp_reserve(base, head_length + body_length, LINK_MAY_HOLD);
+    if (!room)
+        return LINK_REFUSED;
+    write_bytes(write_bytes(room, head, head_length), body, body_length);
+    return tcp_commit(base, head_length + body_length, LINK_MAY_HOLD);
+}
+
 enum link_result tcp_write(struct link *base, const void *head, size_t head_length,
                            const void *body, size_t body_length)
 {
     struct tcp_link *link = tcp_link_of(base);
     size_t length = head_length + body_length;
-    bool gather = link->in_burst && length <= GATHER_FRAME;
-    size_t padding = gather ? 0 : padding_before(body, held(link) + TCP_PREFIX + head_length);
-    uint8_t *room = tcp_reserve(base, gather ? length : padding + head_length, LINK_MAY_HOLD);
+    if (link->in_burst && length <= GATHER_FRAME)
+        return gather(base, head, head_length, body, body_length);
+
+    size_t padding = padding_before(body, held(link) + TCP_PREFIX + head_length);
+    uint8_t *room = tcp_reserve(base, padding + head_length, LINK_MAY_HOLD);
     if (!room)
         return LINK_REFUSED;
     memset(room, 0, padding);
     memcpy(room + padding, head, head_length);
-    if (gather) {
-        memcpy(room + head_length, body, body_length);
-        return tcp_commit(base, length, LINK_MAY_HOLD);
-    }
 
     struct outbox *outbox = link->outbox;
     write_u32(room - TCP_PREFIX, (uint32_t)length | (padding ? TCP_PADDED : 0));
