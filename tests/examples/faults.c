@@ -33,14 +33,27 @@ weft_status __wrap_weft_worker_open(const weft_worker_options *options, weft_wor
     return status;
 }
 
+/* A dial may end before the server's first credit is here, and until then a message only queues.
+ * Any answer comes behind that credit, even a refusal. */
+static void await_credit(weft_endpoint *endpoint)
+{
+    char byte;
+    weft_op op = {0};
+    __real_weft_get(endpoint, 1, 0, &byte, 1, &op);
+    if (weft_wait(opened, &op, WEFT_FOREVER) != WEFT_ERR_ACCESS)
+        abort();
+}
+
 /* Sends the first part, and no more, because the server is stopped too. */
 weft_status __wrap_weft_am_send(weft_endpoint *endpoint, unsigned id, const void *header,
                                 size_t header_length, const void *payload, size_t length,
                                 weft_op *op)
 {
     bool stops = length > LONG && strikes("stop");
-    if (stops)
+    if (stops) {
+        await_credit(endpoint);
         raise(SIGSTOP);
+    }
     weft_status status =
         __real_weft_am_send(endpoint, id, header, header_length, payload, length, op);
     if (stops)
