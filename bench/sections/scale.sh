@@ -57,6 +57,20 @@ time_ucx_blocking() {
     ucx_job_flags="-E sleep" time_ucx sm,self tag-lat:8:10000
 }
 
+# crowded COMMAND...: runs it while a process computes on each of the two CPUs.
+# shellcheck disable=SC2317 # The rows name it.
+crowded() {
+    local cpu busy=() status=0
+    for cpu in "$client_cpu" "$server_cpu"; do
+        "${bounded[@]}" taskset -c "$cpu" sh -c 'while :; do :; done' &
+        busy+=($!)
+    done
+    "$@" || status=$?
+    kill "${busy[@]}"
+    wait "${busy[@]}" || true
+    return "$status"
+}
+
 measure() {
     local peers=(100 1000 10000) entries=(100 1000 10000 100000) count transport
     find_ucx
@@ -82,6 +96,8 @@ measure() {
     table "8 B ping-pong on shm with blocking waits" Weft "$ucx_name"
     row "on two CPUs" 0 1 "figure 1 1 blocking 2" "time_ucx_blocking 2"
     row "on one CPU" 0 1 "figure 1 1 blocking 1" "time_ucx_blocking 1"
+    row "on two busy CPUs" 0 1 "crowded figure 1 1 blocking 2" "crowded time_ucx_blocking 2"
+    row "on one busy CPU" 0 1 "crowded figure 1 1 blocking 1" "crowded time_ucx_blocking 1"
 
     table "8 B ping-pong on shm beside idle peers" Weft "With none"
     for count in "${peers[@]}"; do

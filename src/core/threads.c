@@ -37,14 +37,15 @@ void threads_leave_armed(struct threads *threads)
 
 void threads_give_way(struct threads *threads, bool changed)
 {
-    if (changed && threads->followers)
+    bool roused = changed && threads->followers, contended = atomic_load(&threads->contenders);
+    if (roused)
         pthread_cond_broadcast(&threads->changed);
-    if (!threads->followers && !atomic_load(&threads->contenders))
+    if (!threads->followers && !contended)
         return;
-    /* The mutex is not fair: without the yield we would have it back before anyone woke. */
+    /* The mutex is not fair: without a pause we would have it back before anyone woke. */
     threads->depth--;
     pthread_mutex_unlock(&threads->lock);
-    sched_yield();
+    spinner_give_way(&threads->worker->spinner, roused || contended);
     threads_enter(threads);
 }
 

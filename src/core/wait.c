@@ -4,13 +4,6 @@
 #include "core/threads.h"
 
 #include <poll.h>
-#include <sched.h>
-
-/* Sleeping and waking cost some 10 us, and make every shm sender pay a fence. After the first few
- * microseconds the spin yields, in case the peer needs this very CPU. */
-#define SPIN (60 * MICROSECOND)
-#define YIELD_AFTER (3 * MICROSECOND)
-enum { ROUNDS_PER_CLOCK = 16 };
 
 static void sleep_until(weft_worker *worker, uint64_t now, uint64_t deadline)
 {
@@ -40,7 +33,7 @@ static weft_status lead(weft_worker *worker, bool (*done)(void *context), void *
             return WEFT_ERR_CANCELED;
         if (worked)
             idle_since = 0;
-        if (round % ROUNDS_PER_CLOCK && deadline)
+        if (deadline && !spinner_is_due(&worker->spinner, round))
             continue;
 
         uint64_t now = clock_now();
@@ -48,10 +41,11 @@ static weft_status lead(weft_worker *worker, bool (*done)(void *context), void *
             return WEFT_ERR_TIMEOUT;
         if (!idle_since)
             idle_since = now;
-        if (now - idle_since < YIELD_AFTER)
+        enum spin_step step = spinner_next(&worker->spinner, idle_since, now);
+        if (step == SPIN_ON)
             continue;
-        if (now - idle_since < SPIN)
-            sched_yield();
+        if (step == SPIN_YIELD)
+            spinner_give_way(&worker->spinner, false);
         else if (worker_arm(worker))
             sleep_until(worker, now, deadline);
         if (done(context))

@@ -6,6 +6,7 @@
 #define WEFT_CORE_WORKER_H
 
 #include "base/map.h"
+#include "base/spinner.h"
 #include "core/error.h"
 #include "core/matcher.h"
 #include "greeting/greeting.h"
@@ -41,6 +42,7 @@ struct weft_worker {
     struct budget budget;
     weft_am_handler *handlers; /* WEFT_AM_HANDLERS of them, once one is set */
     uint64_t busy_rounds;
+    struct spinner spinner; /* only the thread that leads uses it, so it needs no lock */
 
     struct list endpoints;
     struct map endpoints_by_id;

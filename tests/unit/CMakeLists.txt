@@ -1,11 +1,12 @@
 # Tests within one process.
-foreach(unit tables settings plumbing arguments copier)
+foreach(unit tables settings plumbing arguments copier spinner)
     add_executable(unit-${unit} ${unit}.c)
     target_link_libraries(unit-${unit} PRIVATE weft_base PkgConfig::CMOCKA)
     add_test(NAME unit-${unit} COMMAND ${WEFT_TEST_SUPPORT}/isolate.sh $<TARGET_FILE:unit-${unit}>)
     set_tests_properties(unit-${unit} PROPERTIES LABELS unit TIMEOUT 120)
 endforeach()
 target_link_libraries(unit-arguments PRIVATE weft)
+target_link_libraries(unit-spinner PRIVATE weft)
 target_sources(unit-copier PRIVATE ${PROJECT_SOURCE_DIR}/src/link/shm/copier.c)
 
 add_executable(unit-harness harness.c)
