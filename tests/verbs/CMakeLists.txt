@@ -75,7 +75,8 @@ add_guest(ud rxe 1 ud)
 add_guest(ud-own rxe 1 ud_own ud_faults ud_orphans)
 
 guest_command(iwarp siw rc ${suite})
-add_guest(iwarp siw 1 iwarp)
+guest_command(iwarp_own siw rc ${own} *ports_that_tcp_holds)
+add_guest(iwarp siw 1 iwarp iwarp_own)
 
 # A lost disconnect delays the news of a death on rc too.
 guest_command(lossy_rc rxe rc DATAGRAM TESTS conformance/*)

@@ -7,6 +7,7 @@
 set -eu
 : "${GUEST_DRIVER:?only for use inside the guest}"
 undo=/run/weft-undo
+ports=/proc/sys/net/ipv4/ip_local_port_range
 
 later() {
     echo "$1" >>$undo
@@ -86,6 +87,10 @@ no-route)
 ethernet-mtu)
     later 'ip link set veth1 mtu 9000'
     ip link set veth1 mtu 1500
+    ;;
+few-ports)
+    later "echo $(cat $ports) >$ports"
+    echo "$2 $3" >$ports
     ;;
 struck) struck ;;
 restore)

@@ -1,7 +1,9 @@
 /* What only rc does: native accesses, and one shared receive queue for many peers. */
 #include "guest.h"
 
+#include <netinet/in.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 static weft_region *register_buffer(struct side *side, struct transfer *transfer, unsigned access)
 {
@@ -154,4 +156,36 @@ TEST(a_link_that_was_idle_streams_again, .short_timeout = true)
                             : recv_message(side, side->peer, 1, MIB));
         run_for(side, round ? 0 : short_timeout_ms() / 2);
     }
+}
+
+static int take_tcp_port(int port)
+{
+    int fd = socket(AF_INET, SOCK_STREAM, 0);
+    struct sockaddr_in address = {AF_INET, .sin_port = htons((uint16_t)port)};
+    CHECK(bind(fd, (struct sockaddr *)&address, sizeof address) == 0 && listen(fd, 1) == 0);
+    return fd;
+}
+
+/* rdma_cm picks an iWARP port without asking TCP, which here holds every third. */
+TEST(listens_and_dials_pass_over_the_ports_that_tcp_holds)
+{
+    enum { HELD = 200 };
+    int held[HELD];
+    change_network(side, "few-ports 20000 20599");
+    for (int i = side->rank; i < HELD; i += 2)
+        held[i] = take_tcp_port(20000 + 3 * i);
+    meet(side);
+    for (int round = 0; round < 20; round++) {
+        weft_endpoint *endpoint;
+        weft_listener *listener = side->rank ? NULL : side_listen(side, NULL, NULL);
+        meet(side);
+        CHECK_OK(listener ? weft_accept_wait(listener, WEFT_FOREVER, &endpoint)
+                          : weft_dial_wait(side->worker, published_listener(), NULL, &endpoint));
+        exchange(side, endpoint);
+        meet(side);
+    }
+    for (int i = side->rank; i < HELD; i += 2)
+        close(held[i]);
+    side_close(side);
+    restore_network(side);
 }

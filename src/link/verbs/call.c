@@ -118,7 +118,10 @@ static void send_request(struct cm_call *call)
     if (!port->iwarp && call->requests < EARLY_REPEATS)
         start_again_after(call, first_repeat << call->requests++);
     call->id.id = NULL;
-    if (call->events->resolved(call, port, id, &cause) != WEFT_OK)
+    weft_status status = call->events->resolved(call, port, id, &cause);
+    if (status == WEFT_ERR_IN_USE && ++call->taken_ports < CM_PORT_TRIES)
+        start_again_after(call, 0);
+    else if (status != WEFT_OK)
         fail(call, &cause);
 }
 

@@ -9,7 +9,8 @@ struct cm_call;
 
 /* All come from the loop. */
 struct cm_call_events {
-    /* The way is known. The owner takes over `id`, even if it fails, and sends its request. */
+    /* The way is known. The owner takes over `id`, even if it fails, and sends its request.
+     * WEFT_ERR_IN_USE asks for an identifier with another port. */
     weft_status (*resolved)(struct cm_call *call, struct verbs_port *port, struct rdma_cm_id *id,
                             struct cause *cause);
     /* The owner gives up that identifier. */
@@ -28,7 +29,7 @@ struct cm_call {
     struct cm_id id;
     struct watch knock;
     struct timer timer;
-    unsigned requests, rebuffs;
+    unsigned requests, rebuffs, taken_ports;
 };
 
 /* Sets the source to an address of the RDMA port that the kernel's routes choose. */

@@ -8,7 +8,6 @@
 enum {
     EVENTS_PER_POLL = 16,
     BACKLOG = 1024, /* the kernel's own ceiling */
-    PORT_TRIES = 8,
 };
 
 static const uint8_t mark[CM_MARK_SIZE] = {'w', 'f', 't', 1};
@@ -200,13 +199,12 @@ static weft_status open_ears(struct cm_listener *listener, enum rdma_port_space 
 weft_status cm_listen(struct cm_listener *listener, enum rdma_port_space space,
                       const struct net_address *address, struct cause *cause)
 {
-    /* iWARP shares its ports with TCP, which rdma_cm does not know when it picks one. */
     for (unsigned tries = 1;; tries++) {
         listener->port.address = *address;
         weft_status status = open_ears(listener, space, cause);
         if (status != WEFT_OK)
             cm_unlisten(listener);
-        if (status != WEFT_ERR_IN_USE || net_port(address) || tries == PORT_TRIES)
+        if (status != WEFT_ERR_IN_USE || net_port(address) || tries == CM_PORT_TRIES)
             return status;
     }
 }

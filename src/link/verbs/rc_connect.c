@@ -316,7 +316,9 @@ static weft_status send_request(struct cm_call *call, struct verbs_port *port,
     if (move_to(pair, IBV_QPS_INIT, cause) == WEFT_OK) {
         if (rdma_connect(id, &parameters) == 0)
             return WEFT_OK;
-        cause_errno(cause, errno, "cannot connect");
+        /* That is what TCP says if it still has a connection between the same two ports. */
+        bool taken = pair->iwarp && errno == EADDRNOTAVAIL;
+        cause_errno(cause, taken ? EADDRINUSE : errno, "cannot connect");
     }
     cm_id_close(&pair->id);
     return cause->status;
