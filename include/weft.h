@@ -91,8 +91,8 @@ enum weft_flags {
     WEFT_PLACED = 16      /* in an envelope: the payload is the buffer that `place` gave */
 };
 
-/* What a message says about itself. `sender` is borrowed: it is valid inside the callback and until
- * the worker next makes progress. Call weft_endpoint_retain() to use it for longer. */
+/* What a message says about itself. `sender` may be used, or retained, until the worker closes.
+ * Once that peer has gone, and no handle or message of it is left, it reads as WEFT_ERR_CLOSED. */
 typedef struct weft_envelope {
     weft_endpoint *sender;
     uint64_t tag;  /* for an active message, the handler id */
@@ -114,22 +114,32 @@ struct weft_op {
 };
 
 /* Makes progress, sleeping when idle, until `op` has ended, and returns its status. After
- * `timeout_ms` the operation is ended with WEFT_ERR_TIMEOUT, so it is never open on return.
+ * `timeout_ms` the operation is ended with WEFT_ERR_TIMEOUT, so it is never open on return. A
+ * receive goes on while its bytes keep coming; one that times out leaves its message for the next.
  * Its callback must not free it. Not for use inside a callback. */
 weft_status weft_wait(weft_worker *worker, weft_op *op, int timeout_ms);
 
+/* Like weft_wait(), but never ends the operation. Returns its status, which is WEFT_PENDING after
+ * `timeout_ms`, after weft_worker_wake(), or after a signal handler has run on this thread. */
+weft_status weft_await(weft_worker *worker, weft_op *op, int timeout_ms);
+
 /* Ends an open operation with WEFT_ERR_CANCELED; its callback runs from the next progress. A send
- * that has already left whole ends as it would have. A receive that has matched, and so has set
- * `received`, loses its message. If a device is using the buffer, the
- * operation's endpoint fails too. Returns false if the operation was past canceling. */
+ * that has already left whole ends as it would have. A receive that has matched leaves its message
+ * for the next. If a device is using the buffer of a send or an access, the operation's endpoint
+ * fails too. Returns false if the operation was past canceling. */
 bool weft_cancel(weft_worker *worker, weft_op *op);
+
+/* Like weft_cancel(), but only for a receive that has not matched, a timer, or an operation of
+ * which nothing has left. So it never affects the peer. */
+bool weft_cancel_unstarted(weft_worker *worker, weft_op *op);
 
 /* Starts an operation that does nothing and ends with WEFT_OK after `delay_ms`. */
 weft_status weft_timer(weft_worker *worker, int delay_ms, weft_op *op);
 
 /* ---- Workers ---- */
 
-/* Called once, from progress, after all of a failed endpoint's operations have ended. */
+/* Called once, from progress, after all of a failed endpoint's operations have ended. It is not
+ * called once the program has closed its last handle. */
 typedef void weft_failure_callback(void *context, weft_endpoint *endpoint, weft_status cause);
 
 /* A setting left zero is taken from the environment variable named beside it, or else has its
@@ -153,18 +163,22 @@ typedef struct weft_worker_options {
 /* Opens a worker. Unless it is thread-safe, one thread at a time may use it and all it owns. */
 weft_status weft_worker_open(const weft_worker_options *options, weft_worker **worker);
 
-/* Closes a worker at once and frees its endpoints, listeners, regions and messages. Open operations
- * end with WEFT_ERR_CANCELED, and their callbacks run before it returns. From a callback, it takes
- * effect when that progress call ends. Close endpoints first to be sure of delivery.
- *
- * In a forked child it only closes that child's copies of the sockets. One that was forked before
- * the first connection should call it or exec: else peers take it for a parent that has died. */
+/* Closes a worker and frees its endpoints, listeners, regions and messages. Open operations end
+ * with WEFT_ERR_CANCELED, their callbacks run, and threads that wait on the worker return. What was
+ * reported sent is delivered first, as by weft_worker_drain(), which can take the peer timeout.
+ * From a callback, it takes effect when that progress call ends. In a forked child it only closes
+ * that child's copies of the sockets. */
 void weft_worker_close(weft_worker *worker);
+
+/* Like weft_worker_close(), but waits for nothing, so messages that are on their way may be lost.
+ */
+void weft_worker_abort(weft_worker *worker);
 
 /* Makes progress until all that was started has left, and has reached a place where it outlasts
  * this worker: shared memory, or on tcp the peer's host. Unlike closing an endpoint, that needs no
  * answer from a peer that is computing, if it has room. A send that waits for its receive does not
- * count. Returns WEFT_OK, or WEFT_ERR_TIMEOUT after the peer timeout. Not for use inside a
+ * count. Returns WEFT_ERR_TIMEOUT after the peer timeout. If a peer has failed or left since the
+ * last drain, without all that was reported sent to it, returns that cause. Not for use inside a
  * callback. */
 weft_status weft_worker_drain(weft_worker *worker);
 
@@ -173,6 +187,7 @@ weft_status weft_worker_drain(weft_worker *worker);
 unsigned weft_progress(weft_worker *worker);
 
 /* Makes progress, sleeping when idle, until some work was done or weft_worker_wake() was called.
+ * On a thread-safe worker, work that any thread has done since this thread's last call counts.
  * Returns WEFT_OK, or WEFT_ERR_TIMEOUT. Not for use inside a callback. */
 weft_status weft_worker_wait(weft_worker *worker, int timeout_ms);
 
@@ -181,10 +196,13 @@ weft_status weft_worker_wait(weft_worker *worker, int timeout_ms);
 int weft_worker_fd(weft_worker *worker);
 
 /* Prepares to sleep on the descriptor. Returns WEFT_OK if it will become readable when there is
- * work, or WEFT_ERR_AGAIN if there is work now. Any other call on the worker undoes it. */
+ * work, or WEFT_ERR_AGAIN if there is work now. Any other call on the worker undoes it. On a
+ * thread-safe worker such a call makes the descriptor readable, and work that any thread has done
+ * since this thread last armed gives WEFT_ERR_AGAIN. */
 weft_status weft_worker_arm(weft_worker *worker);
 
-/* Ends the current or next sleep of a worker. Safe from any thread and from a signal handler. */
+/* Ends the current or next sleep in weft_worker_wait(), in weft_await() or on the descriptor; on a
+ * thread-safe worker, that of every thread. Safe from any thread and from a signal handler. */
 void weft_worker_wake(weft_worker *worker);
 
 /* ---- Discovery ---- */
@@ -310,12 +328,13 @@ weft_endpoint *weft_endpoint_retain(weft_endpoint *endpoint);
 
 /* Gives up a handle. For the last one, `op` ends with WEFT_OK once every earlier operation has
  * ended and the peer's worker has every message; receives posted for this peer alone are then
- * canceled. Its deadline is the peer timeout unless `op` has one; past it the endpoint fails.
+ * canceled. Its deadline is the peer timeout unless `op` has one, and ends those operations too.
  * For any other handle `op` is a flush. With a NULL `op` the same happens unobserved.
  * The peer's endpoint fails with WEFT_ERR_CLOSED, unless it came from weft_connect(). */
 weft_status weft_endpoint_close(weft_endpoint *endpoint, weft_op *op);
 
-/* Fails the endpoint now with WEFT_ERR_CANCELED. The handle must still be closed. */
+/* Fails the endpoint now with WEFT_ERR_CANCELED. The peer can start no more accesses to this
+ * worker's regions. The handle must still be closed. */
 void weft_endpoint_abort(weft_endpoint *endpoint);
 
 /* Sets the endpoint's failure callback and its context, in place of the worker's. */
@@ -356,7 +375,7 @@ typedef struct weft_endpoint_info {
     uint64_t reserved[8];
 } weft_endpoint_info;
 
-/* Describes an endpoint. The counters are those of its current connection. */
+/* Describes an endpoint. The counters are those of its current connection, or of its last. */
 void weft_endpoint_query(weft_endpoint *endpoint, weft_endpoint_info *info);
 
 /* Gets the sum of the counters of all connections, past and present, on the named transport, or on
@@ -435,6 +454,10 @@ weft_status weft_message_recv(weft_message *message, const struct iovec *pieces,
 /* Frees a kept active message, or discards a claimed one; its send succeeds. */
 void weft_message_release(weft_message *message);
 
+/* Discards all messages that are here and match the filter, and returns how many. Their sends
+ * succeed. */
+size_t weft_discard(weft_worker *worker, const weft_filter *filter);
+
 /* ---- Active messages ---- */
 
 typedef struct weft_am_handler {
@@ -454,7 +477,8 @@ typedef struct weft_am_handler {
  * fails its sender's endpoint. */
 weft_status weft_am_set_handler(weft_worker *worker, unsigned id, const weft_am_handler *handler);
 
-/* Sends an active message of any size. It ends when both buffers are free. */
+/* Sends an active message of any size. It ends when both buffers are free; a large one waits until
+ * the receiver has room for it. */
 weft_status weft_am_send(weft_endpoint *endpoint, unsigned id, const void *header,
                          size_t header_length, const void *payload, size_t length, weft_op *op);
 
@@ -552,12 +576,77 @@ weft_status weft_atomic64(weft_endpoint *endpoint, weft_key key, uint64_t offset
 weft_status weft_atomic32(weft_endpoint *endpoint, weft_key key, uint64_t offset, weft_atomic kind,
                           uint32_t operand, uint32_t compare, uint32_t *old, weft_op *op);
 
+/* The elements of an accumulate, as C lays them out. Both hosts must agree on `long double`. */
+typedef enum weft_type {
+    WEFT_TYPE_INT8,
+    WEFT_TYPE_UINT8,
+    WEFT_TYPE_INT16,
+    WEFT_TYPE_UINT16,
+    WEFT_TYPE_INT32,
+    WEFT_TYPE_UINT32,
+    WEFT_TYPE_INT64,
+    WEFT_TYPE_UINT64,
+    WEFT_TYPE_INT128,
+    WEFT_TYPE_UINT128,
+    WEFT_TYPE_FLOAT,
+    WEFT_TYPE_DOUBLE,
+    WEFT_TYPE_LONG_DOUBLE,
+    WEFT_TYPE_FLOAT_COMPLEX,
+    WEFT_TYPE_DOUBLE_COMPLEX,
+    WEFT_TYPE_LONG_DOUBLE_COMPLEX
+} weft_type;
+
+/* What an accumulate makes of an element. */
+typedef enum weft_reduction {
+    WEFT_REDUCE_MIN,
+    WEFT_REDUCE_MAX,
+    WEFT_REDUCE_SUM,
+    WEFT_REDUCE_PRODUCT,
+    WEFT_REDUCE_LOGICAL_OR,
+    WEFT_REDUCE_LOGICAL_AND,
+    WEFT_REDUCE_LOGICAL_XOR,
+    WEFT_REDUCE_OR,
+    WEFT_REDUCE_AND,
+    WEFT_REDUCE_XOR,
+    WEFT_REDUCE_READ,       /* leaves it, and takes no operands */
+    WEFT_REDUCE_WRITE,      /* the operand */
+    WEFT_REDUCE_SWAP_EQ,    /* the operand, if compare == element */
+    WEFT_REDUCE_SWAP_NE,    /* the operand, if compare != element */
+    WEFT_REDUCE_SWAP_LE,    /* the operand, if compare <= element */
+    WEFT_REDUCE_SWAP_LT,    /* the operand, if compare < element */
+    WEFT_REDUCE_SWAP_GE,    /* the operand, if compare >= element */
+    WEFT_REDUCE_SWAP_GT,    /* the operand, if compare > element */
+    WEFT_REDUCE_SWAP_MASKED /* the operand's bits where `compare` has a 1 */
+} weft_reduction;
+
+/* Three arrays of `count` elements, at any alignment. They must last as long as the operation. */
+typedef struct weft_accumulation {
+    weft_type type;
+    weft_reduction reduction;
+    size_t count;
+    const void *operands;
+    const void *compares; /* for the WEFT_REDUCE_SWAP_ kinds */
+    void *old;            /* gets what the elements held before, unless it is NULL */
+    uint64_t reserved[3];
+} weft_accumulation;
+
+/* Returns the bytes in an element of `type`, or 0 if `reduction` is not defined for it. Floating
+ * types have no bitwise kinds, and complex ones no order either. */
+size_t weft_accumulate_width(weft_type type, weft_reduction reduction);
+
+/* Combines operands into an array in a peer's region, and ends when that has taken effect. Each
+ * element changes atomically, and accumulates run in the order started, as atomics do. The region
+ * needs WEFT_ACCESS_ATOMIC, or else the right to write if it changes and to read if it fetches. */
+weft_status weft_accumulate(weft_endpoint *endpoint, weft_key key, uint64_t offset,
+                            const weft_accumulation *accumulation, weft_op *op);
+
 /* Makes later operations on the endpoint wait until earlier puts, gets and atomics have taken
  * effect. It does not block. */
 weft_status weft_fence(weft_endpoint *endpoint);
 
 /* Ends when the endpoint is connected, earlier puts, gets and atomics have taken effect, and the
- * peer's worker has seen earlier messages. Fails if an earlier WEFT_LOCAL operation did. */
+ * peer's worker has seen earlier messages, but for sends that are still open because its budget is
+ * full. Fails if an earlier WEFT_LOCAL operation did. */
 weft_status weft_flush(weft_endpoint *endpoint, weft_op *op);
 
 #pragma GCC visibility pop

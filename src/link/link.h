@@ -19,6 +19,8 @@
 #include "base/net.h"
 #include "base/settings.h"
 
+#include <stdatomic.h>
+
 enum {
     LINK_FRAME_MIN = 768,     /* every link carries frames this long; all headers fit in it */
     LINK_DESCRIPTOR_MAX = 64, /* bytes that describe a region to a peer's device */
@@ -33,6 +35,11 @@ struct link {
     struct transport *transport;
     size_t frame_limit; /* at least LINK_FRAME_MIN; may change between frames */
     uint64_t resends;   /* the transport counts, the core reads */
+    bool all_read;      /* set with `failed` if the other side is known to have read every frame */
+
+    /* For a link whose peer can map regions: a word for each side, in memory that both see. The
+     * core sets its own when it is done with the link, and looks at the other around each access. */
+    atomic_uint *our_hang_up, *their_hang_up;
 
     /* The core's. */
     void *owner;
@@ -184,6 +191,8 @@ struct transport_class {
     /* Optional: true while a disconnect could still lose committed frames. No event tells its end.
      */
     bool (*in_transit)(struct link *link);
+    /* For a link whose peer can map regions: asks the kernel whether the other side has gone. */
+    bool (*is_gone)(struct link *link);
 
     /* Native remote access; all optional. Memory is registered when a link first needs it, and
      * deregistering ends all remote access to it before it returns. */
