@@ -108,11 +108,17 @@ static inline void ring_report(struct ring_reader *reader)
     atomic_store_explicit(reader->reported, reader->position, memory_order_release);
 }
 
+/* Returns the position after the next frame or wrap. */
+static inline uint64_t ring_after(const struct ring_reader *reader, uint32_t length)
+{
+    return reader->position + (length == RING_WRAP ? RING_SIZE - reader->position % RING_SIZE
+                                                   : ring_footprint(length));
+}
+
 /* Passes a frame or a wrap. Returns true if it told the writer. */
 static inline bool ring_consume(struct ring_reader *reader, uint32_t length)
 {
-    reader->position +=
-        length == RING_WRAP ? RING_SIZE - reader->position % RING_SIZE : ring_footprint(length);
+    reader->position = ring_after(reader, length);
     if (likely(reader->position - reader->last_reported < RING_REPORT))
         return false;
     ring_report(reader);

@@ -22,10 +22,18 @@ enum {
 struct shm_side {
     alignas(128) _Atomic uint64_t reported; /* how far it has read */
     alignas(128) atomic_uint doze;
+    alignas(64) atomic_uint hang_up; /* the core's; see struct link */
+};
+
+/* One more than the position of the last frame that a side has taken, or 0. The other looks only
+ * once that side has gone, so the line stays in its writer's cache. */
+struct shm_mark {
+    alignas(128) _Atomic uint64_t taken;
 };
 
 struct shm_area {
     struct shm_side sides[2]; /* the client's, the server's */
+    struct shm_mark marks[2];
     alignas(4096) uint8_t rings[2][RING_SIZE];
 };
 
@@ -39,6 +47,7 @@ struct shm_link {
     struct ring_writer writer;
     atomic_uint *their_doze;
     struct ring_reader reader;
+    _Atomic uint64_t *our_mark;
     size_t wanted;        /* the length of a frame that found no room, or 0 */
     uint64_t last_active; /* in the transport's ticks */
     struct list node;     /* in `hot` or `cold` */
@@ -83,6 +92,8 @@ void shm_traffic_stop(struct shm_link *link);
 void shm_heat(struct shm_link *link);
 /* Gives up every frame that the dead peer left. */
 void shm_drain(struct shm_link *link);
+/* True if a peer that has gone had taken every frame. */
+bool shm_all_taken(const struct shm_link *link);
 void *shm_reserve(struct link *link, size_t length, enum link_mode mode);
 enum link_result shm_commit(struct link *link, size_t length, enum link_mode mode);
 enum link_result shm_write(struct link *link, const void *head, size_t head_length,

@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -84,6 +85,7 @@ void shm_fail(struct shm_link *link, const struct cause *cause)
 {
     if (link->state == SHM_DEAD)
         return;
+    link->link.all_read = link->state == SHM_RUNNING && shm_all_taken(link);
     shm_traffic_stop(link);
     loop_watch(loop_of(link), &link->socket, 0);
     link_events(&link->link)->failed(&link->link, cause);
@@ -285,6 +287,12 @@ static void shm_name(struct link *link, char *text, size_t size)
 
 /* ---- Regions ---- */
 
+static bool shm_is_gone(struct link *link)
+{
+    struct pollfd socket = {.fd = shm_link_of(link)->socket.fd, .events = POLLRDHUP};
+    return poll(&socket, 1, 0) == 1;
+}
+
 /* Whoever has the descriptor can read and write all of it, so the region must allow both. */
 static size_t shm_share(struct link *link, const struct link_memory *memory, void *registration,
                         uint8_t descriptor[LINK_DESCRIPTOR_MAX])
@@ -390,6 +398,7 @@ const struct transport_class shm_transport = {
     .reserve = shm_reserve,
     .commit = shm_commit,
     .write = shm_write,
+    .is_gone = shm_is_gone,
     .share = shm_share,
     .attach = shm_attach,
 };

@@ -139,6 +139,8 @@ static unsigned receive(struct shm_link *link, uint32_t length)
     do {
         const uint8_t *frame = ring_frame(reader, length);
         if (likely(frame)) {
+            /* First, because the program may exit from the callback that the frame leads to. */
+            atomic_store_explicit(link->our_mark, reader->position + 1, memory_order_relaxed);
             deliver(&link->link, frame, length);
         } else if (length != RING_WRAP) {
             fail_scribbled(link);
@@ -157,6 +159,21 @@ void shm_drain(struct shm_link *link)
     for (uint32_t length; link->state == SHM_RUNNING && link->reader.position < end &&
                           (length = ring_peek(&link->reader));)
         receive(link, length);
+}
+
+bool shm_all_taken(const struct shm_link *link)
+{
+    const struct shm_mark *marks = link->area->marks;
+    uint64_t mark = atomic_load(&marks[link->our_mark == &marks[0].taken].taken);
+    struct ring_reader theirs = {.bytes = link->writer.bytes,
+                                 .position = mark / RING_LINE * RING_LINE};
+    if (atomic_load(link->writer.reported) == link->writer.position)
+        return true;
+    if (mark)
+        theirs.position = ring_after(&theirs, ring_peek(&theirs));
+    if (ring_peek(&theirs) == RING_WRAP)
+        theirs.position = ring_after(&theirs, RING_WRAP);
+    return theirs.position == link->writer.position;
 }
 
 static inline bool has_work(struct shm_link *link)
@@ -293,6 +310,9 @@ void shm_traffic_start(struct shm_link *link, struct shm_area *area, bool is_ser
         (struct ring_reader){.bytes = area->rings[!is_server], .reported = &ours->reported};
     link->our_doze = &ours->doze;
     link->their_doze = &theirs->doze;
+    link->our_mark = &area->marks[is_server].taken;
+    link->link.our_hang_up = &ours->hang_up;
+    link->link.their_hang_up = &theirs->hang_up;
     link->state = SHM_RUNNING;
     shm_heat(link);
 }
