@@ -13,7 +13,7 @@ target_link_libraries(weft_base PUBLIC PkgConfig::SODIUM)
 file(GLOB core_sources CONFIGURE_DEPENDS core/*.c greeting/*.c link/table.c link/ring.c
      link/self/*.c link/shm/*.c link/tcp/*.c)
 add_library(weft_objects OBJECT ${core_sources})
-target_link_libraries(weft_objects PUBLIC weft_base Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(weft_objects PUBLIC weft_base Threads::Threads ${CMAKE_DL_LIBS} atomic)
 # Merging neighbouring fields into vector moves makes the hot paths stall on store forwarding.
 foreach(target weft_base weft_objects)
     target_compile_options(${target} PRIVATE -fno-semantic-interposition -fno-plt
@@ -50,7 +50,7 @@ add_library(Weft::weft_static ALIAS weft_static)
 # Plain flags, so that a user of the shared library needs nothing of libsodium's to find Weft.
 list(TRANSFORM CMAKE_C_IMPLICIT_LINK_DIRECTORIES PREPEND -L OUTPUT_VARIABLE system_folders)
 list(REMOVE_ITEM SODIUM_LDFLAGS ${system_folders})
-target_link_libraries(weft_static INTERFACE ${SODIUM_LDFLAGS} -pthread -l${CMAKE_DL_LIBS})
+target_link_libraries(weft_static INTERFACE ${SODIUM_LDFLAGS} -pthread -l${CMAKE_DL_LIBS} -latomic)
 target_include_directories(weft_static PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 set_target_properties(weft_static PROPERTIES OUTPUT_NAME weft LINKER_LANGUAGE C
                       ARCHIVE_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})

@@ -1,5 +1,5 @@
 # Tests within one process.
-foreach(unit tables settings plumbing arguments copier spinner)
+foreach(unit tables settings plumbing arguments copier spinner reduce)
     add_executable(unit-${unit} ${unit}.c)
     target_link_libraries(unit-${unit} PRIVATE weft_base PkgConfig::CMOCKA)
     add_test(NAME unit-${unit} COMMAND ${WEFT_TEST_SUPPORT}/isolate.sh $<TARGET_FILE:unit-${unit}>)
@@ -8,6 +8,8 @@ endforeach()
 target_link_libraries(unit-arguments PRIVATE weft)
 target_link_libraries(unit-spinner PRIVATE weft)
 target_sources(unit-copier PRIVATE ${PROJECT_SOURCE_DIR}/src/link/shm/copier.c)
+target_sources(unit-reduce PRIVATE ${PROJECT_SOURCE_DIR}/src/core/reduce.c)
+target_link_libraries(unit-reduce PRIVATE Threads::Threads atomic)
 
 add_executable(unit-harness harness.c)
 target_link_libraries(unit-harness PRIVATE weft_harness)
