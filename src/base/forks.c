@@ -1,10 +1,9 @@
 #include "base/forks.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
-#include <stdlib.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -12,46 +11,162 @@
  * that does would not choose this one. */
 enum { MARK = SIGCONT };
 
-void forks_withhold(int fd)
+static atomic_int highest_marked;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* held across a fork */
+static struct list estates = {&estates, &estates};
+
+/* The descriptors, and the numbers that they had. */
+struct parcel {
+    int numbers[ESTATE_MAX];
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(ESTATE_MAX * sizeof(int))];
+    struct iovec body;
+    struct msghdr message;
+};
+
+static void parcel_size(struct parcel *parcel, size_t count)
 {
-    fcntl(fd, F_SETSIG, MARK);
+    parcel->body = (struct iovec){parcel->numbers, count * sizeof(int)};
+    parcel->message = (struct msghdr){.msg_iov = &parcel->body,
+                                      .msg_iovlen = 1,
+                                      .msg_control = parcel->control,
+                                      .msg_controllen = CMSG_SPACE(count * sizeof(int))};
+}
+
+/* Returns a socket that holds the parcel, or -1. */
+static int deposit(struct parcel *parcel, size_t count)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0, ends) != 0)
+        return -1;
+    parcel_size(parcel, count);
+    struct cmsghdr *header = CMSG_FIRSTHDR(&parcel->message);
+    *header = (struct cmsghdr){.cmsg_len = CMSG_LEN(count * sizeof(int)),
+                               .cmsg_level = SOL_SOCKET,
+                               .cmsg_type = SCM_RIGHTS};
+    memcpy(CMSG_DATA(header), parcel->numbers, count * sizeof(int));
+    bool sent = sendmsg(ends[0], &parcel->message, MSG_DONTWAIT) >= 0;
+    close(ends[0]);
+    if (!sent)
+        close(ends[1]);
+    return sent ? ends[1] : -1;
+}
+
+/* Puts each descriptor back under its number, by which the epoll set still knows it. */
+static void withdraw(int socket)
+{
+    struct parcel parcel;
+    parcel_size(&parcel, ESTATE_MAX);
+    const struct cmsghdr *header =
+        recvmsg(socket, &parcel.message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC) > 0
+            ? CMSG_FIRSTHDR(&parcel.message)
+            : NULL;
+    for (size_t i = 0; header && CMSG_LEN(i * sizeof(int)) < header->cmsg_len; i++) {
+        int fd;
+        memcpy(&fd, CMSG_DATA(header) + i * sizeof fd, sizeof fd);
+        dup3(fd, parcel.numbers[i], O_CLOEXEC);
+        close(fd);
+    }
+}
+
+/* If they cannot be deposited, the child gets them outright: a daemon must not lose its ports. */
+static void contest(struct estate *estate)
+{
+    struct parcel parcel = {0};
+    size_t count = estate->list(estate, parcel.numbers);
+    estate->socket = deposit(&parcel, count);
+    estate->contested = estate->socket >= 0;
+    for (size_t i = 0; i < count; i++)
+        fcntl(parcel.numbers[i], F_SETSIG, estate->contested ? MARK : 0);
+    estate->rouse(estate);
+}
+
+static void before_fork(void)
+{
+    pthread_mutex_lock(&lock);
+    for (struct list *at = estates.next; at != &estates; at = at->next)
+        if (!container_of(at, struct estate, node)->contested)
+            contest(container_of(at, struct estate, node));
+}
+
+static void in_parent(void)
+{
+    pthread_mutex_unlock(&lock);
 }
 
 /* The numbers stay taken, so that the inherited worker cannot touch a file that the child opens. */
-static void replace_marked(int folder, int blank)
-{
-    _Alignas(struct dirent64) char entries[2048];
-    for (ssize_t length; (length = getdents64(folder, entries, sizeof entries)) > 0;) {
-        for (ssize_t at = 0; at < length;) {
-            const struct dirent64 *entry = (const struct dirent64 *)(entries + at);
-            int fd = (int)strtol(entry->d_name, NULL, 10);
-            if (entry->d_name[0] != '.' && fcntl(fd, F_GETSIG) == MARK)
-                dup3(blank, fd, O_CLOEXEC);
-            at += entry->d_reclen;
-        }
-    }
-}
-
 static void in_child(void)
 {
-    int folder = open("/proc/self/fd", O_RDONLY | O_DIRECTORY);
-    if (folder < 0)
-        return;
+    pthread_mutex_unlock(&lock);
     int blank = socket(AF_UNIX, SOCK_STREAM, 0);
-    if (blank >= 0) {
-        replace_marked(folder, blank);
+    for (int fd = 0, last = highest_marked; fd <= last; fd++)
+        if (fcntl(fd, F_GETSIG) == MARK && dup3(blank, fd, O_CLOEXEC) < 0)
+            close(fd);
+    if (blank >= 0)
         close(blank);
-    }
-    close(folder);
 }
 
-static void register_handler(void)
+static void register_handlers(void)
 {
-    pthread_atfork(NULL, NULL, in_child);
+    pthread_atfork(before_fork, in_parent, in_child);
 }
 
-void forks_start(void)
+void forks_withhold(int fd)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, register_handler);
+    pthread_once(&once, register_handlers);
+    for (int highest = highest_marked;
+         highest < fd && !atomic_compare_exchange_weak(&highest_marked, &highest, fd);)
+        continue;
+    fcntl(fd, F_SETSIG, MARK);
+}
+
+static void end_contest(struct estate *estate, bool take)
+{
+    if (!estate->contested)
+        return;
+    if (take)
+        withdraw(estate->socket);
+    close(estate->socket);
+    estate->contested = false;
+}
+
+void estate_lock(struct estate *estate)
+{
+    if (!estate->offered)
+        return;
+    pthread_mutex_lock(&lock);
+    end_contest(estate, true);
+}
+
+void estate_unlock(struct estate *estate)
+{
+    if (estate->offered)
+        pthread_mutex_unlock(&lock);
+}
+
+void estate_take(struct estate *estate)
+{
+    estate_lock(estate);
+    estate_unlock(estate);
+}
+
+static void set_offer(struct estate *estate, bool offered, bool take)
+{
+    pthread_mutex_lock(&lock);
+    end_contest(estate, take);
+    list_remove(&estate->node);
+    if (offered)
+        list_append(&estates, &estate->node);
+    estate->offered = offered;
+    pthread_mutex_unlock(&lock);
+}
+
+void estate_offer(struct estate *estate, bool offered)
+{
+    set_offer(estate, offered, true);
+}
+
+void estate_renounce(struct estate *estate)
+{
+    set_offer(estate, false, false);
 }

@@ -1,15 +1,47 @@
-/* Keeps descriptors from forked children. A child that held a connection open would hide its
- * parent's death, since the kernel would go on answering for it.
+/* Keeps descriptors from forked children. A child that held a connection or a port open would hide
+ * its parent's death, since the kernel would go on answering for it.
  *
  * Linux has no close-on-fork. So the mark is kept in the open file itself, and a fork handler looks
- * for it, which needs neither a table nor a lock. */
+ * for it.
+ *
+ * A server that becomes a daemon does need its ports in the child, and at the fork nobody can tell
+ * which kind of child it is. So its descriptors are left in a socket that both processes hold, and
+ * the first to use the worker again takes them out. */
 #ifndef WEFT_BASE_FORKS_H
 #define WEFT_BASE_FORKS_H
 
-/* Registers the handler, once for the process. */
-void forks_start(void);
+#include "base/list.h"
+
+#include <stdatomic.h>
+
+enum { ESTATE_MAX = 253 }; /* descriptors that fit in one message */
+
+/* Descriptors that a child may take over. Zeroed but for the callbacks, it is on offer to none. */
+struct estate {
+    /* Lists as many as fit, and returns that number. */
+    size_t (*list)(struct estate *estate, int fds[ESTATE_MAX]);
+    /* Has a thread that sleeps on them use them, since that shows that the parent goes on. */
+    void (*rouse)(struct estate *estate);
+    atomic_bool contested; /* there has been a fork, and estate_take() is due */
+    bool offered;
+    int socket; /* while contested */
+    struct list node;
+};
 
 /* In later children, `fd` is a socket that leads nowhere. */
 void forks_withhold(int fd);
+
+/* Starts or ends the offer. */
+void estate_offer(struct estate *estate, bool offered);
+
+/* If it is contested: takes the descriptors for this process, unless another has them already. */
+void estate_take(struct estate *estate);
+
+/* Takes it, and keeps forks out until estate_unlock(), so that the list can change. */
+void estate_lock(struct estate *estate);
+void estate_unlock(struct estate *estate);
+
+/* Ends the offer in this process, and leaves the descriptors to the others. */
+void estate_renounce(struct estate *estate);
 
 #endif

@@ -1,7 +1,6 @@
 #include "base/loop.h"
 
 #include "base/bytes.h"
-#include "base/forks.h"
 
 #include <errno.h>
 #include <sys/eventfd.h>
@@ -41,12 +40,39 @@ static int watch_new(struct loop *loop, struct watch *watch, int fd)
     return fd < 0 ? errno : loop_watch(loop, watch, EPOLLIN);
 }
 
+/* These hide nobody's death, and a daemon's signal handler may need the waker before its first
+ * call. */
+static bool is_own(const struct loop *loop, const struct watch *watch)
+{
+    return watch == &loop->alarm || watch == &loop->waker;
+}
+
+static size_t list_estate(struct estate *estate, int fds[ESTATE_MAX])
+{
+    struct loop *loop = container_of(estate, struct loop, estate);
+    size_t count = 0;
+    for (struct list *at = loop->watches.next; at != &loop->watches && count < ESTATE_MAX;
+         at = at->next) {
+        const struct watch *watch = container_of(at, struct watch, node);
+        if (!is_own(loop, watch))
+            fds[count++] = watch->fd;
+    }
+    return count;
+}
+
+static void ring_alarm(struct estate *estate)
+{
+    timerfd_settime(container_of(estate, struct loop, estate)->alarm.fd, 0,
+                    &(struct itimerspec){.it_value.tv_nsec = 1}, NULL);
+}
+
 weft_status loop_open(struct loop *loop, struct cause *cause)
 {
     *loop = (struct loop){
         .alarm = {.ready = alarm_ready, .fd = -1},
         .waker = {.ready = waker_ready, .fd = -1},
         .alarm_deadline = NEVER,
+        .estate = {.list = list_estate, .rouse = ring_alarm},
         .epoll_fd = epoll_create1(EPOLL_CLOEXEC),
     };
     list_init(&loop->pollers);
@@ -74,27 +100,32 @@ void loop_close(struct loop *loop)
     loop->epoll_fd = -1;
 }
 
+void loop_count_listeners(struct loop *loop, int change)
+{
+    loop->listeners += (unsigned)change;
+    estate_offer(&loop->estate, loop->listeners && !loop->withheld);
+}
+
 void loop_withhold(struct loop *loop)
 {
     if (loop->withheld)
         return;
     loop->withheld = true;
-    forks_start();
+    estate_offer(&loop->estate, false);
     for (struct list *at = loop->watches.next; at != &loop->watches; at = at->next)
         forks_withhold(container_of(at, struct watch, node)->fd);
 }
 
 void loop_disown(struct loop *loop)
 {
+    estate_renounce(&loop->estate);
     for (struct list *at = loop->watches.next; at != &loop->watches; at = at->next)
         close(container_of(at, struct watch, node)->fd);
     close(loop->epoll_fd);
 }
 
-int loop_watch(struct loop *loop, struct watch *watch, uint32_t events)
+static int change_watch(struct loop *loop, struct watch *watch, uint32_t events)
 {
-    if (events == watch->events)
-        return 0;
     struct epoll_event event = {.events = events, .data.ptr = watch};
     if (events) {
         int change = watch->events ? EPOLL_CTL_MOD : EPOLL_CTL_ADD;
@@ -102,7 +133,7 @@ int loop_watch(struct loop *loop, struct watch *watch, uint32_t events)
             return errno;
         if (!watch->events) {
             list_append(&loop->watches, &watch->node);
-            if (loop->withheld)
+            if (!is_own(loop, watch))
                 forks_withhold(watch->fd);
         }
         loop->hurry = HURRY;
@@ -116,6 +147,16 @@ int loop_watch(struct loop *loop, struct watch *watch, uint32_t events)
     }
     watch->events = events;
     return 0;
+}
+
+int loop_watch(struct loop *loop, struct watch *watch, uint32_t events)
+{
+    if (events == watch->events)
+        return 0;
+    estate_lock(&loop->estate);
+    int error = change_watch(loop, watch, events);
+    estate_unlock(&loop->estate);
+    return error;
 }
 
 void loop_close_watch(struct loop *loop, struct watch *watch)
@@ -199,7 +240,10 @@ static bool clock_ticked(struct loop *loop)
 
 unsigned loop_run(struct loop *loop)
 {
+    if (unlikely(atomic_load_explicit(&loop->estate.contested, memory_order_relaxed)))
+        estate_take(&loop->estate);
     bool ticked = clock_ticked(loop);
+    loop->gathering = true;
     unsigned work = list_empty(&loop->tasks) ? 0 : run_tasks(loop);
 
     for (struct list *node = loop->pollers.next; node != &loop->pollers; node = loop->next_poller) {
@@ -212,6 +256,7 @@ unsigned loop_run(struct loop *loop)
     if (unlikely(ticked || loop->hurry || loop->patience <= 0 ||
                  (!work && list_empty(&loop->pollers))))
         work += run_descriptors(loop);
+    loop->gathering = false;
     if (!list_empty(&loop->tasks))
         work += run_tasks(loop);
     return work;

@@ -8,6 +8,7 @@
 #define WEFT_BASE_LOOP_H
 
 #include "base/cause.h"
+#include "base/forks.h"
 #include "base/list.h"
 #include "base/timer.h"
 
@@ -46,17 +47,24 @@ struct loop {
     struct timers timers;
     struct watch alarm, waker;
     uint64_t alarm_deadline;
-    bool woken;    /* loop_wake() was noticed; its owner clears this */
-    bool withheld; /* see loop_withhold() */
+    bool woken;     /* loop_wake() was noticed; its owner clears this */
+    bool gathering; /* a task that is deferred now runs before this round ends */
+    bool withheld;  /* see loop_withhold() */
     struct list watches;
     struct epoll_event *batch;
     int batch_length;
+    unsigned listeners;
+    struct estate estate;
 };
 
 weft_status loop_open(struct loop *loop, struct cause *cause);
 void loop_close(struct loop *loop);
 
-/* From now on, a forked child gets none of the descriptors that are or will be watched. */
+/* A forked child gets none of the descriptors that are or were watched. But while there is a
+ * listener it may take the loop over, by using it before its parent does. */
+void loop_count_listeners(struct loop *loop, int change);
+
+/* From now on, no child may take the loop over. */
 void loop_withhold(struct loop *loop);
 
 /* In a forked child: closes its copies of all watched descriptors, and changes nothing that it

@@ -114,12 +114,13 @@ weft_status acceptor_listen(struct transport *transport, const struct net_addres
     struct acceptor *acceptor = acceptor_open(transport, address, accepted, cause);
     if (!acceptor)
         return cause->status;
+    loop_count_listeners(transport->host->loop, 1);
     *port = &acceptor->port;
     return WEFT_OK;
 }
 
 void acceptor_unlisten(struct transport *transport, struct link_port *port)
 {
-    (void)transport;
+    loop_count_listeners(transport->host->loop, -1);
     acceptor_close(container_of(port, struct acceptor, port));
 }

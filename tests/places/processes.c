@@ -1,6 +1,7 @@
 /* Forks, execs and signals in the middle of traffic. Rank 0 is the sink. */
 #include "places.h"
 
+#include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
@@ -144,33 +145,132 @@ TEST(a_parents_death_is_noticed_if_its_child_closed_the_worker, .needs = PROCESS
     check_death_is_noticed(side, close_and_linger);
 }
 
-/* The process that opens the worker and listens exits, and its child serves. */
+/* Rank 1 forks before it has any connection, does `then`, and is killed. */
+static void check_early_child_hides_nothing(struct side *side, bool listens,
+                                            void (*then)(struct side *))
+{
+    side_open(side, NULL);
+    if (side->rank == 1) {
+        weft_listener *listener;
+        if (listens)
+            CHECK_OK(weft_listen(side->worker, "127.0.0.1:0", NULL, &listener));
+        spawn(side, linger);
+        if (then)
+            then(side);
+        meet_idle(side);
+        pause();
+    }
+    pid_t orphan = (pid_t)hear_idle(side, 1);
+    meet_idle(side);
+    side_kill(1);
+    weft_op flush = {0};
+    weft_flush(side_connect(side, 1), &flush);
+    weft_status status = weft_wait(side->worker, &flush, stretched(10000));
+    CHECK(kill(orphan, SIGKILL) == 0);
+    CHECK(status == WEFT_ERR_REFUSED || status == WEFT_ERR_UNREACHABLE);
+}
+
+TEST(an_early_child_holds_no_port_of_its_parent, .manual = true, .unconnected = true)
+{
+    check_early_child_hides_nothing(side, false, NULL);
+}
+
+static void progress_once(struct side *side)
+{
+    weft_progress(side->worker);
+}
+
+TEST(an_early_child_holds_no_port_of_a_server_that_went_on, .manual = true, .unconnected = true)
+{
+    check_early_child_hides_nothing(side, true, progress_once);
+}
+
+static void await_readable(struct side *side)
+{
+    struct pollfd worker = {.fd = weft_worker_fd(side->worker), .events = POLLIN};
+    CHECK_EQUAL(poll(&worker, 1, stretched(10000)), 1);
+    progress_once(side);
+}
+
+TEST(a_fork_rouses_a_sleeping_server_to_keep_its_ports, .manual = true, .unconnected = true)
+{
+    check_early_child_hides_nothing(side, true, await_readable);
+}
+
+TEST(an_early_child_does_not_hide_the_death_of_a_connected_server, .manual = true,
+     .short_timeout = true)
+{
+    side_open(side, NULL);
+    if (side->rank == 1) {
+        weft_listener *listener;
+        CHECK_OK(weft_listen(side->worker, "127.0.0.1:0", NULL, &listener));
+        spawn(side, linger);
+    }
+    meet_idle(side);
+    side->peer = side_connect(side, !side->rank);
+    exchange(side, side->peer);
+    while (side->rank == 1)
+        step(side);
+    pid_t orphan = (pid_t)hear(side, 1);
+    side_kill(1);
+    CHECK_STATUS(await_failure(side, side->peer), WEFT_ERR_PEER_LOST);
+    CHECK(kill(orphan, SIGKILL) == 0);
+}
+
+/* ---- Daemons ---- */
+
+static unsigned daemon_forks;
+
+static void do_nothing(struct side *side)
+{
+    (void)side;
+}
+
+/* The process that opens the worker and listens exits, and a descendant serves. Other children come
+ * and go before. */
 static void daemonize(struct side *side)
 {
     side_open(side, NULL);
     side_listen(side, NULL, &(weft_listen_options){.on_request = accept_anyone});
-    pid_t parent = getpid();
-    if (fork())
-        return;
-    alarm(60);
-    while (getppid() == parent)
-        sleep_for(1);
+    await_success(spawn(side, do_nothing));
+    progress_once(side);
+    await_success(spawn(side, close_inherited_worker));
+    for (unsigned i = 0; i < daemon_forks; i++) {
+        pid_t parent = getpid();
+        if (fork())
+            return;
+        alarm(60);
+        while (getppid() == parent)
+            sleep_for(1);
+    }
     tell(side, 1, 0);
-    serve(side, 1);
+    serve(side, 2);
 }
 
-TEST(a_server_may_become_a_daemon_after_it_listens, .manual = true)
+static void check_daemon_serves(struct side *side, unsigned forks)
 {
+    daemon_forks = forks;
     if (side->rank == 0) {
-        int status;
         CHECK(prctl(PR_SET_CHILD_SUBREAPER, 1) == 0);
         await_success(spawn(side, daemonize));
-        CHECK(wait(&status) > 0 && status == 0);
+        for (int status; forks--;)
+            CHECK(wait(&status) > 0 && status == 0);
     } else {
         side_open(side, NULL);
         hear(side, 0);
         visit(side, published_listener());
+        visit(side, NULL);
     }
+}
+
+TEST(a_server_may_become_a_daemon_after_it_listens, .manual = true)
+{
+    check_daemon_serves(side, 1);
+}
+
+TEST(a_server_may_become_a_daemon_by_forking_twice, .manual = true)
+{
+    check_daemon_serves(side, 2);
 }
 
 /* ---- Signals ---- */
