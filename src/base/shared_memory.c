@@ -70,6 +70,21 @@ void shared_memory_unmap(void *memory, size_t length)
     munmap((char *)memory - page_size(), page_size() + length);
 }
 
+/* Reading a hole would make a page of it. The file's offset is shared, but nobody relies on it. */
+static void copy_used_pages(char *to, const char *from, size_t length, int fd)
+{
+    off_t first = (off_t)page_size(), end = first + (off_t)length;
+    for (off_t at = first; at < end;) {
+        off_t data = lseek(fd, at, SEEK_DATA);
+        if (data < 0 && errno == ENXIO)
+            return;
+        data = data < 0 ? at : data;
+        at = lseek(fd, data, SEEK_HOLE);
+        at = at <= data || at > end ? end : at;
+        memcpy(to + (data - first), from + (data - first), (size_t)(at - data));
+    }
+}
+
 weft_status shared_memory_replace(void *memory, size_t length, int *fd, struct cause *cause)
 {
     /* The flag goes first, and system calls come between it and the copy. So an access that ends
@@ -80,7 +95,7 @@ weft_status shared_memory_replace(void *memory, size_t length, int *fd, struct c
     if (!copy)
         return cause->status;
 
-    memcpy(copy, memory, length);
+    copy_used_pages(copy, memory, length, *fd);
     size_t whole = page_size() + length;
     if (mremap(copy - page_size(), whole, whole, MREMAP_MAYMOVE | MREMAP_FIXED,
                (char *)memory - page_size()) == MAP_FAILED) {

@@ -19,7 +19,7 @@ void shared_memory_keep_from_children(void *memory, size_t length);
 void shared_memory_unmap(void *memory, size_t length);
 
 /* Withdraws the memory from all other processes, and puts a copy at the same address.
- * Replaces *fd. */
+ * Replaces *fd. Pages that were never touched cost nothing. */
 weft_status shared_memory_replace(void *memory, size_t length, int *fd, struct cause *cause);
 
 static inline atomic_uint *shared_memory_flag(void *memory)
