@@ -7,7 +7,10 @@
  * Events go up only from the loop's callbacks (watches, pollers, timers, tasks), never from inside
  * a call that the core made. During an event the core may call reserve, commit, write, push,
  * connect, dial, unlisten and the remote-memory operations, on any link, but never disconnect or
- * close: so no link vanishes under a transport's feet. */
+ * close: so no link vanishes under a transport's feet.
+ *
+ * The program may make no call for a long time after a send. So a frame for which there is room
+ * never waits for the next round. */
 #ifndef WEFT_LINK_LINK_H
 #define WEFT_LINK_LINK_H
 
@@ -38,7 +41,8 @@ struct link {
     bool all_read;      /* set with `failed` if the other side is known to have read every frame */
 
     /* For a link whose peer can map regions: a word for each side, in memory that both see. The
-     * core sets its own when it is done with the link, and looks at the other around each access. */
+     * core sets its own when it is done with the link, and looks at the other around each access.
+     */
     atomic_uint *our_hang_up, *their_hang_up;
 
     /* The core's. */
@@ -48,13 +52,15 @@ struct link {
 };
 
 enum link_mode {
-    LINK_MAY_HOLD, /* the link may gather this frame with later ones */
+    LINK_MAY_HOLD, /* while loop.gathering, the link may keep it for the end of the round */
+    LINK_MORE,     /* another follows in this call, so it may wait for that one at any time */
+    LINK_ASIDE,    /* as LINK_MAY_HOLD, but nobody misses it once this side has left */
     LINK_NOW,      /* its sender will be told "done", so it leaves now or not at all */
 };
 
 enum link_result {
     LINK_SENT,    /* on its way */
-    LINK_HELD,    /* copied; it leaves during progress, and `writable` follows */
+    LINK_HELD,    /* copied; it is gathered or waits for room, and `writable` follows */
     LINK_REFUSED, /* LINK_NOW only: not taken after all, and `writable` follows */
 };
 
@@ -150,7 +156,7 @@ struct transport_class {
      * Not called if the transport is only opened for a listener's sake. The locator is the
      * worker's own: it outlives the transport, and is complete before the first link. */
     weft_status (*serve)(struct transport *transport, struct locator *locator, struct cause *cause);
-    /* All links, ports and registrations are gone by now. May linger briefly for last frames. */
+    /* All links, ports and registrations are gone by now. May wait some milliseconds, no more. */
     void (*close)(struct transport *transport);
     /* Visits each device with device, detail, usable, native and frame_limit filled in. */
     void (*devices)(struct transport *transport, device_visitor *visit, void *context);
@@ -188,8 +194,8 @@ struct transport_class {
                               const void *body, size_t body_length);
     /* Optional: sends the held frames now, as far as there is room. */
     void (*push)(struct link *link);
-    /* Optional: true while a disconnect could still lose committed frames. No event tells its end.
-     */
+    /* Optional: true while a disconnect could still lose committed frames. No event tells its end,
+     * so ask again after more rounds. */
     bool (*in_transit)(struct link *link);
     /* For a link whose peer can map regions: asks the kernel whether the other side has gone. */
     bool (*is_gone)(struct link *link);
@@ -215,6 +221,12 @@ static inline void link_init(struct link *link, struct transport *transport, siz
     link->class = transport->class;
     link->transport = transport;
     link->frame_limit = frame_limit;
+}
+
+/* True if the link will have a chance to send a frame before the program gets control back. */
+static inline bool link_may_gather(const struct link *link, enum link_mode mode)
+{
+    return mode == LINK_MORE || (mode != LINK_NOW && link->transport->host->loop->gathering);
 }
 
 static inline const struct link_events *link_events(const struct link *link)

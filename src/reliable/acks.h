@@ -29,8 +29,14 @@ void acks_free(struct acks *acks, struct segment_pool *pool);
 
 static inline bool acks_have_room(const struct acks *acks)
 {
-    return acks->count < acks->congestion.window &&
+    return acks->count < congestion_allowance(&acks->congestion) &&
            acks->next_sequence - acks->acked < acks->congestion.limit;
+}
+
+/* True if the segment with this number was added, and the peer may lack it or an earlier one. */
+static inline bool acks_awaited(const struct acks *acks, uint32_t sequence)
+{
+    return sequence - acks->acked < acks->next_sequence - acks->acked;
 }
 
 static inline const struct segment *acks_oldest(const struct acks *acks)

@@ -6,7 +6,6 @@
 #include "reliable/congestion.h"
 
 #include "base/timer.h"
-#include "reliable/packet.h"
 
 enum { FIRST_WINDOW = 16 };
 

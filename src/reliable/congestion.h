@@ -2,8 +2,7 @@
 #ifndef WEFT_RELIABLE_CONGESTION_H
 #define WEFT_RELIABLE_CONGESTION_H
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "reliable/packet.h"
 
 struct congestion {
     uint32_t window, limit; /* packets; the limit is the receiver's window */
@@ -13,7 +12,17 @@ struct congestion {
     uint32_t peak;          /* the window before this run of losses */
     uint64_t round_trip;    /* smoothed, in nanoseconds */
     bool measured;
+    bool unattended; /* the owner's: the sender may read no ack for a long time */
 };
+
+/* How many packets may await an ack. A sender that reads none cannot widen its window, so on a path
+ * without recent loss it is allowed one burst: the longest eager message at the smallest MTU. */
+static inline uint32_t congestion_allowance(const struct congestion *congestion)
+{
+    enum { BURST = 128 };
+    bool trusted = congestion->unattended && congestion->since_loss == PACKET_WINDOW_MAX;
+    return trusted && congestion->window < BURST ? BURST : congestion->window;
+}
 
 void congestion_init(struct congestion *congestion, uint32_t limit);
 

@@ -113,6 +113,22 @@ static void frames_held_for_an_initiator_leave_before_the_close(void **state)
     assert_int_equal(near.writables + near.failures, 0);
 }
 
+static void a_failed_link_says_whether_its_frames_arrived(void **state)
+{
+    (void)state;
+    assert_int_equal(send_frame(near.link, 8, LINK_NOW), LINK_SENT);
+    while (class->in_transit(near.link))
+        loop_run(&near.loop);
+    struct link *ends[] = {near.link, far.link};
+    assert_int_equal(send_frame(far.link, 8, LINK_NOW), LINK_SENT);
+    for (size_t i = 0; i < 2; i++) {
+        dc_link_fail(dc_link_of(ends[i]), &(struct cause){WEFT_ERR_PEER_LOST, "gone"});
+        assert_false(class->in_transit(ends[i]));
+    }
+    assert_true(near.link->all_read);
+    assert_false(far.link->all_read);
+}
+
 static void a_link_that_is_dropped_before_its_accept_has_left_still_connects(void **state)
 {
     (void)state;
@@ -277,6 +293,7 @@ int main(void)
         JOINED(a_peer_that_makes_no_call_holds_no_initiator, ""),
         JOINED(frames_wait_in_order_when_the_shared_ring_runs_empty, "tiny,initiators=1"),
         JOINED(frames_held_for_an_initiator_leave_before_the_close, "initiators=1"),
+        JOINED(a_failed_link_says_whether_its_frames_arrived, ""),
         JOINED(a_link_that_is_dropped_before_its_accept_has_left_still_connects,
                "initiators=1,dead-ms=200"),
         JOINED(a_disconnect_takes_buffers_back_from_the_adapter, "initiators=1"),

@@ -56,20 +56,49 @@ static void frames_fit_the_smaller_mtu(void **state)
     expect_frame();
 }
 
-static void a_burst_starts_at_once_and_the_rest_is_gathered(void **state)
+static void send_six(struct task *task)
+{
+    (void)task;
+    assert_int_equal(station_send(&a, 0, LINK_MAY_HOLD), LINK_SENT);
+    for (unsigned i = 1; i < 6; i++)
+        assert_int_equal(station_send(&a, i, LINK_MAY_HOLD), LINK_HELD);
+    assert_int_equal(a.sends, 1);
+}
+
+static void a_burst_inside_a_round_is_gathered_until_its_end(void **state)
 {
     (void)state;
     connect_pair(30 * SECOND);
     a.sends = 0;
-    assert_int_equal(station_send(&a, 0, LINK_MAY_HOLD), LINK_SENT);
-    for (unsigned i = 1; i < 6; i++)
-        assert_int_equal(station_send(&a, i, LINK_MAY_HOLD), LINK_HELD);
-    assert_int_equal(station_send(&a, 6, LINK_NOW), LINK_REFUSED);
-    assert_int_equal(a.sends, 1);
-    assert_false(loop_arm(&a.loop));
-    assert_int_equal(a.sends, 2);
-    run_until(&a, &b, &b.frames, 6);
+    struct task burst = {.run = send_six};
+    loop_defer(&a.loop, &burst);
+    loop_run(&a.loop);
+    run_until(&b, NULL, &b.frames, 6);
     assert_int_equal(a.writable, 1);
+}
+
+static void a_first_burst_between_rounds_leaves_whole(void **state)
+{
+    (void)state;
+    connect_pair(30 * SECOND);
+    for (unsigned i = 0; i < 60; i++)
+        assert_int_equal(station_send(&a, i, i % 2 ? LINK_NOW : LINK_MAY_HOLD), LINK_SENT);
+    run_until(&b, NULL, &b.frames, 60);
+}
+
+static void frames_wait_for_a_promised_one_unless_it_finds_no_room(void **state)
+{
+    (void)state;
+    connect_pair(30 * SECOND);
+    a.sends = 0;
+    unsigned sent = 0;
+    while (sent < 5)
+        station_send(&a, sent++, LINK_MORE);
+    assert_int_equal(station_send(&a, sent++, LINK_MAY_HOLD), LINK_SENT);
+    assert_int_equal(a.sends, 2);
+    while (station_send(&a, sent, LINK_MORE) != LINK_REFUSED)
+        sent++;
+    run_until(&b, NULL, &b.frames, sent);
 }
 
 static void a_full_driver_refuses_what_must_leave_now(void **state)
@@ -101,6 +130,43 @@ static void a_peer_that_makes_no_call_holds_the_sender_back(void **state)
 }
 
 /* ---- Closing ---- */
+
+static void only_frames_that_would_be_missed_are_in_transit(void **state)
+{
+    (void)state;
+    connect_pair(30 * SECOND);
+    assert_false(datagram_in_transit(a.link));
+    station_send(&a, 0, LINK_MAY_HOLD);
+    station_send(&a, 1, LINK_ASIDE);
+    assert_true(datagram_in_transit(a.link));
+    while (datagram_in_transit(a.link))
+        run_both_for(&a, &b, MILLISECOND);
+    assert_int_not_equal(b.frames, 0);
+    station_send(&a, 2, LINK_ASIDE);
+    assert_false(datagram_in_transit(a.link));
+}
+
+static void a_peer_that_leaves_is_known_to_have_read_all(void **state)
+{
+    (void)state;
+    connect_pair(30 * SECOND);
+    expect_frame();
+    station_close(&b);
+    expect_failure(&a, NULL, WEFT_ERR_PEER_LOST, "disconnected");
+    assert_true(a.link->all_read);
+}
+
+static void a_peer_that_leaves_ends_the_transit_of_what_it_missed(void **state)
+{
+    (void)state;
+    connect_pair(30 * SECOND);
+    b.deaf = true;
+    station_send(&a, 0, LINK_NOW);
+    station_close(&b);
+    expect_failure(&a, NULL, WEFT_ERR_PEER_LOST, "disconnected");
+    assert_false(a.link->all_read);
+    assert_false(datagram_in_transit(a.link));
+}
 
 static void lost_frames_arrive_after_a_disconnect(void **state)
 {
@@ -368,9 +434,14 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         LINK_TEST(frames_fit_the_smaller_mtu),
-        LINK_TEST(a_burst_starts_at_once_and_the_rest_is_gathered),
+        LINK_TEST(a_burst_inside_a_round_is_gathered_until_its_end),
+        LINK_TEST(a_first_burst_between_rounds_leaves_whole),
+        LINK_TEST(frames_wait_for_a_promised_one_unless_it_finds_no_room),
         LINK_TEST(a_full_driver_refuses_what_must_leave_now),
         LINK_TEST(a_peer_that_makes_no_call_holds_the_sender_back),
+        LINK_TEST(only_frames_that_would_be_missed_are_in_transit),
+        LINK_TEST(a_peer_that_leaves_is_known_to_have_read_all),
+        LINK_TEST(a_peer_that_leaves_ends_the_transit_of_what_it_missed),
         LINK_TEST(lost_frames_arrive_after_a_disconnect),
         LINK_TEST(lost_frames_reach_a_computing_peer_after_the_transport_closes),
         LINK_TEST(the_linger_repairs_a_frame_that_its_close_overtook),

@@ -82,6 +82,32 @@ CASE(frames_outlive_their_sender)
     assert_int_equal(far->received, 10);
 }
 
+CASE(frames_are_in_transit_until_the_peers_mailbox_has_them)
+{
+    open_link();
+    while (end_send(near, LINK_MAY_HOLD))
+        continue;
+    right.computing = true;
+    rig_run_for(20);
+    assert_true(ugni->in_transit(near->link));
+    right.computing = false;
+    RUN_UNTIL(!ugni->in_transit(near->link) && far->received == near->sent);
+    end_disconnect(far);
+    RUN_UNTIL(near->failure.status);
+    assert_true(near->link->all_read);
+}
+
+CASE(a_peer_that_leaves_ends_the_transit_of_what_it_missed)
+{
+    open_link();
+    host_close(&right);
+    while (end_send(near, LINK_MAY_HOLD))
+        continue;
+    RUN_UNTIL(near->failure.status);
+    assert_false(ugni->in_transit(near->link));
+    assert_false(near->link->all_read);
+}
+
 /* ---- Accesses ---- */
 
 struct region {
@@ -304,6 +330,8 @@ int run_traffic_tests(void)
         TEST(crossed_connects_give_two_working_links),
         TEST(held_frames_precede_the_disconnect),
         TEST(frames_outlive_their_sender),
+        TEST(frames_are_in_transit_until_the_peers_mailbox_has_them),
+        TEST(a_peer_that_leaves_ends_the_transit_of_what_it_missed),
         TEST(puts_and_gets_take_any_alignment),
         TEST(long_registered_stretches_go_directly),
         TEST(what_the_nic_cannot_guard_is_left_to_the_core),

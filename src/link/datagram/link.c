@@ -82,6 +82,7 @@ struct datagram_link *link_create(struct datagram_state *state, struct datagram_
     link->path = path;
     link->timer.fire = timer_fired;
     connection_init(&link->connection, &state->engine);
+    link->needed = link->connection.acks.next_sequence;
     enter_phase(link, phase);
     return link;
 }
@@ -288,18 +289,22 @@ void link_opened(struct datagram_link *link, bool wanted, struct link_port *port
 
 void *datagram_reserve(struct link *base, size_t length, enum link_mode mode)
 {
+    (void)mode;
     struct datagram_link *link = link_of(base);
     struct connection *connection = &link->connection;
     if (unlikely(connection->state == CONNECTION_ENDED))
         return NULL;
-    if (unlikely(!acks_have_room(&connection->acks) || (mode == LINK_NOW && link->holding))) {
+    connection->acks.congestion.unattended = !link->state->host->loop->gathering;
+    bool full = !acks_have_room(&connection->acks);
+    void *room = connection_reserve(connection, length);
+    connection->acks.congestion.unattended = false;
+    if (unlikely(full)) {
+        datagram_push(base); /* what has waited for this frame */
         link->owes_writable = true;
         link_touch(link);
-        return NULL;
-    }
-    void *room = connection_reserve(connection, length);
-    if (unlikely(!room))
+    } else if (unlikely(!room)) {
         link_no_memory(link);
+    }
     return room;
 }
 
@@ -312,20 +317,21 @@ enum link_result datagram_commit(struct link *base, size_t length, enum link_mod
     if (unlikely(connection->state == CONNECTION_CALLING))
         return LINK_SENT; /* the greeting, which nobody takes for delivered */
 
-    if (mode == LINK_NOW || !link->bursting ||
+    if (!link->bursting || !link_may_gather(base, mode) ||
         connection_unsent(connection) >= link->state->driver->burst)
         connection_flush(connection, clock_now());
     link->bursting = true;
-    if (!connection_unsent(connection) && !link->holding)
-        return LINK_SENT;
-    link->owes_writable = true;
-    if (mode == LINK_NOW) {
+    link->owes_writable |= connection_unsent(connection) != 0;
+    if (connection_unsent(connection) && mode == LINK_NOW) {
         acks_withdraw(&connection->acks, &link->state->engine.pool);
         return LINK_REFUSED;
     }
+    if (mode != LINK_ASIDE)
+        link->needed = connection->acks.next_sequence;
+    if (!connection_unsent(connection))
+        return LINK_SENT;
     link->holding = true;
-    if (connection_unsent(connection))
-        loop_defer(link->state->host->loop, &link->state->release);
+    loop_defer(link->state->host->loop, &link->state->release);
     return LINK_HELD;
 }
 
@@ -336,9 +342,15 @@ void datagram_push(struct link *base)
         connection_flush(connection, clock_now());
 }
 
+static bool is_acknowledged(const struct datagram_link *link)
+{
+    return !acks_awaited(&link->connection.acks, link->needed - 1);
+}
+
 bool datagram_in_transit(struct link *base)
 {
-    return link_of(base)->connection.acks.count != 0;
+    const struct datagram_link *link = link_of(base);
+    return link->connection.state == CONNECTION_OPEN && !is_acknowledged(link);
 }
 
 /* ---- Settling ---- */
@@ -375,6 +387,7 @@ static void finish(struct datagram_link *link)
     }
     struct cause cause;
     explain_end(link, &cause);
+    link->link.all_read = is_acknowledged(link);
     shut_down(link);
     link->phase = PHASE_FAILED;
     link_events(&link->link)->failed(&link->link, &cause);

@@ -54,6 +54,7 @@ struct datagram_link {
     bool bursting;       /* a frame has left in this round, so more are worth gathering */
     bool holding;        /* LINK_HELD was returned, and no `writable` since */
     bool owes_writable;
+    uint32_t needed;       /* the sequence number after the last frame that was not LINK_ASIDE */
     struct cause *failure; /* from datagram_fail(), if there was memory for it */
     weft_status failure_status;
     struct connection connection;

@@ -1,18 +1,17 @@
 /* A datagram transport: the engine's callbacks, who may connect, and the linger at the end. */
 #include "link/datagram/state.h"
 
+#include "base/grace.h"
+
 #include <sodium.h>
 #include <stdlib.h>
-#include <time.h>
 
 enum {
     ANSWERING_MAX = 1024,     /* handshakes that peers have begun */
     REPLIES_PER_SECOND = 500, /* to packets of no connection */
+    LAST_COPIES = 2,          /* of what is unacknowledged when the transport closes */
     CROWD = 64, /* packets waiting unread, among which a ping may have found no room */
 };
-
-#define LINGER_QUIET (200 * MILLISECOND)
-#define LINGER_MAX (2 * SECOND)
 
 /* A listener's port, and the number that its clients call. */
 struct ticket {
@@ -343,47 +342,32 @@ void datagram_fail_paths(struct datagram_transport *transport,
 
 /* ---- Closing ---- */
 
-/* Touches the closing links, and returns when one that still has frames to deliver last heard from
- * its peer, or `start` if that is later; or 0 if none has any. */
-static uint64_t prod(struct datagram_state *state, bool repeat, uint64_t start)
+/* Touches the closing links. Returns true if one still has frames to deliver. */
+static bool prod(struct datagram_state *state, bool repeat)
 {
-    uint64_t heard_at = 0;
+    bool delivering = false;
     const struct list *links = &state->closing.links;
     for (struct list *node = links->next; node != links; node = node->next) {
         struct datagram_link *link = container_of(node, struct datagram_link, node);
-        struct connection *connection = &link->connection;
+        struct acks *acks = &link->connection.acks;
         if (repeat)
-            acks_repeat(&connection->acks);
-        const struct segment *oldest = acks_oldest(&connection->acks);
-        if (oldest && oldest->kind == PACKET_DATA)
-            heard_at = max_size(heard_at, max_size(connection->heard_at, start));
+            acks_repeat(acks);
+        delivering |= acks->count && acks_oldest(acks)->kind == PACKET_DATA;
         link_touch(link);
     }
-    return heard_at;
+    links_settle(state, clock_now());
+    return delivering;
 }
 
-/* Stays while peers acknowledge. A peer that is computing cannot say what it lacks, so it is sent
- * the rest three times more, to find when it looks. */
+/* A peer that is computing cannot say what it lacks, so it is sent more copies, to find when it
+ * looks. A lost CLOSE only delays the news, and is not waited for. */
 static void linger(struct datagram_state *state)
 {
-    uint64_t start = clock_now(), repeated_at = start;
-    for (uint64_t now = start; now - start < LINGER_MAX; now = clock_now()) {
-        bool idle = !datagram_poll(state->transport);
-        uint64_t heard_at = prod(state, false, start);
-        if (!heard_at || now >= heard_at + LINGER_QUIET)
-            break;
-        if (now >= max_size(heard_at, repeated_at) + LINGER_QUIET * 3 / 10) {
-            prod(state, true, start);
-            repeated_at = now;
-        }
-        links_settle(state, clock_now());
-        if (idle) /* briefly at first, when an ack is likely to be on its way */
-            nanosleep(&(struct timespec){.tv_nsec = (long)min_size((now - start) / 4, MILLISECOND)},
-                      NULL);
-    }
-    /* A lost CLOSE only delays the news, so it gets a second copy and no wait. */
-    prod(state, true, start);
-    links_settle(state, clock_now());
+    struct grace grace = {0};
+    for (bool busy = true; prod(state, false) && grace_lasts(&grace, busy);)
+        busy = datagram_poll(state->transport);
+    for (unsigned i = 0; i < LAST_COPIES; i++)
+        prod(state, true);
 }
 
 static void destroy_all(struct roster *roster)

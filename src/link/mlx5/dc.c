@@ -1,6 +1,7 @@
 /* The transport: its target, the shared receive ring, and the one completion queue. */
 #include "link/mlx5/dc.h"
 
+#include "base/grace.h"
 #include "link/verbs/region.h"
 #include "link/verbs/source.h"
 
@@ -14,8 +15,6 @@ enum {
     RNR_DELAY = 12,     /* 0.64 ms */
     HOP_LIMIT = 255,
 };
-
-#define LINGER (500 * MILLISECOND)
 
 /* ---- Progress ---- */
 
@@ -245,9 +244,8 @@ static void dc_close(struct transport *transport)
 {
     struct dc *dc = dc_of(transport);
     dc->closing = true;
-    for (uint64_t end = clock_now() + LINGER; !list_empty(&dc->links) && clock_now() < end;)
-        if (!dc_poll(dc))
-            dc_nap();
+    for (struct grace grace = {0}; !list_empty(&dc->links) && grace_lasts(&grace, dc_poll(dc));)
+        continue;
     while (!list_empty(&dc->links))
         dc_link_free(container_of(dc->links.next, struct dc_link, node));
     map_free(&dc->by_name);
@@ -283,7 +281,7 @@ static void dc_name(struct link *link, char *text, size_t size)
 static bool dc_in_transit(struct link *base)
 {
     const struct dc_link *link = dc_link_of(base);
-    return link->initiator || !list_empty(&link->held);
+    return link->state == DC_OPEN && (link->initiator || !list_empty(&link->held));
 }
 
 static weft_status dc_register(struct link *link, const struct link_memory *memory,

@@ -28,6 +28,7 @@ struct dc_pending {
     uint32_t length;
     enum link_verb verb;
     bool borrows; /* the adapter uses the caller's own buffer */
+    bool frame;
 };
 
 struct dc_initiator {
@@ -56,6 +57,7 @@ struct dc_link {
     uint8_t due;    /* enum dc_signal: for the next message to carry */
     uint8_t early;  /* frames that may still be held */
     uint32_t credits;
+    uint32_t unacknowledged;  /* frames */
     uint32_t granted, window; /* frames that the peer may send now, and at most */
     uint64_t name;            /* the peer knows the link as this with the lowest bit flipped */
     struct mlx5_wqe_av vector;
@@ -111,7 +113,7 @@ unsigned dc_poll(struct dc *dc);
 /* Handles all completions that are waiting now. */
 void dc_drain(struct dc *dc);
 
-/* Sleeps for a moment, between polls while opening or closing. */
+/* Sleeps for a moment, between polls while opening. */
 void dc_nap(void);
 
 /* What a target and an initiator have to know of the port. */

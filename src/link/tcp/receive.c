@@ -3,6 +3,7 @@
 #include "link/tcp/tcp.h"
 
 #include <errno.h>
+#include <netinet/tcp.h>
 #include <stdlib.h>
 
 enum {
@@ -11,6 +12,7 @@ enum {
     READS = 16,        /* from one link in one round */
     UNWATCH_READS = 256,
     COOL_TICKS = 3,
+    ACK_POLLS = 32, /* fruitless ones in a row, before we stop waiting for an answer to carry it */
 };
 
 static bool keep_stub(struct tcp_link *link, const struct reader *rest)
@@ -57,7 +59,8 @@ static void parse(struct tcp_link *link, const uint8_t *bytes, size_t length)
 static size_t read_once(struct tcp_link *link, bool *more)
 {
     const struct link_events *events = link_events(&link->link);
-    uint8_t *inbox = tcp_of(link->link.transport)->inbox + STUB_MAX;
+    struct tcp_transport *tcp = tcp_of(link->link.transport);
+    uint8_t *inbox = tcp->inbox + STUB_MAX;
     size_t direct = 0;
     void *place = link->frame_left >= DIRECT_MIN ? events->place(&link->link, &direct) : NULL;
     direct = place ? min_size(direct, link->frame_left) : 0;
@@ -71,11 +74,16 @@ static size_t read_once(struct tcp_link *link, bool *more)
                       : recv(link->socket.fd, inbox, room, MSG_DONTWAIT);
     *more = got == (ssize_t)(direct + room);
     if (got <= 0) {
+        /* A kernel that closes a socket with unread bytes resets it, and sends no end. */
+        link->link.all_read = got == 0 && !link->broken && !tcp_in_transit(&link->link);
         if (got == 0 || (errno != EAGAIN && errno != EINTR))
             tcp_fail_errno(link, link->broken ? link->error : got ? errno : 0);
         return 0;
     }
 
+    if (!list_linked(&link->unanswered))
+        list_append(&tcp->unanswered, &link->unanswered);
+    tcp->idle_polls = 0;
     size_t placed = min_size((size_t)got, direct), stub = link->stub_length;
     link->frame_left -= placed;
     if (placed)
@@ -100,6 +108,15 @@ static unsigned receive(struct tcp_link *link)
     return work;
 }
 
+/* The rest of a peer's burst may be waiting in its kernel for our acknowledgement, which ours would
+ * delay for 40 ms. An even value sends it, and leaves later ones delayed. */
+static void acknowledge(struct tcp_transport *tcp)
+{
+    for (struct list *node; (node = list_pop(&tcp->unanswered));)
+        tcp_set_option(container_of(node, struct tcp_link, unanswered), IPPROTO_TCP, TCP_QUICKACK,
+                       2);
+}
+
 void tcp_cool(struct tcp_link *link)
 {
     struct tcp_transport *tcp = tcp_of(link->link.transport);
@@ -109,8 +126,10 @@ void tcp_cool(struct tcp_link *link)
             tcp->hot[i] = NULL;
         any |= tcp->hot[i] != NULL;
     }
-    if (!any)
-        loop_remove_poller(tcp_loop(link), &tcp->poller);
+    if (any)
+        return;
+    acknowledge(tcp);
+    loop_remove_poller(tcp_loop(link), &tcp->poller);
 }
 
 void tcp_readable(struct tcp_link *link)
@@ -151,6 +170,7 @@ static bool watch_again(struct tcp_link *link)
 bool tcp_arm(struct poller *poller)
 {
     struct tcp_transport *tcp = container_of(poller, struct tcp_transport, poller);
+    acknowledge(tcp);
     for (unsigned i = 0; i < TCP_HOT_LINKS; i++)
         if (tcp->hot[i] && !watch_again(tcp->hot[i]))
             return false;
@@ -161,6 +181,8 @@ unsigned tcp_poll(struct poller *poller)
 {
     struct tcp_transport *tcp = container_of(poller, struct tcp_transport, poller);
     struct loop *loop = tcp->transport.host->loop;
+    if (tcp->tick != loop->tick || ++tcp->idle_polls == ACK_POLLS)
+        acknowledge(tcp);
     tcp->ticks += tcp->tick != loop->tick;
     tcp->tick = loop->tick;
 

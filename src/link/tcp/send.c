@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <linux/sockios.h>
+#include <netinet/tcp.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 
@@ -34,7 +35,7 @@ void tcp_drop_outbox(struct tcp_link *link)
 void tcp_break(struct tcp_link *link, int error)
 {
     link->broken = true;
-    link->error = error;
+    link->error = (uint16_t)error;
     shutdown(link->socket.fd, SHUT_RD);
 }
 
@@ -70,8 +71,7 @@ static void jam(struct tcp_link *link)
         tcp_break(link, error);
 }
 
-/* Returns how many bytes the kernel took. */
-static size_t transmit(struct tcp_link *link, struct iovec *pieces, size_t count)
+static size_t send_once(struct tcp_link *link, struct iovec *pieces, size_t count)
 {
     ssize_t sent =
         count == 1
@@ -80,9 +80,28 @@ static size_t transmit(struct tcp_link *link, struct iovec *pieces, size_t count
                       MSG_DONTWAIT | MSG_NOSIGNAL);
     if (sent < 0 && errno != EAGAIN && errno != EINTR)
         tcp_break(link, errno);
+    return sent < 0 ? 0 : (size_t)sent;
+}
+
+/* Returns how many bytes the kernel took, and leaves the rest in the pieces. */
+static size_t transmit(struct tcp_link *link, struct iovec *pieces, size_t count)
+{
+    size_t total = 0;
+    do {
+        size_t sent = send_once(link, pieces, count);
+        total += sent;
+        for (struct iovec *piece = pieces; piece < pieces + count; piece++) {
+            size_t part = min_size(sent, piece->iov_len);
+            *piece = (struct iovec){(uint8_t *)piece->iov_base + part, piece->iov_len - part};
+            sent -= part;
+        }
+    } while (pieces[count - 1].iov_len && !link->broken && tcp_widen(link));
+    tcp_spend_room(link, total);
+    if (!link->nagle) /* they have carried the acknowledgement */
+        list_remove(&link->unanswered);
     if (!link->silence.deadline)
         tcp_silence_watch(link);
-    return sent < 0 ? 0 : (size_t)sent;
+    return total;
 }
 
 /* Returns true if the outbox is empty afterwards. */
@@ -100,8 +119,24 @@ static bool send_outbox(struct tcp_link *link)
     return true;
 }
 
-static void start_burst(struct tcp_link *link)
+/* Turning it off sends what the kernel has gathered. */
+static void set_nagle(struct tcp_link *link, bool on)
 {
+    if (link->nagle != on)
+        tcp_set_option(link, IPPROTO_TCP, TCP_NODELAY, !on);
+    link->nagle = on;
+}
+
+static bool gathers(const struct tcp_link *link, enum link_mode mode)
+{
+    return link->in_burst && link_may_gather(&link->link, mode);
+}
+
+/* Comes before the write of a new frame. */
+static void join_burst(struct tcp_link *link, enum link_mode mode)
+{
+    if (link->in_burst && !gathers(link, mode))
+        set_nagle(link, true);
     link->in_burst = true;
     loop_defer(tcp_loop(link), &link->flush);
 }
@@ -121,6 +156,7 @@ void tcp_flush(struct task *task)
         if (link->jammed)
             break;
     }
+    set_nagle(link, false);
     link->in_burst = false;
     task_cancel(task);
 }
@@ -130,6 +166,7 @@ void tcp_push(struct link *base)
     struct tcp_link *link = tcp_link_of(base);
     if (link->state == TCP_LINK_RUNNING && !link->jammed)
         send_outbox(link);
+    set_nagle(link, false);
 }
 
 /* The kernel drops what it still holds as soon as the peer writes to a socket that we have closed.
@@ -148,10 +185,20 @@ static bool can_take(struct tcp_link *link)
     return link->state == TCP_LINK_RUNNING && !link->jammed && !link->broken;
 }
 
+/* Once a frame has begun it cannot be refused, so all of it must be known to fit. */
+static bool can_send_now(struct tcp_link *link, size_t length)
+{
+    if (!send_outbox(link))
+        return false;
+    if (!tcp_takes_whole(link, TCP_PREFIX + length))
+        jam(link);
+    return !link->jammed;
+}
+
 void *tcp_reserve(struct link *base, size_t length, enum link_mode mode)
 {
     struct tcp_link *link = tcp_link_of(base);
-    if (!can_take(link) || (mode == LINK_NOW && link->in_burst)) {
+    if (!can_take(link) || (mode == LINK_NOW && !can_send_now(link, length))) {
         link->owed = true;
         return NULL;
     }
@@ -165,11 +212,11 @@ enum link_result tcp_commit(struct link *base, size_t length, enum link_mode mod
     struct outbox *outbox = link->outbox;
     write_u32(outbox->bytes + outbox->end, (uint32_t)length);
     outbox->end += TCP_PREFIX + length;
-    if (link->in_burst && outbox->end < GATHER) {
+    if (gathers(link, mode) && outbox->end < GATHER) {
         link->owed = true;
         return LINK_HELD;
     }
-    start_burst(link);
+    join_burst(link, mode);
     if (send_outbox(link))
         return LINK_SENT;
     if (mode != LINK_NOW || outbox->start)
@@ -200,7 +247,7 @@ enum link_result tcp_write(struct link *base, const void *head, size_t head_leng
 {
     struct tcp_link *link = tcp_link_of(base);
     size_t length = head_length + body_length;
-    if (link->in_burst && length <= GATHER_FRAME)
+    if (gathers(link, LINK_MAY_HOLD) && length <= GATHER_FRAME)
         return gather(base, head, head_length, body, body_length);
 
     size_t padding = padding_before(body, held(link) + TCP_PREFIX + head_length);
@@ -213,12 +260,12 @@ enum link_result tcp_write(struct link *base, const void *head, size_t head_leng
     struct outbox *outbox = link->outbox;
     write_u32(room - TCP_PREFIX, (uint32_t)length | (padding ? TCP_PADDED : 0));
     outbox->end += TCP_PREFIX + padding + head_length;
-    start_burst(link);
+    join_burst(link, LINK_MAY_HOLD);
     size_t before = held(link);
     struct iovec pieces[] = {{outbox->bytes + outbox->start, before}, {(void *)body, body_length}};
     size_t sent = transmit(link, pieces, 2);
     outbox->start += min_size(sent, before);
-    size_t unsent = body_length - (sent - min_size(sent, before));
+    size_t unsent = pieces[1].iov_len;
     if (!unsent) {
         tcp_drop_outbox(link);
         return LINK_SENT;
@@ -232,7 +279,7 @@ enum link_result tcp_write(struct link *base, const void *head, size_t head_leng
     }
     room = extend(link, unsent);
     if (room) {
-        memcpy(room, (const uint8_t *)body + body_length - unsent, unsent);
+        memcpy(room, pieces[1].iov_base, unsent);
         link->outbox->end += unsent;
     }
     return LINK_HELD;

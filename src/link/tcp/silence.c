@@ -52,7 +52,7 @@ void tcp_silence_watch(struct tcp_link *link)
 
 static void set_option(const struct tcp_link *link, int level, int name, uint64_t value)
 {
-    setsockopt(link->socket.fd, level, name, &(int){(int)max_size(value, 1)}, sizeof(int));
+    tcp_set_option(link, level, name, (int)max_size(value, 1));
 }
 
 void tcp_silence_start(struct tcp_link *link)

@@ -2,6 +2,7 @@
 #include "link/tcp/tcp.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <netinet/tcp.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,6 +14,7 @@ extern const struct transport_class tcp_transport;
 static void stop(struct tcp_link *link)
 {
     link->state = TCP_LINK_DEAD;
+    list_remove(&link->unanswered);
     tcp_cool(link);
     task_cancel(&link->flush);
     loop_stop_timer(tcp_loop(link), &link->silence);
@@ -111,20 +113,25 @@ static void socket_ready(struct watch *watch, uint32_t events)
 }
 
 /* Closing a socket that has unread bytes resets it, and the kernel drops what it has not sent. */
-static void discard_unread(int fd)
+static bool discard_unread(int fd)
 {
-    for (unsigned reads = 0; reads < 4 && recv(fd, NULL, 16 << 20, MSG_DONTWAIT | MSG_TRUNC) > 0;
-         reads++)
-        continue;
+    unsigned reads = 0;
+    while (reads < 4 && recv(fd, NULL, 16 << 20, MSG_DONTWAIT | MSG_TRUNC) > 0)
+        reads++;
+    return reads > 0;
 }
 
 static void tcp_disconnect(struct link *base)
 {
     struct tcp_link *link = tcp_link_of(base);
+    bool was_jammed = link->jammed;
     link->jammed = false;
     tcp_push(base);
     stop(link);
-    discard_unread(link->socket.fd);
+    /* With no room for the core's goodbye, an orderly end would say that we had read everything. */
+    if (discard_unread(link->socket.fd) && (was_jammed || link->jammed))
+        (void)connect(link->socket.fd, &(struct sockaddr){.sa_family = AF_UNSPEC},
+                      sizeof(struct sockaddr));
     shutdown(link->socket.fd, SHUT_WR); /* even if a forked child has a copy */
     loop_close_watch(tcp_loop(link), &link->socket);
     tcp_drop_outbox(link);
@@ -148,7 +155,8 @@ static struct tcp_link *link_new(struct transport *transport, int fd, enum tcp_s
     *link = (struct tcp_link){
         .socket = {.ready = socket_ready, .fd = fd}, .state = state, .flush.run = tcp_flush};
     link_init(&link->link, transport, TCP_FRAME_LIMIT);
-    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    tcp_set_option(link, IPPROTO_TCP, TCP_NODELAY, 1);
+    tcp_set_option(link, IPPROTO_TCP, TCP_NOTSENT_LOWAT, INT_MAX); /* whatever the host's setting */
     tcp_silence_start(link);
     int error =
         loop_watch(tcp_loop(link), &link->socket, state == TCP_LINK_RUNNING ? EPOLLIN : EPOLLOUT);
@@ -226,6 +234,7 @@ static weft_status tcp_open(const struct transport_host *host, struct transport 
         return cause_no_memory(cause);
     *tcp = (struct tcp_transport){.transport = {.class = &tcp_transport, .host = host},
                                   .poller = {.poll = tcp_poll, .arm = tcp_arm}};
+    list_init(&tcp->unanswered);
     *transport = &tcp->transport;
     return WEFT_OK;
 }

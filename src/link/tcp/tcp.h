@@ -1,9 +1,12 @@
 /* The tcp transport: frames on a byte stream, each after its length in 4 bytes.
  *
- * A system call costs microseconds whatever its size, so the first frame since the last round
- * leaves at once, and the rest of a burst is gathered into one call. Long bodies go from and to the
- * user's buffer. socket.c makes and ends links, send.c and receive.c move frames, and silence.c
- * notices a lost host. */
+ * A packet costs microseconds whatever its size, so the first frame since the last round leaves at
+ * once, and the rest of a burst is gathered. Inside a round we gather, until it ends. Outside, the
+ * program may not call again, so the kernel does, by Nagle's rule: until our next round or the
+ * peer's acknowledgement, which the peer hastens once it has nothing to do.
+ *
+ * Long bodies go from and to the user's buffer. socket.c makes and ends links, send.c and receive.c
+ * move frames, room.c looks after the kernel's send buffer, and silence.c notices a lost host. */
 #ifndef WEFT_LINK_TCP_TCP_H
 #define WEFT_LINK_TCP_TCP_H
 
@@ -34,7 +37,10 @@ struct tcp_link {
     bool jammed;   /* the kernel has no room */
     bool owed;     /* the core waits for `writable` */
     bool broken;   /* a write failed; reading will tell why, after what has arrived */
-    int error;
+    bool nagle;    /* the kernel may be gathering */
+    bool widened;  /* see tcp_widen() */
+    uint16_t error;
+    uint32_t sure_room; /* see tcp_takes_whole() */
     struct outbox *outbox;
     struct task flush;
 
@@ -43,6 +49,7 @@ struct tcp_link {
     uint8_t *stub;      /* the start of one that is too short for that yet */
     uint32_t last_read; /* in the transport's ticks */
     uint32_t reads;     /* since the worker last slept */
+    struct list unanswered;
 
     struct timer silence;
     uint32_t segments_in; /* at the last look */
@@ -60,6 +67,10 @@ struct tcp_transport {
     struct tcp_link *hot[TCP_HOT_LINKS];
     uint64_t tick;
     uint32_t ticks;
+
+    struct list unanswered; /* links that have sent nothing since they were read */
+    unsigned idle_polls;
+    int widest; /* the send buffer that the kernel grants, or 0 if it has not been asked */
 };
 
 static inline struct tcp_link *tcp_link_of(struct link *link)
@@ -77,6 +88,11 @@ static inline struct loop *tcp_loop(const struct tcp_link *link)
     return link->link.transport->host->loop;
 }
 
+static inline void tcp_set_option(const struct tcp_link *link, int level, int name, int value)
+{
+    setsockopt(link->socket.fd, level, name, &value, sizeof value);
+}
+
 /* send.c */
 void *tcp_reserve(struct link *base, size_t length, enum link_mode mode);
 enum link_result tcp_commit(struct link *base, size_t length, enum link_mode mode);
@@ -87,6 +103,14 @@ bool tcp_in_transit(struct link *link);
 void tcp_flush(struct task *task);
 void tcp_break(struct tcp_link *link, int error);
 void tcp_drop_outbox(struct tcp_link *link);
+
+/* room.c */
+
+/* Gives a full send buffer, once, the size that it would only grow to in time. True if it grew. */
+bool tcp_widen(struct tcp_link *link);
+/* True if the kernel has room for all of a short write. */
+bool tcp_takes_whole(struct tcp_link *link, size_t length);
+void tcp_spend_room(struct tcp_link *link, size_t length);
 
 /* receive.c */
 void tcp_readable(struct tcp_link *link);

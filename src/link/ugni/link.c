@@ -254,6 +254,7 @@ void link_attend(struct ugni_link *link)
         attend_open(link);
     } else if (link->state == STATE_DOOMED && !link->readable) {
         link->state = STATE_FAILED;
+        link->link.all_read = !link->unacknowledged;
         mailbox_drop_held(link);
         link_events(&link->link)->failed(&link->link, &link->cause);
     } else if (link->state >= STATE_LEAVING) {

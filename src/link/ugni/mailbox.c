@@ -213,6 +213,7 @@ void mailbox_sent(struct ugni *ugni, gni_cq_entry_t event)
         return;
     link->in_flight--;
     ugni->in_flight--;
+    link->unacknowledged -= message->tag == TAG_FRAME && GNI_CQ_STATUS_OK(event);
     recycle(ugni, message);
 
     char text[128];
@@ -229,6 +230,12 @@ void mailbox_push(struct link *base)
 {
     if (mailbox_flush(ugni_link_of(base)))
         link_mark(ugni_link_of(base));
+}
+
+bool mailbox_in_transit(struct link *base)
+{
+    const struct ugni_link *link = ugni_link_of(base);
+    return link->state == STATE_OPEN && (link->unacknowledged || link->transfer_count);
 }
 
 static void hold(struct ugni_link *link, struct message *message)
@@ -290,10 +297,12 @@ enum link_result mailbox_commit(struct link *base, size_t length, enum link_mode
 {
     struct ugni_link *link = ugni_link_of(base);
     struct message *message = seal_message(link->ugni, TAG_FRAME, length);
+    link->unacknowledged++;
     if (!link->held_count && send_message(link, message))
         return LINK_SENT;
     link_owe_writable(link);
     if (mode == LINK_NOW) {
+        link->unacknowledged--;
         recycle(link->ugni, message);
         return LINK_REFUSED;
     }

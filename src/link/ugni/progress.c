@@ -1,14 +1,14 @@
 /* The uGNI transport's poller: it takes completions, and attends to the links that they concern. */
 #include "link/ugni/ugni.h"
 
+#include "base/grace.h"
+
 #include <stdio.h>
 #include <time.h>
 
 enum { EVENT_BATCH = 64 };
 
 #define PAUSE (50 * MICROSECOND)
-#define LINGER_FOR_CREDITS (100 * MILLISECOND) /* they come only if the peer makes progress */
-#define LINGER_FOR_NIC SECOND
 
 /* ---- Posts ---- */
 
@@ -172,11 +172,9 @@ void progress_pause(struct ugni *ugni)
 
 void progress_stop(struct ugni *ugni)
 {
-    for (uint64_t start = clock_now(), waited = 0;
-         (ugni->in_flight && waited < LINGER_FOR_NIC) ||
-         (!list_empty(&ugni->stalled) && waited < LINGER_FOR_CREDITS);
-         waited = clock_now() - start) {
-        progress_pause(ugni);
+    struct grace grace = {0};
+    while ((ugni->in_flight || !list_empty(&ugni->stalled)) && grace_lasts(&grace, false)) {
+        take_local_events(ugni);
         take_remote_events(ugni);
         attend_to_links(ugni);
     }

@@ -296,6 +296,7 @@ __attribute__((visibility("default"))) const struct transport_class weft_ugni_tr
     .reserve = mailbox_reserve,
     .commit = mailbox_commit,
     .push = mailbox_push,
+    .in_transit = mailbox_in_transit,
     .memory_register = access_register,
     .memory_deregister = access_deregister,
     .share = access_share,

@@ -126,6 +126,7 @@ struct ugni_link {
     struct pages mailbox;
     struct list held;
     unsigned held_count;
+    unsigned unacknowledged; /* frames that are not known to be in the peer's mailbox */
     bool receiving; /* the mailbox is set up, and neither a farewell nor nonsense has come */
     bool readable;  /* it may hold a message */
     bool heard_farewell;
@@ -282,6 +283,7 @@ void mailbox_receive(struct ugni_link *link);
 /* Sends held messages, and returns true if any left. */
 bool mailbox_flush(struct ugni_link *link);
 void mailbox_push(struct link *base);
+bool mailbox_in_transit(struct link *base);
 void mailbox_drop_held(struct ugni_link *link);
 bool mailbox_say_farewell(struct ugni_link *link);
 void mailbox_sent(struct ugni *ugni, gni_cq_entry_t event);

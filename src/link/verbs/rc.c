@@ -2,14 +2,10 @@
 #include "link/verbs/rc.h"
 
 #include "base/bytes.h"
+#include "base/grace.h"
 #include "link/verbs/source.h"
 
 #include <stdlib.h>
-#include <unistd.h>
-
-enum { LINGER_PAUSE_US = 200 };
-
-static const uint64_t linger_time = 500 * MILLISECOND;
 
 __attribute__((visibility("default"))) extern const struct transport_class weft_rc_transport;
 
@@ -131,11 +127,10 @@ static void rc_close(struct transport *transport)
     stop_listening(rc, &rc->door);
     witness_close(rc->witness);
 
-    uint64_t deadline = clock_now() + linger_time;
-    while (visit_pairs(rc, is_closing, NULL) && clock_now() < deadline) {
+    struct grace grace = {0};
+    for (bool busy = true; visit_pairs(rc, is_closing, NULL) && grace_lasts(&grace, busy);) {
         cm_channel_poll(&rc->channel);
-        if (!poll_banks(&rc->poller))
-            usleep(LINGER_PAUSE_US);
+        busy = poll_banks(&rc->poller);
     }
     for (struct list *node; (node = list_pop(&rc->banks));)
         rc_bank_close(container_of(node, struct rc_bank, node));

@@ -134,6 +134,8 @@ struct rc_pair {
 
     /* Requests before `retired` are forgotten, and those before `reached` have been executed. */
     uint32_t retired, reached, posted;
+    uint32_t needed;           /* after the last that is no ping */
+    uint32_t arrived;          /* the peer's adapter is known to have those before this */
     unsigned unsignalled;      /* in a row, at the end */
     unsigned exposed, buffers; /* slots that are so, and that hold one */
     struct rc_slot slots[RC_SEND_DEPTH];
@@ -186,6 +188,11 @@ static inline unsigned rc_pair_room(const struct rc_pair *pair)
 static inline bool rc_pair_usable(const struct rc_pair *pair)
 {
     return pair && pair->state == RC_OPEN && !pair->broken;
+}
+
+static inline bool rc_pair_acknowledged(const struct rc_pair *pair)
+{
+    return (int32_t)(pair->needed - pair->arrived) <= 0;
 }
 
 static inline void rc_pair_due(struct rc_pair *pair)

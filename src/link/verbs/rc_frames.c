@@ -122,10 +122,12 @@ bool rc_in_transit(struct link *link)
 {
     struct rc_pair *pair = rc_link_of(link)->pair;
     if (!rc_pair_usable(pair))
+        return false;
+    if (rc_pair_acknowledged(pair))
         return !list_empty(&rc_link_of(link)->held);
-    if (pair->unsignalled) /* only a later request's completion can tell of these */
+    if (pair->unsignalled || pair->iwarp) /* only a later request's completion can tell */
         rc_pair_ping(pair);
-    return pair->retired != pair->posted;
+    return true;
 }
 
 static bool send_oldest_held(struct rc_pair *pair)

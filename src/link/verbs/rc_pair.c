@@ -110,6 +110,8 @@ void rc_pair_post(struct rc_pair *pair, struct ibv_send_wr *request, struct rc_s
         return;
     }
     pair->slots[pair->posted++ % RC_SEND_DEPTH] = slot;
+    if (slot.work != RC_WORK_PING)
+        pair->needed = pair->posted;
     pair->unsignalled = slot.signalled ? 0 : pair->unsignalled + 1;
     pair->bank->awaited += slot.signalled;
     pair->exposed += slot.exposed;
@@ -150,10 +152,12 @@ void rc_pair_completed(struct rc_pair *pair, const struct ibv_wc *completion)
 {
     uint32_t number = (uint32_t)completion->wr_id;
     struct rc_slot *slot = &pair->slots[number % RC_SEND_DEPTH];
-    if (unlikely(completion->status != IBV_WC_SUCCESS))
+    if (unlikely(completion->status != IBV_WC_SUCCESS)) {
         explain(pair, completion->status);
-    else /* on iWARP, a send or a write is complete once TCP has it */
-        pair->heard |= !pair->iwarp || completion->opcode == IBV_WC_RDMA_READ;
+    } else if (!pair->iwarp || completion->opcode == IBV_WC_RDMA_READ) {
+        pair->heard = true; /* on iWARP, a send or a write is complete once TCP has it */
+        pair->arrived = number + 1;
+    }
     if (unlikely(number - pair->retired >= pair->posted - pair->retired || slot->completed))
         return;
 
@@ -221,6 +225,7 @@ static void conclude(struct rc_pair *pair)
         halt(pair);
         rc_bank_drain(pair->bank);
         retire_slots(pair);
+        pair->link->link.all_read = list_empty(&pair->link->held) && rc_pair_acknowledged(pair);
         rc_link_lost(pair->link, &pair->cause);
     } else {
         rc_pair_release(pair, false);
