@@ -23,6 +23,14 @@ struct timers {
 
 uint64_t clock_now(void);
 
+/* The same time, up to a tick of the kernel late, for a few loads. */
+static inline uint64_t clock_coarse(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
+}
+
 static inline struct timespec timespec_of(uint64_t time)
 {
     return (struct timespec){(time_t)(time / SECOND), (long)(time % SECOND)};

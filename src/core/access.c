@@ -1,8 +1,10 @@
 #include "core/access.h"
 
 #include "core/access_ways.h"
+#include "core/accumulate.h"
 #include "core/backlog.h"
-#include "core/tagged.h"
+#include "core/close.h"
+#include "core/offer.h"
 
 /* ---- Frames ---- */
 
@@ -15,7 +17,8 @@ static struct atomic atomic_of(const struct op *op)
 static bool emulate(struct peer *peer, struct op *op)
 {
     bool answered = !(op->flags & WEFT_LOCAL);
-    if (answered && (peer->requests == REQUEST_LIMIT || !backlog_identify(peer, op)))
+    if (answered &&
+        (peer->requests >= REQUEST_LIMIT || peer->link_full || !backlog_identify(peer, op)))
         return false;
     enum op_kind kind = op->kind;
     size_t body = kind == OP_PUT ? op->length : 0;
@@ -35,6 +38,7 @@ static bool emulate(struct peer *peer, struct op *op)
     peer->requests += answered;
     peer->unordered += kind == OP_GET;
     peer->unconfirmed |= kind == OP_PUT || kind == OP_ATOMIC;
+    peer->writes_sent += kind == OP_PUT || kind == OP_ATOMIC;
     peer->bytes_sent += body;
     peer->accesses += kind == OP_PUT || kind == OP_GET || kind == OP_ATOMIC;
     return true;
@@ -54,13 +58,17 @@ void access_answered(struct peer *peer, struct op *op, weft_status status, uint6
         peer->unordered--;
     } else if (op->kind == OP_ATOMIC && status == WEFT_OK) {
         atomic_store_old(op->access.old, op->access.width, value);
-    } else if (op->kind == OP_FLUSH || op->kind == OP_FENCE) {
+    } else if (op->kind == OP_FLUSH || op->kind == OP_FENCE || op->kind == OP_CLOSE) {
+        /* One that nobody waits for leaves a failure to the next. */
         peer->flushes--;
-        peer->fenced &= op->kind != OP_FENCE;
-        status = access_take_fault(peer, status);
-        op->flags |= op->internal ? OP_UNOBSERVED : 0;
+        peer->our_fault = (int16_t)access_take_fault(peer, status);
+        status = op->internal || op->kind == OP_CLOSE ? WEFT_OK : access_take_fault(peer, WEFT_OK);
     }
-    op_end(op, status);
+    if (op->kind == OP_FENCE) {
+        peer->fenced = false;
+        list_remove(&op->fence);
+    }
+    (op->kind == OP_CLOSE ? close_end : op_end)(op, status);
 }
 
 /* ---- Devices ---- */
@@ -76,9 +84,7 @@ weft_status access_natively(struct peer *peer, struct op *op, struct link_access
     }
     weft_status status = peer->link->class->access(peer->link, access);
     if (status == WEFT_PENDING) {
-        list_remove(&op->node);
-        list_append(&peer->awaiting, &op->node);
-        op->state = OP_ON_DEVICE;
+        backlog_await(peer, op, OP_ON_DEVICE);
         peer->unordered += op->kind != OP_RECV;
     }
     return status;
@@ -99,27 +105,27 @@ static weft_status start_on_device(struct peer *peer, struct op *op, const struc
         access.operand =
             loops ? atomic_result(atomic.kind, op->data, atomic.operand, 0) : atomic.operand;
         access.compare = loops ? op->data : atomic.compare;
-        op->flags |= loops ? OP_LOOPING : 0;
+        op->flags |= loops ? OP_EXCLUSIVE : 0;
     }
     weft_status status = access_natively(peer, op, &access);
-    peer->fenced = status == WEFT_PENDING && op->flags & OP_LOOPING;
+    peer->fenced = status == WEFT_PENDING && op->flags & OP_EXCLUSIVE;
     return status;
 }
 
 void access_done_natively(struct peer *peer, struct op *op, weft_status status, uint64_t old)
 {
     if (op->kind == OP_RECV) {
-        tagged_pulled(peer, op, status);
+        offer_pulled(peer, op, status);
         backlog_resume(peer);
         return;
     }
     peer->unordered--;
-    peer->fenced &= !(op->flags & OP_LOOPING);
-    if (status == WEFT_OK && op->flags & OP_LOOPING && old != op->data) {
+    peer->fenced &= !(op->flags & OP_EXCLUSIVE);
+    if (status == WEFT_OK && op->flags & OP_EXCLUSIVE && old != op->data) {
         op->data = old;
         op->state = OP_QUEUED;
         list_remove(&op->node);
-        list_prepend(&peer->backlog, &op->node);
+        list_prepend(&peer->access_ops, &op->node);
     } else {
         if (status == WEFT_OK && op->kind == OP_ATOMIC)
             atomic_store_old(op->access.old, op->access.width, old);
@@ -158,12 +164,19 @@ static struct remote *current_remote(struct peer *peer, weft_key key)
 static bool start_access(struct peer *peer, struct op *op)
 {
     if (!peer->link->class->attach || op->flags & WEFT_WITH_DATA || op->id)
-        return emulate(peer, op);
+        return op->kind == OP_ACCUMULATE ? accumulate_start(peer, op, remote_find(peer, op->tag))
+                                         : emulate(peer, op);
     struct remote *remote = current_remote(peer, op->tag);
     if (!remote && peer->remotes.count < REMOTE_LIMIT) {
         remote_ask(peer, op->tag, op);
         return false;
     }
+    if (remote && remote->link.mapped && remote_owner_status(peer) != WEFT_OK) {
+        op_end(op, peer->verdict);
+        return true;
+    }
+    if (op->kind == OP_ACCUMULATE)
+        return accumulate_start(peer, op, remote);
     unsigned right = op->kind == OP_PUT   ? WEFT_ACCESS_WRITE
                      : op->kind == OP_GET ? WEFT_ACCESS_READ
                                           : WEFT_ACCESS_ATOMIC;
@@ -189,46 +202,53 @@ static bool start_import(struct peer *peer, struct op *op)
     return true;
 }
 
-/* Frames are served in order, so a fence needs a round trip only if a device could overtake one. */
-bool access_needs_round_trip(const struct peer *peer, enum op_kind kind)
+static bool start_round_trip(struct peer *peer, struct op *op)
 {
-    if (kind == OP_FENCE)
-        return (peer->unconfirmed || peer->flushes) && peer->link->class->attach;
-    return peer->unconfirmed || peer->flushes || peer->flushed_messages != peer->messages_sent;
-}
-
-static bool start_flush(struct peer *peer, struct op *op)
-{
-    enum op_kind kind = op->kind;
-    if (peer->unordered)
-        return false;
-    if (!access_needs_round_trip(peer, kind)) {
-        atomic_thread_fence(memory_order_seq_cst); /* for what we did in mapped memory */
-        op_end(op, kind == OP_FLUSH ? access_take_fault(peer, WEFT_OK) : WEFT_OK);
-        return true;
-    }
     if (!emulate(peer, op))
         return false;
     peer->flushes++;
-    peer->fenced = kind == OP_FENCE;
     peer->unconfirmed = false;
     peer->flushed_messages = peer->messages_sent;
     return true;
 }
 
+static bool start_fence(struct peer *peer, struct op *op)
+{
+    if (access_fence_needs_round_trip(peer))
+        return peer->fenced = start_round_trip(peer, op);
+    atomic_thread_fence(memory_order_seq_cst); /* for what we did in mapped memory */
+    list_remove(&op->fence);
+    op_end(op, WEFT_OK);
+    return true;
+}
+
+bool access_start_flush(struct peer *peer, struct op *op)
+{
+    if (op->kind == OP_CONFIRM)
+        return emulate(peer, op);
+    if (peer_has_unconfirmed(peer))
+        return start_round_trip(peer, op);
+    atomic_thread_fence(memory_order_seq_cst); /* as for a fence */
+    if (op->kind == OP_CLOSE)
+        close_end(op, WEFT_OK);
+    else
+        op_end(op, access_take_fault(peer, remote_owner_status(peer)));
+    return true;
+}
+
 bool access_start(struct peer *peer, struct op *op)
 {
-    switch (op->kind) {
-    case OP_CONFIRM:
-        return emulate(peer, op);
-    case OP_FLUSH:
-    case OP_FENCE:
-        return start_flush(peer, op);
-    case OP_IMPORT:
+    if (op->kind == OP_IMPORT)
         return start_import(peer, op);
-    default:
+    if (op->kind != OP_FLUSH && op->kind != OP_FENCE)
         return start_access(peer, op);
-    }
+    if (peer->unordered)
+        return false;
+    if (op->kind == OP_FENCE)
+        return start_fence(peer, op);
+    list_remove(&op->node);
+    list_append(&peer->flush_ops, &op->node);
+    return true;
 }
 
 void access_unqueue(struct peer *peer, struct op *op)

@@ -7,11 +7,15 @@
 
 #include "core/peer.h"
 
-/* For the operation at the head of the backlog; false if it must wait. */
+/* For the operation at the head of the accesses, and of the flushes; false if it must wait. */
 bool access_start(struct peer *peer, struct op *op);
+bool access_start_flush(struct peer *peer, struct op *op);
 
-/* For an OP_FLUSH or OP_FENCE. */
-bool access_needs_round_trip(const struct peer *peer, enum op_kind kind);
+/* Frames are served in order, so a fence needs a round trip only if a device could overtake one. */
+static inline bool access_fence_needs_round_trip(const struct peer *peer)
+{
+    return (peer->unconfirmed || peer->flushes) && peer->link->class->attach;
+}
 
 /* It leaves the backlog without having started. */
 void access_unqueue(struct peer *peer, struct op *op);

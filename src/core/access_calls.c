@@ -9,7 +9,11 @@ enum { ATOMIC_FRAME = 43 };
 /* Returns the region if the endpoint can take an access right now and has it attached. */
 static inline const struct remote *ready_remote(struct peer *peer, weft_key key)
 {
-    return likely(peer && peer->clear) ? remote_find(peer, key) : NULL;
+    const struct remote *remote = likely(peer && peer->accessible) ? remote_find(peer, key) : NULL;
+    return remote && (!remote->link.mapped || likely(remote_is_alive(peer)) ||
+                      remote_probe(peer) == WEFT_OK)
+               ? remote
+               : NULL;
 }
 
 static struct op *aim(struct op *op, weft_key key, uint64_t offset, const void *buffer,
@@ -23,16 +27,19 @@ static struct op *aim(struct op *op, weft_key key, uint64_t offset, const void *
     return op;
 }
 
-static struct op *begin(weft_op *outer, weft_endpoint *endpoint, enum op_kind kind, weft_key key,
+static struct op *begin(weft_op *outer, struct endpoint *endpoint, enum op_kind kind, weft_key key,
                         uint64_t offset, const void *buffer, size_t length)
 {
     return aim(op_begin(outer, endpoint->worker, endpoint, kind), key, offset, buffer, length);
 }
 
-/* An access without an operation cannot wait for the owner's answer, so it goes as a frame. */
+/* An access without an operation may pass messages that wait for credit, but no frame. */
 static uint8_t *reserve_unobserved(struct peer *peer, size_t length)
 {
-    return peer && peer->clear ? backlog_reserve(peer, length, NULL) : NULL;
+    return peer && peer->accessible && !peer->link_full && !peer->stream && !peer->verdict &&
+                   list_empty(&peer->controls)
+               ? backlog_reserve(peer, length, NULL)
+               : NULL;
 }
 
 static weft_status commit_unobserved(struct peer *peer, size_t frame_length, size_t bytes)
@@ -40,6 +47,7 @@ static weft_status commit_unobserved(struct peer *peer, size_t frame_length, siz
     weft_status status = backlog_commit(peer, frame_length, NULL);
     if (status == WEFT_OK) {
         peer->unconfirmed = true;
+        peer->writes_sent++;
         peer->accesses++;
         peer->bytes_sent += bytes;
     }
@@ -47,7 +55,7 @@ static weft_status commit_unobserved(struct peer *peer, size_t frame_length, siz
 }
 
 static __attribute__((noinline)) weft_status
-put_slowly(weft_endpoint *endpoint, weft_key key, uint64_t offset, const void *buffer,
+put_slowly(struct endpoint *endpoint, weft_key key, uint64_t offset, const void *buffer,
            size_t length, const weft_send_options *options, weft_op *outer)
 {
     uint64_t data = options->flags & WEFT_WITH_DATA ? options->data : 0;
@@ -58,11 +66,28 @@ put_slowly(weft_endpoint *endpoint, weft_key key, uint64_t offset, const void *b
         return backlog_submit(op);
     }
     struct peer *peer = endpoint->peer;
-    uint8_t *frame = length <= WEFT_TRY_MAX ? reserve_unobserved(peer, PUT_HEAD + length) : NULL;
+    if (length > WEFT_TRY_MAX)
+        return backlog_not_now(endpoint, length);
+    bool plain_put = !(options->flags & WEFT_WITH_DATA);
+    const struct remote *remote = plain_put ? ready_remote(peer, key) : NULL;
+    if (remote && !remote->link.mapped && allows(remote, WEFT_ACCESS_WRITE, offset, length)) {
+        struct op *op = op_new(endpoint, OP_PUT, length);
+        if (!op)
+            return cause_no_memory(last_error());
+        op->flags = OP_UNOBSERVED | WEFT_LOCAL;
+        copy_bytes(op_room(op), buffer, length);
+        return backlog_submit(aim(op, key, offset, op_room(op), length));
+    }
+
+    /* It cannot wait for the owner's answer about a key, so it is a frame until that is here. */
+    uint8_t *frame = reserve_unobserved(peer, PUT_HEAD + length);
     if (!frame)
         return backlog_not_now(endpoint, length);
     write_bytes(write_put(frame, options->flags, 0, key, offset, length, data), buffer, length);
-    return commit_unobserved(peer, PUT_HEAD + length, length);
+    weft_status status = commit_unobserved(peer, PUT_HEAD + length, length);
+    if (plain_put && !remote && peer->link->class->attach && peer->remotes.count < REMOTE_LIMIT)
+        remote_ask(peer, key, NULL);
+    return status;
 }
 
 static inline const char *buffer_problem(const weft_endpoint *endpoint, const void *buffer,
@@ -82,20 +107,18 @@ put(weft_endpoint *endpoint, weft_key key, uint64_t offset, const void *buffer, 
     const char *problem = buffer_problem(endpoint, buffer, length, op);
     if (unlikely(problem))
         return op_invalid(op, problem);
-    weft_worker *worker = endpoint->worker;
-    worker_enter(worker);
+    struct endpoint *owner = endpoint_enter(endpoint);
     weft_status status;
-    struct peer *peer = endpoint->peer;
+    struct peer *peer = owner->peer;
     const struct remote *remote = ready_remote(peer, key);
     uint8_t *target = remote ? mapped_at(remote, WEFT_ACCESS_WRITE, offset, length) : NULL;
     if (likely(target && !(options->flags & WEFT_WITH_DATA) && (op || length <= WEFT_TRY_MAX))) {
         put_mapped(peer, target, buffer, length);
         status = op_answer(op, mapped_outcome(peer, remote));
     } else {
-        status = put_slowly(endpoint, key, offset, buffer, length, options, op);
+        status = put_slowly(owner, key, offset, buffer, length, options, op);
     }
-    worker_leave(worker);
-    return status;
+    return endpoint_leave(owner, status);
 }
 
 static const weft_send_options plain;
@@ -121,23 +144,21 @@ weft_status weft_get(weft_endpoint *endpoint, weft_key key, uint64_t offset, voi
     const char *problem = buffer_problem(endpoint, buffer, length, op);
     if (unlikely(problem || !op))
         return op_invalid(op, problem ? problem : "a get needs an operation");
-    weft_worker *worker = endpoint->worker;
-    worker_enter(worker);
+    struct endpoint *owner = endpoint_enter(endpoint);
     weft_status status;
-    struct peer *peer = endpoint->peer;
+    struct peer *peer = owner->peer;
     const struct remote *remote = ready_remote(peer, key);
     const uint8_t *source = remote ? mapped_at(remote, WEFT_ACCESS_READ, offset, length) : NULL;
     if (likely(source)) {
         get_mapped(peer, source, buffer, length);
         status = op_answer(op, mapped_outcome(peer, remote));
     } else {
-        status = backlog_submit(begin(op, endpoint, OP_GET, key, offset, buffer, length));
+        status = backlog_submit(begin(op, owner, OP_GET, key, offset, buffer, length));
     }
-    worker_leave(worker);
-    return status;
+    return endpoint_leave(owner, status);
 }
 
-static __attribute__((noinline)) weft_status atomic_slowly(weft_endpoint *endpoint, weft_key key,
+static __attribute__((noinline)) weft_status atomic_slowly(struct endpoint *endpoint, weft_key key,
                                                            uint64_t offset, struct atomic atomic,
                                                            void *old, weft_op *outer)
 {
@@ -145,10 +166,10 @@ static __attribute__((noinline)) weft_status atomic_slowly(weft_endpoint *endpoi
      * overtaken by the next one. Then the core keeps an operation of its own. */
     struct peer *peer = endpoint->peer;
     const struct remote *remote = ready_remote(peer, key);
-    if (outer || (peer && peer->clear && peer->link->class->attach &&
+    if (outer || (peer && peer->accessible && peer->link->class->attach &&
                   (!remote || remote->access & WEFT_ACCESS_ATOMIC))) {
         struct op *op = outer ? op_begin(outer, endpoint->worker, endpoint, OP_ATOMIC)
-                              : op_new(endpoint, OP_ATOMIC);
+                              : op_new(endpoint, OP_ATOMIC, 0);
         if (!op)
             return cause_no_memory(last_error());
         op->flags = outer ? 0 : OP_UNOBSERVED;
@@ -175,20 +196,18 @@ static inline __attribute__((always_inline)) weft_status atomic_any(weft_endpoin
         return op_invalid(op, "the endpoint is NULL");
     if (unlikely((unsigned)atomic.kind > WEFT_ATOMIC_COMPARE_SWAP || (old && !op)))
         return op_invalid(op, "the kind of atomic is unknown, or it fetches without an operation");
-    weft_worker *worker = endpoint->worker;
-    worker_enter(worker);
+    struct endpoint *owner = endpoint_enter(endpoint);
     weft_status status;
-    struct peer *peer = endpoint->peer;
+    struct peer *peer = owner->peer;
     const struct remote *remote = ready_remote(peer, key);
     uint8_t *word = remote ? mapped_at(remote, WEFT_ACCESS_ATOMIC, offset, atomic.width) : NULL;
     if (likely(word)) {
         atomic_mapped(word, atomic, old);
         status = op_answer(op, mapped_outcome(peer, remote));
     } else {
-        status = atomic_slowly(endpoint, key, offset, atomic, old, op);
+        status = atomic_slowly(owner, key, offset, atomic, old, op);
     }
-    worker_leave(worker);
-    return status;
+    return endpoint_leave(owner, status);
 }
 
 weft_status weft_atomic64(weft_endpoint *endpoint, weft_key key, uint64_t offset, weft_atomic kind,
@@ -208,11 +227,9 @@ static weft_status submit_bare(weft_endpoint *endpoint, enum op_kind kind, weft_
 {
     if (!endpoint || !op_is_free(op))
         return op_invalid(op, "the endpoint or the operation is NULL");
-    weft_worker *worker = endpoint->worker;
-    worker_enter(worker);
-    weft_status status = backlog_submit(begin(op, endpoint, kind, key, 0, NULL, 0));
-    worker_leave(worker);
-    return status;
+    struct endpoint *owner = endpoint_enter(endpoint);
+    weft_status status = backlog_submit(begin(op, owner, kind, key, 0, NULL, 0));
+    return endpoint_leave(owner, status);
 }
 
 weft_status weft_key_import(weft_endpoint *endpoint, weft_key key, weft_op *op)
@@ -229,15 +246,14 @@ weft_status weft_fence(weft_endpoint *endpoint)
 {
     if (!endpoint)
         return api_null("the endpoint");
-    worker_enter(endpoint->worker);
+    struct endpoint *owner = endpoint_enter(endpoint);
     weft_status status = WEFT_OK;
-    struct peer *peer = endpoint->peer;
-    if (peer && peer->clear && !peer->unordered && !access_needs_round_trip(peer, OP_FENCE)) {
+    struct peer *peer = owner->peer;
+    if (peer && peer->accessible && !peer->unordered && !access_fence_needs_round_trip(peer)) {
         atomic_thread_fence(memory_order_seq_cst);
-    } else if (peer || endpoint->failure) {
-        struct op *fence = op_new(endpoint, OP_FENCE);
+    } else if (peer || owner->failure) {
+        struct op *fence = op_new(owner, OP_FENCE, 0);
         status = fence ? backlog_submit(fence) : cause_no_memory(last_error());
     }
-    worker_leave(endpoint->worker);
-    return status;
+    return endpoint_leave(owner, status);
 }

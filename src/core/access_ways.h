@@ -46,14 +46,16 @@ static inline uint8_t *mapped_at(const struct remote *remote, unsigned right, ui
                : NULL;
 }
 
-/* If the owner withdrew the memory meanwhile, the access went to pages that are no longer its. */
+/* If the owner withdrew the memory meanwhile, the access went to pages that are no longer its. If
+ * it hung up, it may no longer be looking. */
 static inline weft_status mapped_outcome(struct peer *peer, const struct remote *remote)
 {
     peer->accesses++;
     atomic_signal_fence(memory_order_seq_cst);
-    return likely(!shared_memory_withdrawn(remote->link.mapped))
-               ? WEFT_OK
-               : endpoint_explain(NULL, WEFT_ERR_ACCESS);
+    if (unlikely(shared_memory_withdrawn(remote->link.mapped)))
+        return endpoint_explain(NULL, WEFT_ERR_ACCESS);
+    return likely(!remote_has_hung_up(peer)) ? WEFT_OK
+                                             : endpoint_explain(peer->endpoint, remote_probe(peer));
 }
 
 /* Another process sees the bytes of one put no sooner than those of the puts before it. */

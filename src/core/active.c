@@ -6,22 +6,38 @@
 
 #include <stdlib.h>
 
-/* No machine has more, and credit arithmetic cannot overflow below it. */
-#define PAYLOAD_MAX (UINT64_C(1) << 56)
-
 /* ---- Sending ---- */
 
-static inline uint8_t *write_head(uint8_t *at, unsigned id, size_t header_length, size_t length)
+static inline uint8_t *write_head(uint8_t *at, enum frame_type type, unsigned id,
+                                  size_t header_length, size_t length)
 {
-    return write_u64(write_u64(at, FRAME_ACTIVE | id << 8 | header_length << 16), length);
+    return write_u64(write_u64(at, type | id << 8 | header_length << 16), length);
+}
+
+bool active_announce(struct peer *peer, struct op *op)
+{
+    if (!backlog_identify(peer, op))
+        return false;
+    size_t header_length = op->out.header_length;
+    uint8_t head[ACTIVE_HEAD + 8 + WEFT_AM_HEADER_MAX];
+    uint8_t *at = write_head(head, FRAME_ANNOUNCE, (unsigned)op->tag, header_length, op->length);
+    if (!backlog_send(peer, op, head,
+                      write_bytes(write_u64(at, op->id), op->out.header, header_length), 0))
+        return false;
+    peer->announced = op;
+    peer->messages_sent++;
+    peer->bytes_sent += header_length;
+    return true;
 }
 
 bool active_start(struct peer *peer, struct op *op)
 {
-    size_t header_length = op->active.header_length, length = op->length;
+    size_t header_length = op->out.header_length, length = op->length;
+    if (length > peer->active_limit)
+        return active_announce(peer, op);
     uint8_t head[ACTIVE_HEAD + WEFT_AM_HEADER_MAX];
-    uint8_t *at = write_head(head, (unsigned)op->tag, header_length, length);
-    if (!backlog_send(peer, op, head, write_bytes(at, op->active.header, header_length), length))
+    uint8_t *at = write_head(head, FRAME_ACTIVE, (unsigned)op->tag, header_length, length);
+    if (!backlog_send(peer, op, head, write_bytes(at, op->out.header, header_length), length))
         return false;
     credit_spend(peer, header_length + length);
     return true;
@@ -42,16 +58,34 @@ static inline weft_status commit(struct peer *peer, size_t length, weft_op *op)
     return status;
 }
 
-static struct op *begin(weft_op *outer, weft_endpoint *endpoint, unsigned id, const void *payload,
-                        size_t length)
+static weft_status submit(struct op *op, unsigned id, const void *header, size_t header_length,
+                          const void *payload, size_t length, void *packed)
 {
-    struct op *op = op_begin(outer, endpoint->worker, endpoint, OP_ACTIVE);
     op->tag = id;
     op->cursor = cursor_of(payload, length);
     op->length = length;
-    op->active.header = op->active.packed = NULL;
-    op->active.header_length = 0;
-    return op;
+    op->out.asked = 0;
+    op->out.header = header;
+    op->out.header_length = header_length;
+    op->out.packed = packed;
+    return backlog_submit(op);
+}
+
+static __attribute__((noinline)) weft_status send_queued(struct endpoint *to, unsigned id,
+                                                         const void *header, size_t header_length,
+                                                         const void *payload, size_t length,
+                                                         weft_op *outer)
+{
+    if (outer)
+        return submit(op_begin(outer, to->worker, to, OP_ACTIVE), id, header, header_length,
+                      payload, length, NULL);
+    weft_status status;
+    struct op *op = backlog_adopt(to, OP_ACTIVE, header_length + length, &status);
+    if (!op)
+        return status;
+    uint8_t *copy = op_room(op);
+    write_bytes(write_bytes(copy, header, header_length), payload, length);
+    return submit(op, id, copy, header_length, copy + header_length, length, NULL);
 }
 
 static inline const char *target_problem(const weft_endpoint *endpoint, unsigned id, weft_op *op)
@@ -69,27 +103,16 @@ weft_status weft_am_send(weft_endpoint *endpoint, unsigned id, const void *heade
         return op_invalid(op, problem);
     if (unlikely(header_length > WEFT_AM_HEADER_MAX))
         return op_invalid(op, "the header is longer than WEFT_AM_HEADER_MAX (512 bytes)");
-    if (unlikely((!header && header_length) || (!payload && length) || length > PAYLOAD_MAX))
+    if (unlikely((!header && header_length) || (!payload && length) || length > ACTIVE_PAYLOAD_MAX))
         return op_invalid(op, "a buffer is NULL, or its length is impossible");
 
-    weft_worker *worker = endpoint->worker;
-    worker_enter(worker);
-    weft_status status;
-    uint8_t *frame = reserve(endpoint->peer, header_length + length, op);
-    if (likely(frame)) {
-        frame = write_head(frame, id, header_length, length);
-        write_bytes(write_bytes(frame, header, header_length), payload, length);
-        status = commit(endpoint->peer, header_length + length, op);
-    } else if (!op) {
-        status = backlog_not_now(endpoint, header_length + length);
-    } else {
-        struct op *queued = begin(op, endpoint, id, payload, length);
-        queued->active.header = header;
-        queued->active.header_length = header_length;
-        status = backlog_submit(queued);
-    }
-    worker_leave(worker);
-    return status;
+    struct endpoint *to = endpoint_enter(endpoint);
+    uint8_t *frame = reserve(to->peer, header_length + length, op);
+    if (unlikely(!frame))
+        return endpoint_leave(to, send_queued(to, id, header, header_length, payload, length, op));
+    frame = write_head(frame, FRAME_ACTIVE, id, header_length, length);
+    write_bytes(write_bytes(frame, header, header_length), payload, length);
+    return endpoint_leave(to, commit(to->peer, header_length + length, op));
 }
 
 weft_status weft_am_pack(weft_endpoint *endpoint, unsigned id, size_t capacity,
@@ -102,27 +125,25 @@ weft_status weft_am_pack(weft_endpoint *endpoint, unsigned id, size_t capacity,
     if (!pack || capacity > WEFT_AM_PACK_MAX)
         return op_invalid(op, "`pack` is NULL, or the capacity is past WEFT_AM_PACK_MAX (65536)");
 
-    weft_worker *worker = endpoint->worker;
-    worker_enter(worker);
+    struct endpoint *to = endpoint_enter(endpoint);
     weft_status status;
-    void *packed;
-    uint8_t *frame = reserve(endpoint->peer, capacity, op);
+    uint8_t *frame = reserve(to->peer, capacity, op);
     if (frame) {
         size_t length = min_size(pack(context, frame + ACTIVE_HEAD, capacity), capacity);
-        write_head(frame, id, 0, length);
-        status = commit(endpoint->peer, length, op);
-    } else if (!op) {
-        status = backlog_not_now(endpoint, capacity);
-    } else if ((packed = malloc(capacity + 1))) {
-        size_t length = min_size(pack(context, packed, capacity), capacity);
-        struct op *queued = begin(op, endpoint, id, packed, length);
-        queued->active.packed = packed;
-        status = backlog_submit(queued);
-    } else {
-        status = op_answer(op, cause_no_memory(last_error()));
+        write_head(frame, FRAME_ACTIVE, id, 0, length);
+        return endpoint_leave(to, commit(to->peer, length, op));
     }
-    worker_leave(worker);
-    return status;
+    void *packed = op ? malloc(capacity + 1) : NULL;
+    if (op && !packed)
+        return endpoint_leave(to, op_answer(op, cause_no_memory(last_error())));
+    struct op *queued = op ? op_begin(op, to->worker, to, OP_ACTIVE)
+                           : backlog_adopt(to, OP_ACTIVE, capacity, &status);
+    if (queued) {
+        void *payload = op ? packed : op_room(queued);
+        size_t length = min_size(pack(context, payload, capacity), capacity);
+        status = submit(queued, id, NULL, 0, payload, length, packed);
+    }
+    return endpoint_leave(to, status);
 }
 
 /* ---- Receiving ---- */
@@ -153,18 +174,23 @@ static inline const weft_am_handler *find_handler(struct peer *peer, uint64_t id
     return NULL;
 }
 
+const weft_am_handler *active_find_handler(struct peer *peer, uint64_t id)
+{
+    return find_handler(peer, id);
+}
+
 /* Returns a copy with the header and, if `with_payload`, room for the payload. */
 static struct message *copy_head(const weft_message *from, bool with_payload)
 {
     size_t room = with_payload ? from->envelope.length : 0;
     struct message *message =
-        message_new(&from->envelope, MESSAGE_ACTIVE, room + from->header_length);
+        message_new(&from->envelope, MESSAGE_ACTIVE, sizeof *message, room + from->header_length);
     if (!message)
         return NULL;
-    message->outer.payload = message->bytes;
-    message->outer.header = message->bytes + room;
+    message->outer.payload = message_bytes(message);
+    message->outer.header = message_bytes(message) + room;
     message->outer.header_length = from->header_length;
-    copy_bytes(message->bytes + room, from->header, from->header_length);
+    copy_bytes(message_bytes(message) + room, from->header, from->header_length);
     return message;
 }
 
@@ -182,60 +208,75 @@ weft_message *weft_am_keep(const weft_message *message)
         cause_no_memory(last_error());
         return NULL;
     }
-    copy_bytes(kept->bytes, message->payload, message->payload ? message->envelope.length : 0);
+    copy_bytes(message_bytes(kept), message->payload,
+               message->payload ? message->envelope.length : 0);
     kept->kind = MESSAGE_KEPT;
-    list_append(&message->envelope.sender->worker->taken, &kept->node);
+    message_keep(kept);
     return &kept->outer;
 }
 
-static void assembled(struct peer *peer, weft_status status)
+bool active_place(struct peer *peer, const weft_am_handler *handler, const weft_message *head,
+                  void **buffer, struct placement *placed)
 {
-    struct sink *sink = &peer->sink;
-    struct message *message = sink->message;
-    const weft_am_handler *handler =
-        status == WEFT_OK ? find_handler(peer, message->outer.envelope.tag) : NULL;
+    weft_am_handler before = *handler; /* `place` may change it */
+    size_t length = head->envelope.length;
+    *buffer = before.place ? before.place(before.context, head) : NULL;
+    *placed = (struct placement){*buffer ? before.abandon : NULL, before.context};
+    if (*buffer || length <= WEFT_AM_UNPLACED_MAX)
+        return true;
+    endpoint_fail(peer->endpoint, WEFT_ERR_LIMIT,
+                  "an active message of %zu bytes is past WEFT_AM_UNPLACED_MAX (1 GiB), so its "
+                  "handler must place it",
+                  length);
+    return false;
+}
+
+void active_finish(struct peer *peer, struct message *message, struct placement placed,
+                   weft_status status)
+{
+    uint64_t id = message->outer.envelope.tag;
+    peer->dropped |= status == WEFT_OK && !peer->worker->handlers[id].handle;
+    const weft_am_handler *handler = status == WEFT_OK ? find_handler(peer, id) : NULL;
     if (handler)
         handler->handle(handler->context, &message->outer);
-    else if (sink->placed.abandon)
-        sink->placed.abandon(sink->placed.context, (void *)message->outer.payload);
+    else if (placed.abandon)
+        placed.abandon(placed.context, (void *)message->outer.payload);
 
     if (message->kind == MESSAGE_KEPT_IN_HANDLER) {
         message->kind = MESSAGE_KEPT;
-        list_append(&peer->worker->taken, &message->node);
+        message_keep(message);
     } else {
         message_free(message);
     }
 }
 
-static __attribute__((noinline)) void assemble(struct peer *peer, const weft_am_handler *found,
+static void assembled(struct peer *peer, weft_status status)
+{
+    active_finish(peer, peer->sink.message, peer->sink.placed, status);
+}
+
+static __attribute__((noinline)) void assemble(struct peer *peer, const weft_am_handler *handler,
                                                const weft_message *head, const void *start,
                                                size_t start_length)
 {
-    weft_am_handler handler = *found; /* `place` may change it */
+    struct sink *sink = &peer->sink;
     size_t length = head->envelope.length;
-    void *buffer = handler.place ? handler.place(handler.context, head) : NULL;
-    if (!buffer && length > WEFT_AM_UNPLACED_MAX) {
-        endpoint_fail(peer->endpoint, WEFT_ERR_LIMIT,
-                      "an active message of %zu bytes is past WEFT_AM_UNPLACED_MAX (1 GiB), so its "
-                      "handler must place it",
-                      length);
-        return;
-    }
+    void *buffer;
+    peer->dropped = true; /* until it has a place */
+    active_place(peer, handler, head, &buffer, &sink->placed);
     struct message *message = copy_head(head, !buffer);
     if (!message) {
-        if (buffer && handler.abandon)
-            handler.abandon(handler.context, buffer);
+        if (sink->placed.abandon)
+            sink->placed.abandon(sink->placed.context, buffer);
         peer_no_memory(peer);
         return;
     }
+    peer->dropped = false;
     if (buffer) {
         message->outer.payload = buffer;
         message->outer.envelope.flags = WEFT_PLACED;
     }
-    struct sink *sink = &peer->sink;
     sink->message = message;
-    sink->placed.abandon = buffer ? handler.abandon : NULL;
-    sink->placed.context = handler.context;
     sink->own = cursor_of(message->outer.payload, length);
     struct reader frame = reader_of(start, start_length);
     sink_open(peer, &sink->own, length, &frame, assembled);
@@ -252,13 +293,10 @@ void active_on_frame(struct peer *peer, const void *bytes, size_t length)
         return;
     }
     read_u8(frame);
-    outer->envelope = (weft_envelope){.sender = peer->endpoint, .tag = read_u8(frame)};
-    outer->header_length = read_u16(frame);
-    read_u32(frame);
-    outer->envelope.length = read_u64(frame);
+    active_read_head(peer, frame, outer);
     outer->header = read_bytes(frame, outer->header_length);
     if (unlikely(frame->overrun || outer->header_length > WEFT_AM_HEADER_MAX ||
-                 outer->envelope.length > PAYLOAD_MAX ||
+                 outer->envelope.length > ACTIVE_MAX ||
                  frame->remaining > outer->envelope.length)) {
         peer_protocol_error(peer, "an active message that is cut short or too long");
         return;

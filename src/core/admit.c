@@ -101,14 +101,14 @@ void admit_link(struct link *link, struct link_port *port)
 
 /* Welcomes the client into `endpoint`, or into a new one if that is NULL. Returns NULL, having
  * refused, if memory ran out. */
-static weft_endpoint *welcome(weft_request *request, weft_endpoint *endpoint,
-                              struct private_data data)
+static struct endpoint *welcome(weft_request *request, struct endpoint *endpoint,
+                                struct private_data data)
 {
     bool fresh = !endpoint;
     if (fresh)
         endpoint = endpoint_new(request->worker, request->greeting.client_id);
     bool dialed = request->greeting.listener != 0;
-    if (!endpoint || (fresh && !dialed && !endpoint_register(endpoint)) ||
+    if (!endpoint || (fresh && !dialed && !endpoint_register(endpoint, NULL)) ||
         (!endpoint->peer && !peer_new(endpoint))) {
         if (endpoint)
             endpoint_check_unused(endpoint);
@@ -116,12 +116,13 @@ static weft_endpoint *welcome(weft_request *request, weft_endpoint *endpoint,
         return NULL;
     }
     if (fresh && dialed) {
-        endpoint->name = strdup(request->name);
+        if (endpoint_details(endpoint))
+            endpoint->details->name = strdup(request->name);
         endpoint_register_if_first(endpoint);
     }
     if (!endpoint->has_address)
         endpoint->identity = request->greeting.other;
-    endpoint->peer->dialed = dialed;
+    endpoint->peer->dialed = endpoint->peer->heard = dialed;
 
     send_verdict(request, VERDICT_WELCOME, data);
     struct link *link = request->link;
@@ -133,9 +134,9 @@ static weft_endpoint *welcome(weft_request *request, weft_endpoint *endpoint,
 }
 
 /* Returns the endpoint that we have for the client, unless the client only claims to be that. */
-static weft_endpoint *known_endpoint(const weft_request *request, bool *impostor)
+static struct endpoint *known_endpoint(const weft_request *request, bool *impostor)
 {
-    weft_endpoint *endpoint = endpoint_find(request->worker, request->greeting.client_id);
+    struct endpoint *endpoint = endpoint_find(request->worker, request->greeting.client_id);
     *impostor = endpoint && endpoint->has_address &&
                 !address_made(&endpoint->address, &request->greeting.other);
     return *impostor ? NULL : endpoint;
@@ -150,14 +151,15 @@ weft_status admit_accept(weft_request *request, struct private_data data, weft_e
     }
     /* A handle from weft_connect() that was never used takes this connection. */
     bool impostor;
-    weft_endpoint *known = known_endpoint(request, &impostor);
+    struct endpoint *known = known_endpoint(request, &impostor);
     bool reuse = known && known->addressed && !known->peer &&
                  known->worker_id != known->worker->host.worker_id;
-    *endpoint = welcome(request, reuse ? known : NULL, data);
-    if (!*endpoint)
+    struct endpoint *accepted = welcome(request, reuse ? known : NULL, data);
+    if (!accepted)
         return cause_no_memory(last_error());
-    (*endpoint)->handles++;
-    (*endpoint)->owned = true;
+    accepted->handles++;
+    accepted->owned = true;
+    *endpoint = accepted->handle;
     return WEFT_OK;
 }
 
@@ -165,7 +167,7 @@ weft_status admit_accept(weft_request *request, struct private_data data, weft_e
 static void admit_worker(weft_request *stranger)
 {
     bool impostor;
-    weft_endpoint *known = known_endpoint(stranger, &impostor);
+    struct endpoint *known = known_endpoint(stranger, &impostor);
     const struct peer *peer = known ? known->peer : NULL;
     if (impostor) {
         turn_away(stranger, VERDICT_DENIED, "it claims the id of another worker");

@@ -123,13 +123,15 @@ static weft_status take_verdict(struct attempt *attempt, const void *frame, size
         greeting_read_verdict(&attempt->greeting, pass_of(attempt), frame, length, &data, cause);
     if (status == WEFT_OK && attempt->state != ATTEMPT_PROVING)
         return cause_set(cause, WEFT_ERR_PROTOCOL, "a welcome before the proof");
-    weft_endpoint *endpoint = attempt->connector->peer->endpoint;
-    if (data.length && !endpoint->data && (status == WEFT_OK || status == WEFT_ERR_REJECTED)) {
-        endpoint->data = malloc(data.length);
-        if (!endpoint->data)
+    struct endpoint *endpoint = attempt->connector->peer->endpoint;
+    struct endpoint_details *details = endpoint->details; /* which a dial has */
+    if (data.length && details && !details->data &&
+        (status == WEFT_OK || status == WEFT_ERR_REJECTED)) {
+        details->data = malloc(data.length);
+        if (!details->data)
             return cause_no_memory(cause);
-        memcpy(endpoint->data, data.bytes, data.length);
-        endpoint->data_length = (uint16_t)data.length;
+        memcpy(details->data, data.bytes, data.length);
+        details->data_length = data.length;
     }
     if (status == WEFT_ERR_REJECTED)
         add_reason(data, cause);

@@ -4,7 +4,7 @@
 #include "core/active.h"
 #include "core/close.h"
 #include "core/credit.h"
-#include "core/receive.h"
+#include "core/parked.h"
 #include "core/tagged.h"
 
 #include <stdlib.h>
@@ -15,14 +15,22 @@ enum {
     MORE_HEAD = 8,
     MORE_HEAD_ALIGNED = 56, /* after the 8 bytes that shm puts first, the body starts a line */
     LONG_FRAME = 8000,
+    COPIES_MAX = 1024, /* of messages without an operation, beyond those that have one */
 };
 
 struct control {
-    struct list node;
+    struct list node; /* first, so that it can be freed as a node */
     uint16_t length;
     bool answer;
     uint8_t bytes[];
 };
+
+/* True of frames that nobody misses once we have left. The greeting's start with a letter. */
+static bool is_aside(unsigned type)
+{
+    return (type >= FRAME_CREDIT && type <= FRAME_RETURN) || type == FRAME_FULL ||
+           type == FRAME_ASK || type == FRAME_DETACH || type >= FRAME_TYPE_COUNT;
+}
 
 bool link_send(struct link *link, const uint8_t *frame, size_t length)
 {
@@ -30,7 +38,7 @@ bool link_send(struct link *link, const uint8_t *frame, size_t length)
     if (!room)
         return false;
     memcpy(room, frame, length);
-    link->class->commit(link, length, LINK_MAY_HOLD);
+    link->class->commit(link, length, is_aside(*frame) ? LINK_ASIDE : LINK_MAY_HOLD);
     return true;
 }
 
@@ -43,7 +51,7 @@ void link_push(struct link *link)
 /* A peer that never reads, yet keeps asking, must not make us queue without end. */
 static bool count_answer(struct peer *peer)
 {
-    if (++peer->answers <= 2 * REQUEST_LIMIT + peer->withdrawn)
+    if (++peer->answers <= 2 * REQUEST_LIMIT)
         return true;
     peer_protocol_error(peer, "too many requests in flight");
     return false;
@@ -70,6 +78,12 @@ static void send_control(struct peer *peer, const uint8_t *frame, size_t length,
 void backlog_control(struct peer *peer, uint8_t *frame, uint8_t *end)
 {
     send_control(peer, frame, (size_t)(end - frame), false);
+}
+
+void backlog_number(struct peer *peer, enum frame_type type, uint64_t number)
+{
+    uint8_t frame[16];
+    backlog_control(peer, frame, write_u64(write_u8(frame, type), number));
 }
 
 void backlog_answer(struct peer *peer, uint8_t *frame, uint8_t *end)
@@ -120,35 +134,50 @@ static enum link_result send_frame(struct link *link, const uint8_t *head, size_
         return LINK_REFUSED;
     cursor_read(cursor, write_bytes(frame, head, head_length), length);
     *left -= length;
-    return link->class->commit(link, head_length + length, LINK_MAY_HOLD);
+    return link->class->commit(link, head_length + length, *left ? LINK_MORE : LINK_MAY_HOLD);
 }
 
-static void end_transfer(struct peer *peer, struct op *op)
+static void forget_id(struct peer *peer, struct op *op)
 {
-    peer->answers -= op->kind == OP_TRANSFER && op->internal;
+    ids_remove(&peer->ids, op->id);
+    op->id = 0;
 }
 
 /* The link has the operation's last byte, or that of its current slice. */
 static void body_sent(struct peer *peer, struct op *op, bool held)
 {
-    if (op->kind == OP_TRANSFER && op->length) {
-        op->state = OP_QUEUED;
+    bool sliced = op->flags & OP_STARTED && op->kind <= OP_ANSWER;
+    if (sliced && op->out.asked) {
+        op->state = OP_FETCHED;
         list_prepend(&peer->transfers, &op->node);
-    } else if (op->id) {
-        if (op->state != OP_ON_DEVICE)
-            op->state = OP_AWAITING;
-        list_append(&peer->awaiting, &op->node);
+        return;
+    }
+    if (sliced && !op->length) {
+        if (op->id)
+            forget_id(peer, op);
+        if (peer->announced == op)
+            peer->announced = NULL;
+        peer->answers -= op->kind == OP_ANSWER;
+    }
+    if (op->id) {
+        backlog_await(peer, op, OP_AWAITING);
     } else if (op->flags & WEFT_DELIVERED) {
         op->kind = OP_CONFIRM;
         op->state = OP_QUEUED;
-        list_prepend(&peer->backlog, &op->node);
+        op->flags = OP_STARTED;
+        list_prepend(&peer->flush_ops, &op->node);
     } else if (held && !op->internal) {
         op->state = OP_HELD;
         list_append(&peer->held, &op->node);
     } else {
-        end_transfer(peer, op);
         op_end(op, WEFT_OK);
     }
+}
+
+bool backlog_emit(struct peer *peer, uint8_t *frame, uint8_t *end)
+{
+    peer->link_full = peer->link_full || !link_send(peer->link, frame, (size_t)(end - frame));
+    return !peer->link_full;
 }
 
 bool backlog_send(struct peer *peer, struct op *op, const uint8_t *head, const uint8_t *end,
@@ -156,12 +185,22 @@ bool backlog_send(struct peer *peer, struct op *op, const uint8_t *head, const u
 {
     size_t left = length;
     enum link_result result =
-        send_frame(peer->link, head, (size_t)(end - head), &op->cursor, &left);
-    if (result == LINK_REFUSED)
+        peer->link_full ? LINK_REFUSED
+                        : send_frame(peer->link, head, (size_t)(end - head), &op->cursor, &left);
+    if (result == LINK_REFUSED) {
+        peer->link_full = true;
         return false;
+    }
+    if (op->state == OP_SHOWN)
+        parked_remove(peer, op);
     list_remove(&op->node);
-    if (op->kind == OP_TRANSFER)
+    if (op->state == OP_FETCHED) {
+        op->flags |= OP_STARTED;
         op->length -= length;
+        op->out.asked -= length;
+    } else if (op->id && (*head == FRAME_TAGGED || *head == FRAME_ACTIVE)) {
+        forget_id(peer, op); /* it was going to be an offer */
+    }
     if (left) {
         op->state = OP_STREAMING;
         peer->stream = op;
@@ -194,11 +233,12 @@ static bool start_transfer(struct peer *peer)
     if (list_empty(&peer->transfers))
         return false;
     struct op *op = op_at(peer->transfers.next);
-    size_t slice = min_size(op->length, SLICE_MAX);
-    bool is_message = !op->internal;
-    uint8_t head[16];
-    uint8_t *at = write_u32(write_u32(head, FRAME_DATA), (uint32_t)slice);
-    if (!backlog_send(peer, op, head, write_u64(at, op->transfer.peer_id), slice))
+    size_t slice = min_size(op->out.asked, SLICE_MAX);
+    bool is_message = op->kind != OP_ANSWER;
+    uint8_t head[SLICE_HEAD];
+    uint8_t *at =
+        write_u32(write_u32(head, is_message ? FRAME_SLICE : FRAME_DATA), (uint32_t)slice);
+    if (!backlog_send(peer, op, head, write_u64(at, is_message ? op->id : op->out.get_id), slice))
         return false;
     peer->bytes_sent += slice;
     if (is_message)
@@ -206,11 +246,15 @@ static bool start_transfer(struct peer *peer)
     return true;
 }
 
-void backlog_transfer(struct peer *peer, struct op *op)
+void backlog_transfer(struct peer *peer, struct op *op, size_t length)
 {
-    op->state = OP_QUEUED;
-    list_append(&peer->transfers, &op->node);
-    if (!op->internal || count_answer(peer))
+    op->out.asked += length;
+    if (op->state != OP_FETCHED && op->state != OP_STREAMING) {
+        op->state = OP_FETCHED;
+        list_remove(&op->node);
+        list_append(&peer->transfers, &op->node);
+    }
+    if (op->kind != OP_ANSWER || count_answer(peer))
         backlog_pump(peer);
 }
 
@@ -225,27 +269,67 @@ bool backlog_identify(struct peer *peer, struct op *op)
     return op->id != 0;
 }
 
+static uint64_t first_sequence(const struct list *ops)
+{
+    return list_empty(ops) ? UINT64_MAX : op_at(ops->next)->sequence;
+}
+
+static bool start_message(struct peer *peer)
+{
+    if (peer->parked && parked_advance(peer))
+        return true;
+    if (list_empty(&peer->message_ops) || peer->announced)
+        return false;
+    struct op *op = op_at(peer->message_ops.next);
+    if (!list_empty(&peer->fences) &&
+        container_of(peer->fences.next, struct op, fence)->sequence < op->sequence)
+        return false;
+    if (credit_available(peer))
+        return !peer->parked && (op->kind == OP_SEND ? tagged_start : active_start)(peer, op);
+    return peer->full && (op->kind == OP_SEND ? parked_show : active_announce)(peer, op);
+}
+
+static bool start_access(struct peer *peer)
+{
+    return !list_empty(&peer->access_ops) && !peer->fenced &&
+           access_start(peer, op_at(peer->access_ops.next));
+}
+
+/* A flush waits for earlier messages, unless the receiver has said that it has no room for them. */
+static bool start_flush(struct peer *peer)
+{
+    if (list_empty(&peer->flush_ops))
+        return false;
+    struct op *op = op_at(peer->flush_ops.next);
+    bool queued = first_sequence(&peer->message_ops) < op->sequence;
+    bool parked = peer->parked && first_sequence(&peer->parked->ops) < op->sequence;
+    bool announced = peer->announced && peer->announced->sequence < op->sequence;
+    bool waits = peer->full ? queued && !peer->announced : queued || parked || announced;
+    return (!waits || op->kind == OP_CONFIRM) && access_start_flush(peer, op);
+}
+
 static bool start_next(struct peer *peer)
 {
-    if (list_empty(&peer->backlog) || peer->fenced || peer->close_sent)
+    if (peer->close_sent || !peer->heard)
         return false;
-    struct op *op = op_at(peer->backlog.next);
-    switch (op->kind) {
-    case OP_SEND:
-        return credit_available(peer) && tagged_start(peer, op);
-    case OP_ACTIVE:
-        return credit_available(peer) && active_start(peer, op);
-    default:
-        return access_start(peer, op);
-    }
+    if (start_flush(peer))
+        return true;
+    if (first_sequence(&peer->access_ops) < first_sequence(&peer->message_ops))
+        return start_access(peer) || start_message(peer);
+    return start_message(peer) || start_access(peer);
 }
 
 static bool advance(struct peer *peer)
 {
-    if (!send_queued_controls(peer))
-        return false;
-    if (peer->stream)
-        return continue_stream(peer);
+    bool sent = send_queued_controls(peer);
+    if (sent && peer->credit_owed) {
+        credit_refill(peer);
+        return true;
+    }
+    if (sent && peer->stream && continue_stream(peer))
+        return true;
+    /* Without room in the link, an access may still go by itself. */
+    peer->link_full = !sent || peer->stream;
     bool moved = peer->transfers_turn ? start_transfer(peer) || start_next(peer)
                                       : start_next(peer) || start_transfer(peer);
     peer->transfers_turn ^= moved;
@@ -254,13 +338,21 @@ static bool advance(struct peer *peer)
 
 void backlog_pump(struct peer *peer)
 {
-    while (peer->state == PEER_READY && advance(peer))
-        continue;
-    bool ending = peer->closing || peer->close_sent || peer->close_received;
-    if (ending)
-        ending = close_advance(peer);
-    peer->clear = peer->state == PEER_READY && !ending && !peer->stream && !peer->fenced &&
-                  list_empty(&peer->backlog) && list_empty(&peer->controls);
+    if (peer->paused)
+        return;
+    peer->paused = true;
+    do {
+        while (peer->state == PEER_READY && advance(peer))
+            continue;
+    } while (close_is_under_way(peer) && close_advance(peer));
+    peer->paused = false;
+
+    bool open = peer->state == PEER_READY && peer->heard && !peer->worker->closing &&
+                !peer->close_sent && !peer->close_received && !peer->closing;
+    peer->accessible = open && !peer->fenced && list_empty(&peer->access_ops);
+    peer->clear = peer->accessible && !peer->stream && !peer->parked && !peer->announced &&
+                  list_empty(&peer->message_ops) && list_empty(&peer->flush_ops) &&
+                  list_empty(&peer->controls);
 }
 
 void backlog_writable(struct peer *peer)
@@ -269,9 +361,11 @@ void backlog_writable(struct peer *peer)
     backlog_pump(peer);
 }
 
-static weft_status check_sendable(weft_endpoint *endpoint)
+static weft_status check_sendable(struct endpoint *endpoint)
 {
     weft_status status = peer_demand(endpoint);
+    if (status == WEFT_OK && endpoint->peer->verdict)
+        return endpoint_explain(endpoint, endpoint->peer->verdict);
     if (status == WEFT_OK && close_refuses_more(endpoint->peer))
         return api_error(WEFT_ERR_CLOSED, "the connection is closing");
     return status;
@@ -282,110 +376,70 @@ weft_status backlog_submit(struct op *op)
     weft_status status = check_sendable(op->endpoint);
     bool internal = op->internal;
     if (status != WEFT_OK) {
+        op->flags &= ~OP_UNOBSERVED;
         op_end(op, status);
         return status;
     }
     struct peer *peer = op->endpoint->peer;
-    bool first = list_empty(&peer->backlog);
-    list_append(&peer->backlog, &op->node);
+    struct list *queue = op->kind <= OP_ACTIVE ? &peer->message_ops : &peer->access_ops;
+    bool first = list_empty(queue);
+    op->sequence = peer->sequence++;
+    peer->unobserved += (op->flags & OP_UNOBSERVED) != 0;
+    list_append(queue, &op->node);
+    if (op->kind == OP_FENCE)
+        list_append(&peer->fences, &op->fence);
     if (first)
         backlog_pump(peer);
+    if (internal)
+        link_push(peer->link);
     return internal ? WEFT_OK : op_report(op);
+}
+
+void backlog_fence_first(struct peer *peer)
+{
+    struct op *fence = op_new(peer->endpoint, OP_FENCE, 0);
+    if (!fence) {
+        peer_no_memory(peer);
+        return;
+    }
+    fence->sequence = min_size(first_sequence(&peer->access_ops), peer->sequence);
+    list_prepend(&peer->access_ops, &fence->node);
 }
 
 weft_status backlog_hold(struct peer *peer, weft_op *outer)
 {
     struct op *op = op_begin(outer, peer->worker, peer->endpoint, OP_SEND);
     op->state = OP_HELD;
+    op->sequence = peer->sequence++;
     list_append(&peer->held, &op->node);
     return op_report(op);
 }
 
-weft_status backlog_not_now(weft_endpoint *endpoint, size_t length)
+weft_status backlog_not_now(struct endpoint *endpoint, size_t length)
 {
     if (length > WEFT_TRY_MAX)
         return api_error(WEFT_ERR_INVALID, "more than WEFT_TRY_MAX (%d) bytes need an operation",
                          WEFT_TRY_MAX);
     weft_status status = check_sendable(endpoint);
-    if (status != WEFT_OK)
-        return status;
-    credit_available(endpoint->peer);
-    return WEFT_ERR_AGAIN;
+    return status == WEFT_OK ? WEFT_ERR_AGAIN : status;
 }
 
-/* ---- Ending early ---- */
-
-/* The answer to an abandoned request still comes, so a stand-in takes it and drops the bytes. */
-static void leave_stand_in(struct peer *peer, struct op *op)
+struct op *backlog_adopt(struct endpoint *endpoint, enum op_kind kind, size_t length,
+                         weft_status *status)
 {
-    struct op *stand_in = op_new(peer->endpoint, op->kind);
-    if (peer->sink.op == op) {
-        peer->sink.op = stand_in;
-        sink_discard(&peer->sink);
-    }
-    if (!stand_in) {
-        peer_no_memory(peer);
-        return;
-    }
-    stand_in->state = OP_AWAITING;
-    stand_in->length = op->length;
-    stand_in->id = op->id;
-    ids_replace(&peer->ids, op->id, stand_in);
-    op->id = 0;
-    list_append(&peer->awaiting, &stand_in->node);
-}
-
-static void recall_from_wire(struct peer *peer, struct op *op, weft_status status)
-{
-    if (op->state == OP_STREAMING) {
-        uint8_t frame[] = {FRAME_ABORT};
-        peer->stream = NULL;
-        backlog_control(peer, frame, frame + 1);
-    }
-    if (op->kind == OP_TRANSFER) {
-        end_transfer(peer, op);
-        peer->withdrawn++;
-        backlog_reply(peer, op->transfer.peer_id, op->internal ? status : WEFT_ERR_CANCELED, 0);
-    } else if (op->state == OP_QUEUED) {
-        access_unqueue(peer, op);
-    } else if (op->state == OP_FILLING) {
-        peer->sink.op = NULL;
-        sink_discard(&peer->sink);
-    } else if (op->kind == OP_SEND && op->id) {
-        tagged_withdraw(peer, op);
-    } else if (op->id) {
-        leave_stand_in(peer, op);
-    }
-}
-
-bool backlog_withdraw(struct peer *peer, struct op *op, weft_status status)
-{
-    if (op->state == OP_ON_DEVICE) {
-        op->result = (int16_t)status;
-        op->flags |= OP_RESULT_FIXED;
-        endpoint_fail(peer->endpoint, status, "an operation %s while a device used its buffer",
-                      status == WEFT_ERR_TIMEOUT ? "timed out" : "was canceled");
-        return true;
-    }
-    bool too_late = op->state == OP_HELD && status == WEFT_ERR_CANCELED;
-    if (op->state != OP_HELD)
-        recall_from_wire(peer, op, status);
-    op_end(op, too_late ? peer->endpoint->failure : status);
-    backlog_pump(peer);
-    return !too_late;
-}
-
-void backlog_abort(struct peer *peer, weft_status cause)
-{
-    for (struct list *node; (node = list_pop(&peer->awaiting));) {
-        struct op *op = op_at(node);
-        op_end(op, op->flags & OP_RESULT_FIXED ? op->result : cause);
-    }
-    op_end_all(&peer->held, peer->endpoint->closed_cleanly ? WEFT_OK : cause);
-    if (peer->stream)
-        op_end(peer->stream, cause);
-    op_end_all(&peer->transfers, cause);
-    op_end_all(&peer->backlog, cause);
-    for (struct list *node; (node = list_pop(&peer->controls));)
-        free(container_of(node, struct control, node));
+    *status = backlog_not_now(endpoint, length);
+    struct peer *peer = endpoint->peer;
+    if (*status != WEFT_ERR_AGAIN)
+        return NULL;
+    /* A message that ends a flood must get past it, however long that is. */
+    size_t parked = peer->parked ? peer->parked->queue.waiting : 0;
+    if (credit_available(peer) || !peer->full ||
+        2 * (size_t)peer->unobserved >= COPIES_MAX + parked)
+        return NULL;
+    struct op *op = op_new(endpoint, kind, length);
+    if (op)
+        op->flags = OP_UNOBSERVED;
+    else
+        *status = cause_no_memory(last_error());
+    return op;
 }

@@ -3,17 +3,26 @@
  * The side that closes sends CLOSE once its operations have ended. If the other side holds a handle
  * from weft_connect(), it answers KEEP and the connection lives on. Otherwise it drains too and
  * sends its own CLOSE. A side that has sent and received CLOSE sends CLOSED, and is done when it
- * has also received that. */
+ * has also received that. What the program starts after our CLOSE waits for a KEEP or for the next
+ * connection. A close that the program overtakes by connecting again sends a FLUSH instead. */
 #ifndef WEFT_CORE_CLOSE_H
 #define WEFT_CORE_CLOSE_H
 
 #include "core/peer.h"
 
-/* Takes the steps that are due. Returns false if the connection is no longer ending. */
-bool close_advance(struct peer *peer);
+/* For the last handle. Returns what its caller should. */
+weft_status close_begin(struct peer *peer, weft_op *outer);
 
 /* The program has a handle again. */
 void close_call_off(struct peer *peer);
+
+static inline bool close_is_under_way(const struct peer *peer)
+{
+    return peer->closing || peer->close_sent || peer->close_received || !list_empty(&peer->closes);
+}
+
+/* Takes a step, and returns false if none is due. */
+bool close_advance(struct peer *peer);
 
 /* True if a new operation could never be sent. */
 static inline bool close_refuses_more(const struct peer *peer)
@@ -21,18 +30,14 @@ static inline bool close_refuses_more(const struct peer *peer)
     return (peer->close_sent || peer->close_received) && !peer->endpoint->addressed;
 }
 
-/* True if the program connected again after we had sent CLOSE, and still needs a connection. */
-static inline bool close_wants_reconnect(const struct peer *peer)
-{
-    return peer->close_sent && peer->endpoint->closed_cleanly && !peer->worker->closing &&
-           (peer->endpoint->addressed || !list_empty(&peer->backlog));
-}
-
-/* The close operation has passed its deadline or was canceled. */
+/* A close operation has passed its deadline or was canceled. */
 void close_give_up(struct op *op, weft_status status);
 
-/* Ends the close operation, if there is one. */
-void close_finish(struct peer *peer, weft_status status);
+/* Ends a close operation, and before it the receives that it covers. */
+void close_end(struct op *op, weft_status status);
+
+/* Ends the close operations that our CLOSE stood for, or all. */
+void close_finish(struct peer *peer, bool all, weft_status status);
 
 /* Tells the other side why we are about to disconnect, if the link has room. */
 void close_say_bye(struct peer *peer, const struct cause *cause);

@@ -117,7 +117,7 @@ void connector_note_failure(struct connector *connector, const struct attempt *a
 static void fail(struct connector *connector)
 {
     struct cause cause = connector->cause;
-    weft_endpoint *endpoint = connector->peer->endpoint;
+    struct endpoint *endpoint = connector->peer->endpoint;
     bool several = connector->attempts.next != connector->attempts.previous;
     if (cause.status == WEFT_OK)
         transports_no_route(worker_of(connector), &cause);
@@ -327,14 +327,17 @@ bool connector_is_proving(const struct connector *connector)
 void connector_succeed(struct connector *connector, struct attempt *attempt)
 {
     struct peer *peer = connector->peer;
-    weft_endpoint *endpoint = peer->endpoint;
+    struct endpoint *endpoint = peer->endpoint;
     if (connector->where) {
         endpoint->worker_id = attempt->greeting.server_id;
         endpoint->identity = attempt->greeting.other;
         endpoint_register_if_first(endpoint);
     }
-    free(endpoint->path);
-    endpoint->path = explain_path(connector, attempt);
+    if (endpoint_details(endpoint)) {
+        free(endpoint->details->path);
+        endpoint->details->path = explain_path(connector, attempt);
+    }
+    peer->heard = true;
     struct link *link = attempt->link;
     attempt->link = NULL;
     peer_connected(peer, link);

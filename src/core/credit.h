@@ -4,13 +4,13 @@
  * credit is left. The receiver tops credit up as frames come in, whether or not they were matched;
  * what it must hold for the program shrinks the window that it can afford. Each peer has a small
  * base outside the budget, so a flood from one never stops another. When much is held, senders are
- * told to send headers only, so that a program can still reach a message far back in the queue. */
+ * told to send headers only. When it is full they are told so, and park their sends (parked.h). */
 #ifndef WEFT_CORE_CREDIT_H
 #define WEFT_CORE_CREDIT_H
 
 #include "core/peer.h"
 
-enum { MESSAGE_COST = 256 };
+enum { MESSAGE_COST = 256, CREDIT_BASE = 16 << 10 };
 
 void budget_init(struct budget *budget);
 
@@ -20,7 +20,15 @@ void credit_stop(struct peer *peer);
 void credit_refill(struct peer *peer);
 
 /* Counts `amount` more bytes, or fewer, as held for an endpoint. */
-void credit_hold(weft_endpoint *endpoint, int64_t amount);
+void credit_hold(struct endpoint *endpoint, int64_t amount);
+
+/* The endpoint has gained or lost its peer or its last handle. */
+void credit_review(struct endpoint *endpoint);
+
+/* True if so much is held that payloads should stay at their senders. */
+bool credit_is_lean(const weft_worker *worker);
+
+bool credit_has_room(const weft_worker *worker, size_t length);
 
 /* The sender's side of a message with `length` bytes of payload. */
 static inline void credit_spend(struct peer *peer, size_t length)
@@ -68,6 +76,7 @@ static inline bool credit_charge(struct peer *peer, size_t length)
 }
 
 void credit_on_credit(struct peer *peer, struct reader *frame);
+void credit_on_full(struct peer *peer, struct reader *frame);
 void credit_on_recall(struct peer *peer, struct reader *frame);
 void credit_on_return(struct peer *peer, struct reader *frame);
 

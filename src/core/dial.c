@@ -8,8 +8,9 @@
 static weft_status start_dial(weft_worker *worker, struct where *where, const struct cause *lookup,
                               const weft_dial_options *options, weft_endpoint **result)
 {
-    weft_endpoint *endpoint = endpoint_new(worker, 0);
-    if (!endpoint || !(endpoint->name = strdup(where->text)) || !peer_new(endpoint)) {
+    struct endpoint *endpoint = endpoint_new(worker, 0);
+    if (!endpoint || !endpoint_details(endpoint) ||
+        !(endpoint->details->name = strdup(where->text)) || !peer_new(endpoint)) {
         if (endpoint)
             endpoint_check_unused(endpoint);
         free(where);
@@ -17,7 +18,7 @@ static weft_status start_dial(weft_worker *worker, struct where *where, const st
     }
     endpoint->handles = 1;
     endpoint->owned = true;
-    *result = endpoint;
+    *result = endpoint->handle;
     if (lookup->status == WEFT_OK) {
         connector_dial(endpoint->peer, where, options);
     } else {
@@ -63,7 +64,7 @@ weft_status weft_dial(weft_worker *worker, const char *where, const weft_dial_op
 
 static bool has_outcome(void *context)
 {
-    const weft_endpoint *endpoint = context;
+    const struct endpoint *endpoint = context;
     return endpoint->failure || endpoint->peer->link;
 }
 
@@ -77,17 +78,17 @@ weft_status weft_dial_wait(weft_worker *worker, const char *where, const weft_di
                                           : weft_dial(worker, where, options, endpoint);
     if (status == WEFT_OK) {
         /* The program has not seen this endpoint, so no callback hears of its failure. */
-        weft_endpoint *dialed = *endpoint;
-        dialed->unseen = true;
+        struct endpoint *dialed = endpoint_at(*endpoint);
+        dialed->dismissed = true;
         status = worker_block(worker, has_outcome, dialed, WEFT_FOREVER);
         /* One that was accepted may hold messages, even if its peer has already gone. */
         if (status == WEFT_OK && dialed->rank == TRANSPORT_COUNT)
             status = dialed->failure;
         if (status == WEFT_OK)
             status = worker_check_open(worker);
-        dialed->unseen = status != WEFT_OK;
+        dialed->dismissed = status != WEFT_OK;
         if (status != WEFT_OK) {
-            weft_endpoint_close(dialed, NULL);
+            weft_endpoint_close(*endpoint, NULL);
             endpoint_explain(dialed, status);
             *endpoint = NULL;
         }

@@ -63,9 +63,13 @@ static void on_failed(struct link *link, const struct cause *cause)
     if (link->role == LINK_OF_PEER) {
         struct peer *peer = link->owner;
         peer->link_failed = true;
-        endpoint_fail(peer->endpoint,
-                      cause->status == WEFT_ERR_AGAIN ? WEFT_ERR_PEER_LOST : cause->status, "%s",
-                      cause->text);
+        /* A client may give up at any time before it has our welcome. */
+        if (!peer->heard)
+            peer_finish(peer, "the peer left during the greeting");
+        else
+            endpoint_fail(peer->endpoint,
+                          cause->status == WEFT_ERR_AGAIN ? WEFT_ERR_PEER_LOST : cause->status,
+                          "%s", cause->text);
     } else if (link->role == LINK_OF_ATTEMPT) {
         attempt_failed(link->owner, cause);
     } else if (link->role == LINK_OF_STRANGER) {
@@ -79,6 +83,31 @@ const struct link_events core_link_events = {
     .frame = on_frame,
     .place = on_place,
     .body = on_body,
+    .writable = on_writable,
+    .accessed = on_accessed,
+    .failed = on_failed,
+};
+
+static void on_frame_while_closing(struct link *link, const void *bytes, size_t length)
+{
+    if (link->role == LINK_OF_PEER)
+        receive_while_closing(link->owner, bytes, length);
+    else
+        on_frame(link, bytes, length);
+}
+
+static void on_body_while_closing(struct link *link, const void *bytes, size_t length)
+{
+    if (link->role == LINK_OF_PEER && ((struct peer *)link->owner)->sink.finish)
+        on_body(link, bytes, length);
+}
+
+const struct link_events closing_link_events = {
+    .accepted = admit_link,
+    .connected = on_connected,
+    .frame = on_frame_while_closing,
+    .place = on_place,
+    .body = on_body_while_closing,
     .writable = on_writable,
     .accessed = on_accessed,
     .failed = on_failed,

@@ -6,4 +6,7 @@
 
 extern const struct link_events core_link_events;
 
+/* For a worker that only waits for what it has sent to arrive. */
+extern const struct link_events closing_link_events;
+
 #endif

@@ -1,97 +1,98 @@
 /* Matches tagged messages with receives, each side oldest first.
  *
- * Both sides are plain lists, and the oldest entry is tried first. Only when that fails in a long
- * list is a hash index built, which lasts until the list is empty. Programs use few distinct
- * patterns (a mask, and one source or any), so a lookup costs one probe per pattern. If there are
- * too many, or memory runs out, the list is walked. */
+ * The posted receives are a list, whose oldest is tried first. Only when that fails in a long list
+ * is a hash index built, which lasts until the list is empty. A lookup then costs one probe for
+ * each pattern in use (a mask, and one source or any). If memory runs out, the list is walked. */
 #ifndef WEFT_CORE_MATCHER_H
 #define WEFT_CORE_MATCHER_H
 
-#include "core/message.h"
 #include "core/op.h"
-
-enum { POSTED_PATTERNS = 32 };
+#include "core/tag_queue.h"
 
 struct pattern {
     uint64_t mask;
+    uint64_t agreed, tag; /* the bits in which all its receives agree, and their values */
     bool directed;
-    size_t use; /* receives that have it; for an index of messages, when it was last asked */
+    size_t use;
 };
 
-/* Each bucket is in the order of the list. */
-struct index {
-    struct list *buckets; /* NULL while there is no index */
-    size_t size;
+/* A place in the list of posted receives. */
+struct bookmark {
+    struct list node;
+    struct list *after; /* a receive, or the head of the list */
 };
 
 struct matcher {
     struct list posted;
     size_t posted_count;
     uint64_t sequence;
-    struct index posted_index;
-    unsigned pattern_count;
+    bool tracked;          /* there is an index or a bookmark to keep right */
+    bool asked_by_source;  /* the program has ever used a filter with a source */
+    bool asked_any_source; /* or one without */
+    struct tag_queue unexpected;
 
-    struct list unexpected;
-    size_t unexpected_count;
-    size_t lookups;
-    bool indexed; /* some message_index exists */
-    struct index message_indexes[MESSAGE_INDEXES];
-    struct pattern message_patterns[MESSAGE_INDEXES];
-    struct pattern patterns[POSTED_PATTERNS];
+    /* Twice `bucket_count` lists, each in the order posted: by pattern, and then by source. */
+    struct list *buckets;
+    size_t bucket_count;
+    struct pattern *patterns;
+    size_t pattern_count, pattern_capacity;
+    struct list bookmarks;
 };
 
 void matcher_init(struct matcher *matcher);
+void matcher_free(struct matcher *matcher);
 
-struct op *matcher_search_posted(struct matcher *matcher, const weft_envelope *envelope);
-struct message *matcher_search_unexpected(struct matcher *matcher, const weft_filter *filter);
-void matcher_index_posted(struct matcher *matcher, struct op *op);
-void matcher_unindex_posted(struct matcher *matcher, struct op *op);
+struct op *matcher_search_posted(struct matcher *matcher, const struct tag_entry *message);
+void matcher_track(struct matcher *matcher, struct op *op);
+void matcher_untrack(struct matcher *matcher, struct op *op);
 
-static inline bool receive_matches(const struct op *op, const weft_envelope *envelope)
+static inline struct tag_filter receive_filter(const struct op *op)
 {
-    return !((op->tag ^ envelope->tag) & op->posted.mask) && op->channel == envelope->channel &&
-           (!op->endpoint || op->endpoint == envelope->sender);
+    return (struct tag_filter){op->tag, op->mask, op->posted.source, op->channel};
 }
 
-/* Finding leaves the entry where it is. */
-static inline struct op *matcher_find_posted(struct matcher *matcher, const weft_envelope *envelope)
+static inline bool receive_matches(const struct op *op, const struct tag_entry *message)
+{
+    struct tag_filter filter = receive_filter(op);
+    return tag_filter_matches(&filter, message);
+}
+
+/* Finding leaves the receive where it is. */
+static inline struct op *matcher_find_posted(struct matcher *matcher,
+                                             const struct tag_entry *message)
 {
     if (list_empty(&matcher->posted))
         return NULL;
     struct op *oldest = op_at(matcher->posted.next);
-    return likely(receive_matches(oldest, envelope)) ? oldest
-                                                     : matcher_search_posted(matcher, envelope);
-}
-
-static inline struct message *matcher_find_unexpected(struct matcher *matcher,
-                                                      const weft_filter *filter)
-{
-    return matcher->unexpected_count ? matcher_search_unexpected(matcher, filter) : NULL;
+    return likely(receive_matches(oldest, message)) ? oldest
+                                                    : matcher_search_posted(matcher, message);
 }
 
 static inline void matcher_post(struct matcher *matcher, struct op *op)
 {
     op->state = OP_POSTED;
-    op->posted.sequence = matcher->sequence++;
+    op->sequence = matcher->sequence++;
     list_append(&matcher->posted, &op->node);
     matcher->posted_count++;
-    if (unlikely(matcher->posted_index.buckets))
-        matcher_index_posted(matcher, op);
+    if (unlikely(matcher->tracked))
+        matcher_track(matcher, op);
 }
 
 static inline void matcher_unpost(struct matcher *matcher, struct op *op)
 {
+    if (unlikely(matcher->tracked))
+        matcher_untrack(matcher, op);
     list_remove(&op->node);
     matcher->posted_count--;
-    if (unlikely(matcher->posted_index.buckets))
-        matcher_unindex_posted(matcher, op);
 }
 
-void matcher_add_unexpected(struct matcher *matcher, struct message *message);
-void matcher_remove_unexpected(struct matcher *matcher, struct message *message);
-
-/* Ends the receives posted for `source` (NULL: for any source) before number `sequence`. */
-void matcher_end_posted(struct matcher *matcher, const weft_endpoint *source, uint64_t sequence,
+/* Ends the receives that were posted for `source` alone before number `sequence`. */
+void matcher_end_posted(struct matcher *matcher, const struct endpoint *source, uint64_t sequence,
                         weft_status status);
+void matcher_end_all_posted(struct matcher *matcher, weft_status status);
+
+/* A new bookmark lies after all receives. */
+void matcher_add_bookmark(struct matcher *matcher, struct bookmark *bookmark);
+void matcher_remove_bookmark(struct matcher *matcher, struct bookmark *bookmark);
 
 #endif

@@ -4,28 +4,72 @@
 
 #include <stdlib.h>
 
-_Static_assert(sizeof(struct message) + 16 + MESSAGE_INDEXES * sizeof(struct list) <= MESSAGE_COST,
-               "a message, its malloc header and its hash buckets must fit in what it is charged");
-
-struct message *message_new(const weft_envelope *envelope, enum message_kind kind, size_t size)
+struct message *message_new(const weft_envelope *envelope, enum message_kind kind,
+                            size_t struct_size, size_t size)
 {
-    struct message *message = malloc(sizeof *message + size);
+    struct message *message = malloc(struct_size + size);
     if (!message)
         return NULL;
-    message->outer = (weft_message){.envelope = *envelope};
-    message->node.next = NULL;
-    message->size = size;
-    message->kind = kind;
-    envelope->sender->references++;
-    credit_hold(envelope->sender, (int64_t)(MESSAGE_COST + size));
+    *message = (struct message){
+        .outer.envelope = *envelope, .entry = entry_of(envelope), .size = size, .kind = kind};
+    struct endpoint *sender = message_sender(message);
+    sender->references++;
+    credit_hold(sender, (int64_t)(MESSAGE_COST + size));
     return message;
+}
+
+static void resize(struct message *message, int64_t change)
+{
+    struct endpoint *sender = message_sender(message);
+    message->size += (size_t)change;
+    if (list_linked(&message->node))
+        sender->kept += change;
+    credit_hold(sender, change);
+}
+
+bool message_add_buffer(struct message *message, size_t size)
+{
+    message->buffer = malloc(max_size(size, 1));
+    if (!message->buffer)
+        return false;
+    resize(message, (int64_t)size);
+    return true;
+}
+
+void message_drop_buffer(struct message *message, size_t size)
+{
+    if (!message->buffer)
+        return;
+    free(message->buffer);
+    message->buffer = NULL;
+    resize(message, -(int64_t)size);
+}
+
+void message_keep(struct message *message)
+{
+    struct endpoint *sender = message_sender(message);
+    list_append(&sender->worker->taken, &message->node);
+    sender->kept += (int64_t)(MESSAGE_COST + message->size);
+}
+
+void message_unkeep(struct message *message)
+{
+    if (!list_linked(&message->node))
+        return;
+    list_remove(&message->node);
+    message_sender(message)->kept -= (int64_t)(MESSAGE_COST + message->size);
 }
 
 void message_free(struct message *message)
 {
-    weft_endpoint *sender = message->outer.envelope.sender;
-    list_remove(&message->node);
-    credit_hold(sender, -(int64_t)(MESSAGE_COST + message->size));
+    struct endpoint *sender = message_sender(message);
+    int64_t cost = (int64_t)(MESSAGE_COST + message->size);
+    if (message->entry.state != TAG_ABSENT && sender->peer)
+        sender->peer->quiet_ticks = 0;
+    message_unkeep(message);
+    tag_queue_remove(&sender->worker->matcher.unexpected, &message->entry);
+    free(message->buffer);
     free(message);
+    credit_hold(sender, -cost);
     endpoint_drop(sender);
 }

@@ -2,31 +2,27 @@
 #ifndef WEFT_CORE_MESSAGE_H
 #define WEFT_CORE_MESSAGE_H
 
-#include "base/list.h"
+#include "core/endpoint.h"
+#include "core/tag_queue.h"
 
 #include <stdalign.h>
-#include <weft.h>
-
-enum { MESSAGE_INDEXES = 4 };
 
 enum message_kind {
-    MESSAGE_WHOLE,    /* tagged; `bytes` is the payload */
-    MESSAGE_OFFER,    /* tagged; the payload waits at the sender, and `bytes` may say where */
-    MESSAGE_STALE,    /* an offer whose connection has gone */
-    MESSAGE_BORROWED, /* active, on the stack; header and payload are in the link's frame */
-    MESSAGE_ACTIVE,   /* `bytes` is the payload, unless that was placed, and then the header */
+    MESSAGE_WHOLE,           /* tagged; the payload follows the struct */
+    MESSAGE_OFFER,           /* tagged, and part of a struct offer */
+    MESSAGE_BORROWED,        /* active, on the stack; header and payload are in the link's frame */
+    MESSAGE_ACTIVE,          /* active, and not yet through its handler */
     MESSAGE_KEPT_IN_HANDLER, /* such a message, kept by a handler that is still running */
     MESSAGE_KEPT,
 };
 
 struct message {
-    weft_message outer;
-    struct list node;
-    struct list buckets[MESSAGE_INDEXES];
-    uint64_t offer_id;
-    size_t size; /* of `bytes` */
+    alignas(16) weft_message outer;
+    struct tag_entry entry; /* among the unexpected messages */
+    struct list node;       /* in worker->taken while the program has it */
+    uint8_t *buffer;        /* for a payload that was fetched, or NULL */
+    size_t size;            /* of all that it holds beyond its struct */
     enum message_kind kind;
-    alignas(16) uint8_t bytes[];
 };
 
 static inline struct message *message_of(const weft_message *outer)
@@ -34,16 +30,43 @@ static inline struct message *message_of(const weft_message *outer)
     return container_of(outer, struct message, outer);
 }
 
-static inline struct message *message_at(struct list *node)
+static inline struct message *message_of_entry(struct tag_entry *entry)
 {
-    return container_of(node, struct message, node);
+    return entry ? container_of(entry, struct message, entry) : NULL;
 }
 
-/* The message counts against the receive budget, and keeps its sender's endpoint alive.
- * Returns NULL if memory ran out. */
-struct message *message_new(const weft_envelope *envelope, enum message_kind kind, size_t size);
+static inline struct endpoint *message_sender(const struct message *message)
+{
+    return endpoint_at(message->outer.envelope.sender);
+}
 
-/* It must not be in the matcher. */
+static inline uint8_t *message_bytes(struct message *message)
+{
+    return (uint8_t *)(message + 1);
+}
+
+/* What matching looks at. */
+static inline struct tag_entry entry_of(const weft_envelope *envelope)
+{
+    return (struct tag_entry){.tag = envelope->tag,
+                              .source = endpoint_at(envelope->sender)->source,
+                              .channel = (uint8_t)envelope->channel};
+}
+
+/* Allocates a struct of `struct_size` that starts with a message, and `size` bytes after it. It
+ * counts against the receive budget, and keeps its sender's endpoint alive. Returns NULL if memory
+ * ran out. */
+struct message *message_new(const weft_envelope *envelope, enum message_kind kind,
+                            size_t struct_size, size_t size);
+
+/* Gives it a `buffer`, which counts too. Returns false if memory ran out. */
+bool message_add_buffer(struct message *message, size_t size);
+void message_drop_buffer(struct message *message, size_t size);
+
+/* The program has it, claimed or kept; and no longer. */
+void message_keep(struct message *message);
+void message_unkeep(struct message *message);
+
 void message_free(struct message *message);
 
 #endif

@@ -2,8 +2,12 @@
 
 #include "core/backlog.h"
 #include "core/close.h"
+#include "core/offer.h"
 
 #include <stdlib.h>
+
+/* A matched receive that has had no bytes for this long counts as stopped. */
+#define PATIENCE (20 * MILLISECOND)
 
 weft_status op_invalid(weft_op *outer, const char *problem)
 {
@@ -12,9 +16,9 @@ weft_status op_invalid(weft_op *outer, const char *problem)
     return op_answer(outer, api_error(WEFT_ERR_INVALID, "%s", problem));
 }
 
-struct op *op_new(weft_endpoint *endpoint, enum op_kind kind)
+struct op *op_new(struct endpoint *endpoint, enum op_kind kind, size_t room)
 {
-    weft_op *outer = calloc(1, sizeof *outer);
+    weft_op *outer = calloc(1, sizeof *outer + room);
     if (!outer)
         return NULL;
     struct op *op = op_begin(outer, endpoint->worker, endpoint, kind);
@@ -22,10 +26,20 @@ struct op *op_new(weft_endpoint *endpoint, enum op_kind kind)
     return op;
 }
 
+void op_expire(struct op *op)
+{
+    bool moving = op->state == OP_MATCHED && receive_is_moving(op);
+    if ((moving || !op_abort(op, WEFT_ERR_TIMEOUT)) && op->state != OP_ENDED)
+        op_set_deadline(op, PATIENCE);
+}
+
 static void deadline_passed(struct timer *timer)
 {
     struct op *op = container_of(timer, struct op, timer);
-    op_abort(op, op->kind == OP_TIMER ? op->result : WEFT_ERR_TIMEOUT);
+    if (op->kind == OP_TIMER)
+        op_end(op, op->result);
+    else
+        op_expire(op);
 }
 
 void op_set_deadline(struct op *op, uint64_t delay)
@@ -42,12 +56,12 @@ void op_end(struct op *op, weft_status status)
     if (op->id)
         ids_remove(&op->endpoint->peer->ids, op->id);
     if (op->kind == OP_ACTIVE)
-        free(op->active.packed);
+        free(op->out.packed);
     op->state = OP_ENDED;
 
     if (op->internal) {
-        if (op->flags & OP_UNOBSERVED && op->endpoint->peer && !op->endpoint->peer->our_fault)
-            op->endpoint->peer->our_fault = (int16_t)status;
+        if (op->flags & OP_UNOBSERVED && op->endpoint->peer)
+            peer_unobserved_ended(op->endpoint->peer, op, status);
         free(outer);
     } else if (op->reported && outer->callback) {
         op->result = (int16_t)status;
@@ -59,6 +73,7 @@ void op_end(struct op *op, weft_status status)
             else
                 endpoint_explain(op->endpoint, status);
         }
+        op->worker->news += op->reported;
         op_publish(outer, status);
     }
 }
@@ -85,28 +100,46 @@ bool op_abort(struct op *op, weft_status status)
 {
     if (op->state == OP_ENDED)
         return false;
+    if (op->state == OP_POSTED)
+        matcher_unpost(&op->worker->matcher, op);
+    if (op->state == OP_POSTED || op->kind == OP_TIMER) {
+        op_end(op, status);
+        return true;
+    }
     if (op->kind == OP_CLOSE) {
         close_give_up(op, status);
         return true;
     }
-    if (op->state == OP_POSTED)
-        matcher_unpost(&op->worker->matcher, op);
-    if (op->state == OP_POSTED || op->state == OP_PARKED) {
-        op_end(op, status);
-        return true;
-    }
-    return backlog_withdraw(op->endpoint->peer, op, status);
+    return op->kind == OP_RECV ? receive_give_back(op, status)
+                               : backlog_withdraw(op->endpoint->peer, op, status);
 }
 
-bool weft_cancel(weft_worker *worker, weft_op *op)
+static bool is_unstarted(const struct op *op)
+{
+    return op->state == OP_POSTED || op->kind == OP_TIMER ||
+           (op->state == OP_QUEUED && !(op->flags & OP_STARTED) && op->kind != OP_CLOSE);
+}
+
+static bool cancel(weft_worker *worker, weft_op *op, bool started_too)
 {
     if (!worker || !op)
         return false;
     worker_enter(worker);
     bool canceled = op->status == WEFT_PENDING && op_of(op)->worker == worker &&
+                    (started_too || is_unstarted(op_of(op))) &&
                     op_abort(op_of(op), WEFT_ERR_CANCELED);
     worker_leave(worker);
     return canceled;
+}
+
+bool weft_cancel(weft_worker *worker, weft_op *op)
+{
+    return cancel(worker, op, true);
+}
+
+bool weft_cancel_unstarted(weft_worker *worker, weft_op *op)
+{
+    return cancel(worker, op, false);
 }
 
 weft_status weft_timer(weft_worker *worker, int delay_ms, weft_op *op)

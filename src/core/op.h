@@ -5,18 +5,23 @@
 #include "base/list.h"
 #include "base/timer.h"
 #include "core/cursor.h"
+#include "core/tag_queue.h"
 
 #include <weft.h>
 
+struct endpoint;
+struct offer;
+
 enum op_kind {
-    OP_SEND,     /* a tagged message, sent whole or offered */
-    OP_TRANSFER, /* the data of a fetched offer, or of a peer's get */
-    OP_ACTIVE,
+    OP_SEND,   /* a tagged message, sent whole or offered */
+    OP_ACTIVE, /* an active message, sent whole or announced */
+    OP_ANSWER, /* the data of a peer's get */
     OP_RECV,
     OP_CLAIM_EACH,
     OP_PUT,
     OP_GET,
     OP_ATOMIC,
+    OP_ACCUMULATE,
     OP_IMPORT,
     OP_FLUSH,
     OP_FENCE,
@@ -26,11 +31,13 @@ enum op_kind {
 };
 
 enum op_state {
-    OP_QUEUED,    /* in the peer's backlog or transfers, between frames of its own */
+    OP_QUEUED,    /* in one of the peer's queues */
+    OP_SHOWN,     /* a send without credit, whose header the peer has seen */
+    OP_FETCHED,   /* among the peer's transfers */
     OP_STREAMING, /* its body is partly sent */
     OP_HELD,      /* the link has copied all of it */
     OP_AWAITING,  /* waits for a frame that has its id */
-    OP_FILLING,   /* a receive, partly filled by an eager message */
+    OP_MATCHED,   /* a receive that waits for the bytes of its message */
     OP_ON_DEVICE, /* a device, ours or the peer's, may touch its buffer */
     OP_POSTED,    /* a receive in the matcher */
     OP_PARKED,    /* a timer or a close */
@@ -39,51 +46,75 @@ enum op_state {
 
 /* In op->flags, beside enum weft_flags. */
 enum {
-    OP_CLOSE_AGAIN = 16,  /* a close with operations that came after our CLOSE */
-    OP_UNOBSERVED = 32,   /* nobody waits for it, so the next flush reports its failure */
+    OP_STARTED = 16,      /* a part of its data has left */
+    OP_UNOBSERVED = 32,   /* its caller was told that it is done */
     OP_RESULT_FIXED = 64, /* it ends with op->result once the device has let go */
-    OP_LOOPING = 128,     /* an atomic that a device does as a series of compare-swaps */
+    OP_EXCLUSIVE = 128,   /* no later access may start while it is under way */
 };
 
 struct __attribute__((may_alias)) op {
     struct list node;
     struct timer timer;
     weft_worker *worker;
-    weft_endpoint *endpoint; /* NULL for a timer, and for a receive from any source until matched */
+    struct endpoint
+        *endpoint; /* NULL for a timer, and for a receive from any source until matched */
     uint8_t kind, state;
     uint8_t flags; /* enum weft_flags */
     uint8_t channel;
     bool reported;  /* its caller was told WEFT_PENDING */
     bool internal;  /* allocated by the core, and freed when it ends */
     int16_t result; /* the status to end with, if that is known before the end */
-    struct cursor cursor;
-    size_t length; /* bytes still to move; the capacity of a posted receive */
-    uint64_t id;   /* in the peer's table, or 0 */
-    uint64_t tag;  /* or handler id, or key */
-    uint64_t data;
+    union {
+        struct cursor cursor;
+        bool (*take)(weft_op *op, weft_message *message);
+    };
+    size_t length;     /* bytes still to move; for a receive, those that it takes */
+    uint64_t id;       /* in the peer's table, or 0 */
+    uint64_t tag;      /* or handler id, or key */
+    uint64_t sequence; /* its place among the posted receives, or among its peer's operations */
+    union {
+        uint64_t data;
+        uint64_t mask;          /* of a posted receive */
+        uint64_t progress_seen; /* by a matched one, at its last deadline */
+        uint64_t parts;         /* of an accumulate, in flight */
+        uint64_t receives;      /* a close cancels those posted before this number */
+    };
     union {
         struct {
-            uint64_t mask, sequence;
-            struct list bucket;
-            bool (*take)(weft_op *op, weft_message *message);
+            uint64_t source;
+            struct list bucket, by_source;
         } posted;
         struct {
-            const void *header;
-            size_t header_length;
-            void *packed; /* ours to free */
-        } active;
+            struct offer *offer;  /* NULL for a message that was sent whole */
+            struct cursor cursor; /* op->cursor stays at the start */
+        } matched;
         struct {
-            uint64_t peer_id;    /* of the receive or get at the other side */
-            weft_region *region; /* that a get reads */
-        } transfer;
-        struct {
-            uint64_t offer_id;
-        } pull;
+            size_t asked; /* bytes that the other side has fetched, and that have not left */
+            union {
+                struct tag_entry entry; /* while it is OP_SHOWN */
+                struct {
+                    const void *header;
+                    size_t header_length;
+                    void *packed; /* ours to free */
+                };
+                struct {
+                    uint64_t get_id;
+                    weft_region *region;
+                };
+            };
+        } out;
         struct {
             uint64_t offset, operand, compare;
             void *old;
             uint8_t atomic, width;
         } access;
+        struct {
+            uint64_t offset;
+            const uint8_t *operands, *compares;
+            uint8_t *old;
+            uint8_t type, reduction;
+        } accumulate;
+        struct list fence; /* in peer->fences */
     };
 };
 
@@ -121,7 +152,7 @@ static inline weft_status op_answer(weft_op *outer, weft_status status)
 /* Answers WEFT_ERR_INVALID, blaming the operation itself if that is open, else `problem`. */
 __attribute__((cold)) weft_status op_invalid(weft_op *outer, const char *problem);
 
-static inline struct op *op_begin(weft_op *outer, weft_worker *worker, weft_endpoint *endpoint,
+static inline struct op *op_begin(weft_op *outer, weft_worker *worker, struct endpoint *endpoint,
                                   enum op_kind kind)
 {
     struct op *op = op_of(outer);
@@ -139,10 +170,16 @@ static inline struct op *op_begin(weft_op *outer, weft_worker *worker, weft_endp
     return op;
 }
 
-/* Begins an operation of the core's own. Returns NULL if memory ran out. */
-struct op *op_new(weft_endpoint *endpoint, enum op_kind kind);
+/* Begins an operation of the core's own, with `room` bytes at op_room(). Returns NULL if memory ran
+ * out. */
+struct op *op_new(struct endpoint *endpoint, enum op_kind kind, size_t room);
 
-/* Aborts it with WEFT_ERR_TIMEOUT after `delay`, or ends a timer with WEFT_OK. */
+static inline uint8_t *op_room(struct op *op)
+{
+    return (uint8_t *)(op_outer(op) + 1);
+}
+
+/* Calls op_expire() after `delay`, or ends a timer with WEFT_OK. */
 void op_set_deadline(struct op *op, uint64_t delay);
 
 /* What the call that began it returns. */
@@ -169,6 +206,9 @@ void op_end_all(struct list *ops, weft_status status);
 
 /* Ends it early, wherever it is. Returns false if it was past that. */
 bool op_abort(struct op *op, weft_status status);
+
+/* Its time is up: it ends with WEFT_ERR_TIMEOUT, unless it is a receive whose bytes keep coming. */
+void op_expire(struct op *op);
 
 /* Runs the callbacks of the operations that have ended, and returns how many. */
 unsigned op_run_callbacks(weft_worker *worker);

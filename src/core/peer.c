@@ -4,36 +4,46 @@
 #include "core/close.h"
 #include "core/connector.h"
 #include "core/credit.h"
+#include "core/lookahead.h"
 #include "core/receive.h"
 #include "core/remote.h"
-#include "core/tagged.h"
 #include "core/transports.h"
 
 #include <stdlib.h>
 #include <unistd.h>
 
-struct peer *peer_new(weft_endpoint *endpoint)
+static void init_connection(struct peer *peer)
+{
+    list_init(&peer->transfers);
+    list_init(&peer->controls);
+    list_init(&peer->held);
+    list_init(&peer->awaiting);
+}
+
+struct peer *peer_new(struct endpoint *endpoint)
 {
     struct peer *peer = calloc(1, sizeof *peer);
     if (!peer)
         return NULL;
     peer->endpoint = endpoint;
     peer->worker = endpoint->worker;
-    list_init(&peer->backlog);
-    list_init(&peer->transfers);
-    list_init(&peer->controls);
-    list_init(&peer->held);
-    list_init(&peer->awaiting);
+    list_init(&peer->message_ops);
+    list_init(&peer->access_ops);
+    list_init(&peer->flush_ops);
+    list_init(&peer->fences);
+    list_init(&peer->closes);
+    init_connection(peer);
     endpoint->peer = peer;
     endpoint->references++;
+    credit_review(endpoint);
     return peer;
 }
 
-weft_status peer_demand(weft_endpoint *endpoint)
+weft_status peer_demand(struct endpoint *endpoint)
 {
+    if (!endpoint->failure && worker_check_open(endpoint->worker) != WEFT_OK)
+        return WEFT_ERR_CANCELED;
     if (!endpoint->failure && !endpoint->peer) {
-        if (worker_check_open(endpoint->worker) != WEFT_OK)
-            return WEFT_ERR_CANCELED;
         if (!endpoint->has_address || (!endpoint->handles && !endpoint->references))
             return endpoint_explain(NULL, WEFT_ERR_CLOSED);
         if (!peer_new(endpoint))
@@ -55,7 +65,7 @@ void peer_connected(struct peer *peer, struct link *link)
     peer->rank = peer->endpoint->rank = (uint8_t)transports_rank(peer->worker, link);
     if (peer->worker->log.level >= LOG_LEVEL_INFO) {
         weft_endpoint_info info;
-        weft_endpoint_query(peer->endpoint, &info);
+        weft_endpoint_query(peer->endpoint->handle, &info);
         log_line(&peer->worker->log, LOG_LEVEL_INFO, "%s: connected over %s (%s)", info.peer,
                  info.transport, info.path);
     }
@@ -63,18 +73,43 @@ void peer_connected(struct peer *peer, struct link *link)
     backlog_pump(peer);
 }
 
-void peer_stop(struct peer *peer, const struct cause *cause)
+static void halt(struct peer *peer, enum peer_state state)
 {
-    if (peer->link) {
-        close_say_bye(peer, cause);
-        peer->link->role = LINK_RETIRED;
+    struct link *link = peer->link;
+    if (link) {
+        link->role = LINK_RETIRED;
+        if (link->our_hang_up)
+            atomic_store(link->our_hang_up, 1);
     }
-    peer->state = PEER_FAILED;
-    peer->clear = false;
+    peer->state = state;
+    peer->clear = peer->accessible = false;
     connector_free(peer);
     credit_stop(peer);
-    list_append(&peer->worker->failed, &peer->failed_node);
+    task_cancel(&peer->close_task);
+    if (!list_linked(&peer->failed_node))
+        list_append(&peer->worker->failed, &peer->failed_node);
     peer->worker->unsettled = true;
+}
+
+void peer_stop(struct peer *peer, const struct cause *cause)
+{
+    if (peer->state == PEER_READY)
+        close_say_bye(peer, cause);
+    peer->endpoint->closed_cleanly |= peer->closed_received && !backlog_has_queued(peer);
+    halt(peer, PEER_FAILED);
+}
+
+void peer_finish(struct peer *peer, const char *text)
+{
+    struct endpoint *endpoint = peer->endpoint;
+    bool queued = backlog_has_queued(peer);
+    if (endpoint->has_address && (endpoint->addressed || queued) && !peer->worker->closing) {
+        halt(peer, PEER_RESTARTING);
+        return;
+    }
+    endpoint->closed_cleanly = !queued;
+    endpoint->dismissed |= !peer->heard && !endpoint->handles;
+    endpoint_fail(endpoint, WEFT_ERR_CLOSED, "%s", text);
 }
 
 void peer_protocol_error(struct peer *peer, const char *problem)
@@ -87,78 +122,113 @@ void peer_no_memory(struct peer *peer)
     endpoint_fail(peer->endpoint, WEFT_ERR_NO_MEMORY, "out of memory");
 }
 
-/* The program connected again while the old connection was closing: what it has started since then
- * goes to a new one. */
-static void start_over(weft_endpoint *endpoint, struct list *backlog, struct op *close_op)
+/* Keeps the first loss for weft_worker_drain(). */
+static void note_loss(struct peer *peer, weft_status status)
 {
-    if (!peer_new(endpoint)) {
-        if (close_op)
-            op_end(close_op, WEFT_ERR_NO_MEMORY);
-        op_end_all(backlog, endpoint->failure);
-        matcher_end_posted(&endpoint->worker->matcher, endpoint, UINT64_MAX, endpoint->failure);
+    struct cause *loss = &peer->worker->loss;
+    if (loss->status != WEFT_OK || status == WEFT_ERR_CANCELED)
         return;
-    }
-    endpoint_revive(endpoint);
-    endpoint->peer->close_op = close_op;
-    endpoint->peer->closing = close_op != NULL;
-    list_splice(&endpoint->peer->backlog, backlog);
-    connector_start(endpoint->peer);
+    struct cause before = *last_error();
+    endpoint_explain(peer->endpoint, status);
+    cause_set(loss, status, "not all that was sent has arrived: %s", last_error()->text);
+    *last_error() = before;
 }
 
-static void report_failure(weft_endpoint *endpoint)
+void peer_unobserved_ended(struct peer *peer, const struct op *op, weft_status status)
+{
+    peer->unobserved--;
+    if (status != WEFT_OK && (op->kind <= OP_ACTIVE || peer->endpoint->failure))
+        note_loss(peer, status);
+    else if (!peer->our_fault)
+        peer->our_fault = (int16_t)status;
+}
+
+void peer_disconnect(struct peer *peer)
+{
+    struct endpoint *endpoint = peer->endpoint;
+    struct link *link = peer->link;
+    if (endpoint->failure && !endpoint->closed_cleanly &&
+        ((link && peer_has_unconfirmed(peer) && !link->all_read) ||
+         (peer->worker->drains && backlog_is_sending(peer))))
+        note_loss(peer, endpoint->failure);
+    if (!link)
+        return;
+    peer_add_counters(peer, &peer->worker->transports[peer->rank].past);
+    struct endpoint_details *details = endpoint->failure ? endpoint_details(endpoint) : NULL;
+    if (details && (details->counters = calloc(1, sizeof *details->counters)))
+        peer_add_counters(peer, details->counters);
+    link->class->disconnect(link);
+    peer->link = NULL;
+}
+
+/* What the program has started since the old connection began to close goes to a new one. */
+static void start_over(struct peer *peer)
+{
+    close_finish(peer, false, WEFT_OK);
+    struct peer old = *peer;
+    *peer = (struct peer){.endpoint = old.endpoint,
+                          .worker = old.worker,
+                          .sequence = old.sequence,
+                          .message_ops = old.message_ops,
+                          .access_ops = old.access_ops,
+                          .flush_ops = old.flush_ops,
+                          .fences = old.fences,
+                          .closes = old.closes,
+                          .ids = old.ids,
+                          .unobserved = old.unobserved,
+                          .our_fault = old.our_fault,
+                          .closing = old.closing};
+    init_connection(peer);
+    credit_review(peer->endpoint);
+    connector_start(peer);
+    backlog_pump(peer);
+}
+
+static void report_failure(struct endpoint *endpoint)
 {
     weft_worker *worker = endpoint->worker;
     op_run_callbacks(worker);
-    if (worker->closing)
+    if (worker->closing || endpoint->dismissed)
         return;
     if (endpoint->on_failure)
-        endpoint->on_failure(endpoint->context, endpoint, endpoint->failure);
+        endpoint->on_failure(endpoint->context, endpoint->handle, endpoint->failure);
     else if (worker->on_failure)
-        worker->on_failure(worker->context, endpoint, endpoint->failure);
+        worker->on_failure(worker->context, endpoint->handle, endpoint->failure);
 }
 
 void peer_reap(struct peer *peer)
 {
-    weft_endpoint *endpoint = peer->endpoint;
-    weft_worker *worker = peer->worker;
-    weft_status cause = endpoint->failure;
-    bool again = close_wants_reconnect(peer), silent = peer->closing || endpoint->unseen;
+    struct endpoint *endpoint = peer->endpoint;
+    weft_status cause = endpoint->failure ? endpoint->failure : WEFT_ERR_CLOSED;
 
     /* The link goes first: only then has the device let go of the buffers. */
-    if (peer->link) {
-        peer_add_counters(peer, &worker->transports[peer->rank].past);
-        peer->link->class->disconnect(peer->link);
-        peer->link = NULL;
-    }
-    struct list backlog;
-    list_init(&backlog);
-    struct op *close_op = again && !endpoint->addressed ? peer->close_op : NULL;
-    if (close_op) {
-        close_op->flags = 0;
-        peer->close_op = NULL;
-    }
-    if (again)
-        list_splice(&backlog, &peer->backlog);
+    peer_disconnect(peer);
     sink_abort(peer, cause);
-    backlog_abort(peer, cause);
-    if (!again)
-        matcher_end_posted(&worker->matcher, endpoint, UINT64_MAX,
-                           silent && endpoint->closed_cleanly ? WEFT_ERR_CANCELED : cause);
-    close_finish(peer, endpoint->closed_cleanly ? WEFT_OK : cause);
-    tagged_forget_offers(peer);
+    offers_abort(peer, cause);
+    lookahead_end(peer);
+    backlog_abort_started(peer, cause, !endpoint->failure || endpoint->closed_cleanly);
     remotes_free(peer);
+    list_remove(&peer->failed_node); /* a callback just now may have aborted it */
+    task_cancel(&peer->close_task);
+    if (!endpoint->failure) {
+        start_over(peer);
+        return;
+    }
+
+    cause = endpoint->failure;
+    backlog_abort_queued(peer, cause);
+    bool closed = endpoint->dismissed && endpoint->closed_cleanly;
+    matcher_end_posted(&peer->worker->matcher, endpoint, UINT64_MAX,
+                       closed ? WEFT_ERR_CANCELED : cause);
+    close_finish(peer, true, endpoint->closed_cleanly ? WEFT_OK : cause);
     ids_free(&peer->ids);
     free(peer);
-
     endpoint->peer = NULL;
-    credit_hold(endpoint, 0);
-    if (again)
-        start_over(endpoint, &backlog, close_op);
-    if (!endpoint->peer && !silent) {
-        endpoint->reporting = true;
-        report_failure(endpoint);
-        endpoint->reporting = false;
-    }
+    credit_review(endpoint);
+
+    endpoint->reporting = true;
+    report_failure(endpoint);
+    endpoint->reporting = false;
     endpoint_drop(endpoint);
 }
 

@@ -1,12 +1,14 @@
 #include "core/receive.h"
 
 #include "core/access.h"
-#include "core/active.h"
+#include "core/accumulate.h"
+#include "core/announcement.h"
 #include "core/backlog.h"
 #include "core/close.h"
 #include "core/credit.h"
+#include "core/lookahead.h"
+#include "core/parked.h"
 #include "core/remote.h"
-#include "core/tagged.h"
 #include "core/target.h"
 
 static void sink_finish(struct peer *peer, weft_status status)
@@ -36,6 +38,7 @@ void receive_body(struct peer *peer, const void *bytes, size_t length)
     else
         cursor_skip(sink->cursor, length);
     sink->remaining -= length;
+    sink->progress += sink->op || sink->offer;
     if (!sink->remaining)
         sink_finish(peer, WEFT_OK);
 }
@@ -78,10 +81,7 @@ static void on_abort(struct peer *peer, struct reader *frame)
 
 static void request_answered(struct peer *peer, struct op *op, weft_status status, uint64_t value)
 {
-    if (op->kind == OP_RECV)
-        op_end(op, status == WEFT_OK ? op->result : status);
-    else
-        access_answered(peer, op, status, value);
+    access_answered(peer, op, status, value);
     backlog_resume(peer);
 }
 
@@ -95,17 +95,12 @@ static void slice_finished(struct peer *peer, weft_status status)
         op->length = SIZE_MAX;
 }
 
-static bool wants_data(const struct op *op)
-{
-    return op->kind == OP_RECV || op->kind == OP_GET;
-}
-
 static void on_data(struct peer *peer, struct reader *frame)
 {
     read_bytes(frame, 3);
     size_t length = read_u32(frame);
     struct op *op = ids_find(&peer->ids, read_u64(frame));
-    if (frame->overrun || !op || op->state != OP_AWAITING || !wants_data(op) ||
+    if (frame->overrun || !op || op->state != OP_AWAITING || op->kind != OP_GET ||
         length > op->length) {
         peer_protocol_error(peer, "data that was not asked for");
         return;
@@ -121,11 +116,17 @@ static void on_reply(struct peer *peer, struct reader *frame)
     weft_status status = read_status(frame);
     struct op *op = ids_find(&peer->ids, read_u64(frame));
     uint64_t value = read_u64(frame);
-    if (frame->overrun || !op || op->state != OP_AWAITING || op->kind == OP_SEND ||
-        op == peer->sink.op || (status == WEFT_OK && wants_data(op) && op->length))
+    bool accumulates = op && op->kind == OP_ACCUMULATE;
+    if (frame->overrun || !op || (accumulates ? !op->parts : op->state != OP_AWAITING) ||
+        op->kind <= OP_ACTIVE || op == peer->sink.op ||
+        (status == WEFT_OK && op->kind == OP_GET && op->length)) {
         peer_protocol_error(peer, "a reply that fits no request");
-    else
+    } else if (accumulates) {
+        accumulate_answered(peer, op, status, frame);
+        backlog_resume(peer);
+    } else {
         request_answered(peer, op, status, value);
+    }
 }
 
 static void (*const handlers[FRAME_TYPE_COUNT])(struct peer *peer, struct reader *frame) = {
@@ -136,7 +137,7 @@ static void (*const handlers[FRAME_TYPE_COUNT])(struct peer *peer, struct reader
     [FRAME_ABORT] = on_abort,
     [FRAME_OFFER] = tagged_on_offer,
     [FRAME_FETCH] = tagged_on_fetch,
-    [FRAME_WITHDRAW] = tagged_on_withdraw,
+    [FRAME_WITHDRAW] = offer_on_withdraw,
     [FRAME_GET] = target_on_get,
     [FRAME_ATOMIC] = target_on_atomic,
     [FRAME_FLUSH] = target_on_flush,
@@ -151,7 +152,37 @@ static void (*const handlers[FRAME_TYPE_COUNT])(struct peer *peer, struct reader
     [FRAME_KEEP] = close_on_keep,
     [FRAME_CLOSED] = close_on_closed,
     [FRAME_BYE] = close_on_bye,
+    [FRAME_SLICE] = offer_on_slice,
+    [FRAME_DONE] = tagged_on_done,
+    [FRAME_ANNOUNCE] = announcement_on_frame,
+    [FRAME_ACCUMULATE] = accumulate_on_frame,
+    [FRAME_FULL] = credit_on_full,
+    [FRAME_SHOW] = lookahead_on_show,
+    [FRAME_ASK] = parked_on_ask,
+    [FRAME_TAKE] = parked_on_take,
+    [FRAME_PASSED] = lookahead_on_passed,
 };
+
+#define FRAME_SET(type) (UINT64_C(1) << FRAME_##type)
+
+/* These start a body, or have a place in the order of messages. */
+static const uint64_t between_bodies = FRAME_SET(TAGGED) | FRAME_SET(ACTIVE) | FRAME_SET(PUT) |
+                                       FRAME_SET(DATA) | FRAME_SET(SLICE) | FRAME_SET(OFFER) |
+                                       FRAME_SET(ANNOUNCE) | FRAME_SET(SHOW) | FRAME_SET(PASSED);
+
+/* These help our own frames to leave, and promise the other side nothing. */
+static const uint64_t while_closing = FRAME_SET(DATA) | FRAME_SET(REPLY) | FRAME_SET(ATTACHED) |
+                                      FRAME_SET(DETACH) | FRAME_SET(CREDIT) | FRAME_SET(FULL) |
+                                      FRAME_SET(ASK) | FRAME_SET(TAKE) | FRAME_SET(FETCH) |
+                                      FRAME_SET(DONE) | FRAME_SET(BYE);
+
+void receive_while_closing(struct peer *peer, const void *bytes, size_t length)
+{
+    unsigned type = length ? *(const uint8_t *)bytes : 0;
+    bool continues = (type == FRAME_MORE || type == FRAME_ABORT) && peer->sink.finish;
+    if (continues || (type < FRAME_TYPE_COUNT && while_closing >> type & 1))
+        receive_any_frame(peer, bytes, length);
+}
 
 void receive_any_frame(struct peer *peer, const void *bytes, size_t length)
 {
@@ -159,7 +190,7 @@ void receive_any_frame(struct peer *peer, const void *bytes, size_t length)
     unsigned type = read_u8(&frame);
     if (unlikely(type - 1 >= FRAME_TYPE_COUNT - 1))
         peer_protocol_error(peer, "an unknown frame");
-    else if (unlikely(peer->sink.finish) && (type < FRAME_MORE || type == FRAME_OFFER))
+    else if (unlikely(peer->sink.finish) && between_bodies >> type & 1)
         peer_protocol_error(peer, "a message inside another");
     else if (type == FRAME_ACTIVE)
         active_on_frame(peer, bytes, length);

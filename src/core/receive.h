@@ -11,6 +11,9 @@
 
 void receive_any_frame(struct peer *peer, const void *bytes, size_t length);
 
+/* For a worker that is closing, and takes no more messages or accesses. */
+void receive_while_closing(struct peer *peer, const void *bytes, size_t length);
+
 static inline void receive_frame(struct peer *peer, const void *bytes, size_t length)
 {
     unsigned type = length && !peer->sink.finish ? *(const uint8_t *)bytes : 0;

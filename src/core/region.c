@@ -56,7 +56,9 @@ size_t region_share(weft_region *region, struct peer *peer, uint8_t *descriptor)
     if (class->memory_register && !registration)
         return 0;
     struct link_memory memory = as_memory(region);
-    return class->share(peer->link, &memory, registration, descriptor);
+    size_t length = class->share(peer->link, &memory, registration, descriptor);
+    region->shared |= length && !class->access && region->fd >= 0;
+    return length;
 }
 
 static weft_key unused_key(const weft_worker *worker)
@@ -182,8 +184,9 @@ weft_status weft_region_revoke(weft_region *region)
         withdraw_key(region);
         region->key = key;
         /* Peers that have mapped it keep the old pages, which are no longer ours. */
-        if (region->fd >= 0)
+        if (region->shared)
             status = shared_memory_replace(region->base, region->length, &region->fd, last_error());
+        region->shared = status != WEFT_OK;
     }
     worker_leave(worker);
     return status;

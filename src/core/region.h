@@ -11,6 +11,7 @@ struct weft_region {
     int fd; /* of the shared memory that we allocated, or -1 */
     weft_key key;
     bool device_atomics;
+    bool shared; /* a peer was given `fd` */
     void (*on_put)(void *context, const weft_envelope *put, uint64_t offset);
     void *context;
     weft_worker *worker;

@@ -5,6 +5,18 @@
 
 #include <stdlib.h>
 
+#define TRUST (25 * MILLISECOND)
+
+weft_status remote_probe(struct peer *peer)
+{
+    if (!peer->verdict && remote_has_hung_up(peer))
+        peer->verdict = WEFT_ERR_CLOSED;
+    else if (!peer->verdict && peer->link->class->is_gone(peer->link))
+        peer->verdict = WEFT_ERR_PEER_LOST;
+    peer->alive_until = peer->verdict ? 1 : clock_coarse() + TRUST;
+    return peer->verdict;
+}
+
 struct remote *remote_search(struct peer *peer, weft_key key)
 {
     struct remote *remote = map_find(&peer->remotes, key);
@@ -20,8 +32,8 @@ void remote_ask(struct peer *peer, weft_key key, struct op *op)
     peer->attaching = true;
     peer->attach_key = key;
     peer->attach_op = op;
-    uint8_t frame[16];
-    backlog_control(peer, frame, write_u64(write_u8(frame, FRAME_ATTACH), key));
+    peer->writes_at_attach = peer->writes_sent;
+    backlog_number(peer, FRAME_ATTACH, key);
 }
 
 static void remote_free(struct remote *remote)
@@ -63,6 +75,11 @@ static weft_status learn(struct peer *peer, struct reader *frame)
         remote->link.mapped = NULL;
         remote->access = 0;
     }
+    if (remote->link.mapped && !peer->alive_until)
+        peer->alive_until = 1;
+    /* Puts with no operation went on as frames meanwhile, and the next must not overtake them. */
+    if (remote->access && peer->writes_at_attach != peer->writes_sent)
+        backlog_fence_first(peer);
     /* The CPU does the atomics, unless the region chose the adapter: then only that may. */
     if (device_atomics == (remote->link.mapped != NULL))
         remote->access &= ~WEFT_ACCESS_ATOMIC;

@@ -24,6 +24,29 @@ static inline struct remote *remote_find(struct peer *peer, weft_key key)
     return likely(last && last->key == key) ? last : remote_search(peer, key);
 }
 
+/* These are for a peer whose link lets us map memory. Such accesses need no progress, so they must
+ * notice by themselves that the owner has gone. */
+static inline bool remote_has_hung_up(const struct peer *peer)
+{
+    return atomic_load_explicit(peer->link->their_hang_up, memory_order_relaxed);
+}
+
+static inline bool remote_is_alive(const struct peer *peer)
+{
+    return likely(!remote_has_hung_up(peer) && clock_coarse() < peer->alive_until);
+}
+
+/* Asks the link, and returns WEFT_OK or the failure that its event will bring. */
+weft_status remote_probe(struct peer *peer);
+
+/* For any peer. */
+static inline weft_status remote_owner_status(struct peer *peer)
+{
+    return !peer->alive_until || peer->state != PEER_READY || remote_is_alive(peer)
+               ? peer->verdict
+               : remote_probe(peer);
+}
+
 /* Asks the owner, unless a question is out already; the backlog resumes with the answer. If the key
  * is bad, `op`, which may be NULL, ends. */
 void remote_ask(struct peer *peer, weft_key key, struct op *op);

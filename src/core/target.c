@@ -31,13 +31,14 @@ static void put_finished(struct peer *peer, weft_status status)
     struct sink *sink = &peer->sink;
     weft_region *region = sink->region;
     sink->region = NULL;
+    peer->writes_served += status == WEFT_OK || !peer->worker->closing;
     answer(peer, sink->put.id, region ? status : WEFT_ERR_ACCESS, 0);
     if (!region || status != WEFT_OK)
         return;
     peer->bytes_received += sink->put.length;
     if (sink->put.flags & WEFT_WITH_DATA && region->on_put) {
-        weft_envelope put = {peer->endpoint,   region->key,    sink->put.data,
-                             sink->put.length, WEFT_WITH_DATA, 0};
+        weft_envelope put = {peer->endpoint->handle, region->key,    sink->put.data,
+                             sink->put.length,       WEFT_WITH_DATA, 0};
         region->on_put(region->context, &put, sink->put.offset);
     }
 }
@@ -77,17 +78,18 @@ void target_on_get(struct peer *peer, struct reader *frame)
         backlog_reply(peer, id, region ? WEFT_OK : WEFT_ERR_ACCESS, 0);
         return;
     }
-    struct op *op = op_new(peer->endpoint, OP_TRANSFER);
+    struct op *op = op_new(peer->endpoint, OP_ANSWER, 0);
     if (!op) {
         backlog_reply(peer, id, WEFT_ERR_NO_MEMORY, 0);
         return;
     }
     op->cursor = cursor_of(region->base + offset, length);
     op->length = length;
-    op->transfer.peer_id = id;
-    op->transfer.region = region;
+    op->sequence = peer->sequence++;
+    op->out.get_id = id;
+    op->out.region = region;
     note_accessor(peer);
-    backlog_transfer(peer, op);
+    backlog_transfer(peer, op, length);
 }
 
 void target_on_atomic(struct peer *peer, struct reader *frame)
@@ -100,6 +102,7 @@ void target_on_atomic(struct peer *peer, struct reader *frame)
         peer_protocol_error(peer, "a bad atomic");
         return;
     }
+    peer->writes_served++;
     weft_region *region = region_resolve(peer->worker, key, offset, width, WEFT_ACCESS_ATOMIC);
     if (!region || (uintptr_t)(region->base + offset) % width)
         answer(peer, id, WEFT_ERR_ACCESS, 0);
@@ -144,15 +147,9 @@ void target_on_attach(struct peer *peer, struct reader *frame)
     backlog_answer(peer, reply, at);
 }
 
-static struct op *find_reader(struct peer *peer, const weft_region *region)
+static bool reads(const struct op *op, uint64_t region)
 {
-    struct op *stream = peer->stream;
-    if (stream && stream->kind == OP_TRANSFER && stream->transfer.region == region)
-        return stream;
-    for (struct list *at = peer->transfers.next; at != &peer->transfers; at = at->next)
-        if (op_at(at)->transfer.region == region)
-            return op_at(at);
-    return NULL;
+    return op->kind == OP_ANSWER && (uintptr_t)op->out.region == region;
 }
 
 void target_forget_region(weft_region *region)
@@ -164,11 +161,11 @@ void target_forget_region(weft_region *region)
             peer->sink.region = NULL;
             sink_discard(&peer->sink);
         }
-        for (struct op *reader; (reader = find_reader(peer, region));)
-            backlog_withdraw(peer, reader, WEFT_ERR_ACCESS);
-        if (map_remove(&peer->granted, region->key)) {
-            uint8_t frame[16];
-            backlog_control(peer, frame, write_u64(write_u8(frame, FRAME_DETACH), region->key));
+        if (peer->answers) {
+            backlog_sweep_transfers(peer, reads, (uintptr_t)region, WEFT_ERR_ACCESS);
+            backlog_pump(peer);
         }
+        if (map_remove(&peer->granted, region->key))
+            backlog_number(peer, FRAME_DETACH, region->key);
     }
 }

@@ -3,8 +3,125 @@
 #include "base/thread.h"
 #include "core/wait.h"
 
+#include <errno.h>
 #include <sched.h>
 #include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+/* For how long a notice stays readable for a thread that has armed and not come back. */
+#define NOTICE_HOLD (10 * MILLISECOND)
+
+static void unlock(struct threads *threads)
+{
+    threads->depth--;
+    pthread_mutex_unlock(&threads->lock);
+}
+
+/* ---- The descriptor ---- */
+
+static void notify(struct threads *threads)
+{
+    if (!threads->notified_at)
+        eventfd_write(threads->notice_fd, 1);
+    threads->notified_at = clock_now();
+    threads->watched = false;
+}
+
+/* A thread that is overdue may have gone for good, or be about to sleep. So it is notified again,
+ * ever less often. */
+static void remind(struct timer *timer)
+{
+    struct threads *threads = container_of(timer, struct threads, reminder);
+    threads->reminder_delay *= 2;
+    loop_start_timer(&threads->worker->loop, timer, threads->reminder_delay);
+    threads->reminding = true;
+    notify(threads);
+}
+
+bool threads_disarm(struct threads *threads, struct viewer *viewer)
+{
+    struct loop *loop = &threads->worker->loop;
+    if (viewer->armed_in)
+        --*(viewer->armed_in == threads->era ? &threads->armed : &threads->overdue);
+    viewer->armed_in = 0;
+    if (!threads->overdue) {
+        loop_stop_timer(loop, &threads->reminder);
+        threads->reminding = false;
+    }
+    threads->watched &= threads->armed || threads->overdue;
+    if (!threads->notified_at)
+        return true;
+    if ((threads->armed || threads->reminding) && clock_now() < threads->notified_at + NOTICE_HOLD)
+        return false;
+    if (threads->armed) {
+        threads->overdue += threads->armed;
+        threads->armed = 0;
+        threads->era++;
+        threads->reminder_delay = NOTICE_HOLD;
+        loop_start_timer(loop, &threads->reminder, NOTICE_HOLD);
+    }
+    eventfd_t count;
+    eventfd_read(threads->notice_fd, &count);
+    threads->notified_at = 0;
+    threads->reminding = false;
+    return true;
+}
+
+void threads_arm(struct threads *threads, struct viewer *viewer)
+{
+    viewer->armed_in = threads->era;
+    threads->armed++;
+    if (!threads->watched)
+        threads->watched_news = threads->worker->news;
+    threads->watched = true;
+    /* The progress thread may have to set its alarm for a reminder. */
+    if (threads->reminder.deadline)
+        threads_leave(threads);
+    else
+        unlock(threads);
+}
+
+/* ---- The lock ---- */
+
+static void rouse(struct waiter *follower)
+{
+    list_remove(&follower->node);
+    sem_post(&follower->roused);
+}
+
+/* Returns true if it roused a follower. */
+static bool tell_others(struct threads *threads)
+{
+    weft_worker *worker = threads->worker;
+    bool any = false;
+    for (struct list *at = threads->followers.next; at != &threads->followers;) {
+        struct waiter *follower = container_of(at, struct waiter, node);
+        at = at->next;
+        if (worker->closing || follower->done(follower->context)) {
+            rouse(follower);
+            any = true;
+        }
+    }
+    if (threads->watched && worker->news != threads->watched_news)
+        notify(threads);
+    return any;
+}
+
+/* Before the lock is let go by any thread but the leader. */
+static void publish(struct threads *threads)
+{
+    weft_worker *worker = threads->worker;
+    if (threads->leader_sleeps)
+        eventfd_write(threads->leader_fd, 1);
+    threads->leader_sleeps = false;
+    tell_others(threads);
+    if (!threads->led && !list_empty(&threads->followers))
+        rouse(container_of(threads->followers.next, struct waiter, node));
+    /* This call has undone the arming, which a leader will make good by itself. */
+    if (threads->watched && (worker->closing || (!threads->led && !worker_arm(worker))))
+        notify(threads);
+}
 
 void threads_enter(struct threads *threads)
 {
@@ -18,46 +135,67 @@ void threads_enter(struct threads *threads)
 
 void threads_leave(struct threads *threads)
 {
-    if (--threads->depth == 0) {
-        if (threads->armed)
-            loop_wake(&threads->worker->loop);
-        threads->armed = false;
-        if (threads->followers)
-            pthread_cond_broadcast(&threads->changed);
-    }
-    pthread_mutex_unlock(&threads->lock);
-}
-
-void threads_leave_armed(struct threads *threads)
-{
-    threads->armed = true;
-    threads->depth--;
-    pthread_mutex_unlock(&threads->lock);
+    if (threads->depth == 1 && (threads->blocked || threads->watched))
+        publish(threads);
+    unlock(threads);
 }
 
 void threads_give_way(struct threads *threads, bool changed)
 {
-    bool roused = changed && threads->followers, contended = atomic_load(&threads->contenders);
-    if (roused)
-        pthread_cond_broadcast(&threads->changed);
-    if (!threads->followers && !contended)
+    bool roused = changed && tell_others(threads);
+    if (!roused && !atomic_load(&threads->contenders))
         return;
     /* The mutex is not fair: without a pause we would have it back before anyone woke. */
-    threads->depth--;
-    pthread_mutex_unlock(&threads->lock);
-    spinner_give_way(&threads->worker->spinner, roused || contended);
+    unlock(threads);
+    spinner_give_way(&threads->worker->spinner, true);
     threads_enter(threads);
 }
 
-void threads_follow(struct threads *threads, uint64_t deadline)
+void threads_before_sleep(struct threads *threads)
 {
-    struct timespec until = timespec_of(deadline);
-    threads->followers++;
-    threads->depth--;
-    pthread_cond_timedwait(&threads->changed, &threads->lock, &until);
-    threads->depth++;
-    threads->followers--;
+    threads->leader_sleeps = true;
+    unlock(threads);
 }
+
+void threads_after_sleep(struct threads *threads)
+{
+    threads_enter(threads);
+    eventfd_t count;
+    if (!threads->leader_sleeps)
+        eventfd_read(threads->leader_fd, &count);
+    threads->leader_sleeps = false;
+}
+
+void threads_follow(struct threads *threads, struct waiter *waiter)
+{
+    publish(threads);
+    sem_init(&waiter->roused, 0, 0);
+    list_append(&threads->followers, &waiter->node);
+    unlock(threads);
+    /* With a time limit, a signal ends this wait even if its handler asks for restarts. */
+    struct timespec until = timespec_of(min_size(waiter->deadline, clock_now() + 3600 * SECOND));
+    if (sem_clockwait(&waiter->roused, CLOCK_MONOTONIC, &until) != 0 && errno == EINTR)
+        waiter->interrupted = waiter->interruptible;
+    threads_enter(threads);
+    list_remove(&waiter->node);
+    sem_destroy(&waiter->roused);
+}
+
+struct viewer *threads_viewer(struct threads *threads, struct viewer *blank)
+{
+    uint64_t self = (uint64_t)pthread_self();
+    struct viewer *viewer = map_find(&threads->viewers, self);
+    if (viewer)
+        return viewer;
+    viewer = calloc(1, sizeof *viewer);
+    if (viewer && map_put(&threads->viewers, self, viewer))
+        return viewer;
+    free(viewer);
+    *blank = (struct viewer){0};
+    return blank;
+}
+
+/* ---- Start and end ---- */
 
 static bool told_to_stop(void *context)
 {
@@ -70,10 +208,7 @@ static void *progress_thread_main(void *context)
     weft_worker *worker = context;
     worker_enter(worker);
     worker_block(worker, told_to_stop, worker, WEFT_FOREVER);
-    if (worker->threads->has_thread)
-        worker_destroy(worker); /* one of our callbacks closed it */
-    else
-        worker_leave(worker);
+    worker_unblock(worker);
     return NULL;
 }
 
@@ -87,20 +222,44 @@ static int start_progress_thread(struct threads *threads)
     return error;
 }
 
+static bool watch_for_program(struct threads *threads, int fd)
+{
+    struct epoll_event event = {.events = EPOLLIN};
+    return fd >= 0 && epoll_ctl(threads->program_fd, EPOLL_CTL_ADD, fd, &event) == 0;
+}
+
+/* A progress thread deals with the loop's events, so they need not wake the program. */
+static int open_descriptors(struct threads *threads, bool progress_thread)
+{
+    bool opened =
+        (threads->leader_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) >= 0 &&
+        (threads->program_fd = epoll_create1(EPOLL_CLOEXEC)) >= 0 &&
+        watch_for_program(threads, threads->notice_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) &&
+        (progress_thread || watch_for_program(threads, threads->worker->loop.epoll_fd));
+    return opened ? 0 : errno;
+}
+
 weft_status threads_start(weft_worker *worker, bool progress_thread, struct cause *cause)
 {
     struct threads *threads = malloc(sizeof *threads);
     if (!threads)
         return cause_no_memory(cause);
-    *threads = (struct threads){.worker = worker, .lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP};
-    pthread_condattr_t attributes;
-    pthread_condattr_init(&attributes);
-    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
-    pthread_cond_init(&threads->changed, &attributes);
-    pthread_condattr_destroy(&attributes);
+    *threads = (struct threads){.worker = worker,
+                                .lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP,
+                                .leader_fd = -1,
+                                .program_fd = -1,
+                                .notice_fd = -1,
+                                .era = 1,
+                                .reminder.fire = remind};
+    list_init(&threads->followers);
     worker->threads = threads;
 
-    int error = progress_thread ? start_progress_thread(threads) : 0;
+    int error = open_descriptors(threads, progress_thread);
+    if (error) {
+        threads_enter(threads);
+        return cause_errno(cause, error, "cannot make the worker's descriptors");
+    }
+    error = progress_thread ? start_progress_thread(threads) : 0;
     return error ? cause_errno(cause, error, "cannot start the progress thread") : WEFT_OK;
 }
 
@@ -119,8 +278,8 @@ void threads_stop(weft_worker *worker)
             threads_enter(threads);
         }
     }
-    /* Threads that were blocked on the worker see that it is closing, and go. */
-    while (threads->followers || threads->led) {
+    /* They see that the worker is closing, and go. */
+    while (threads->blocked || threads->watched || atomic_load(&threads->contenders)) {
         threads_leave(threads);
         sched_yield();
         threads_enter(threads);
@@ -134,6 +293,13 @@ void threads_free(weft_worker *worker)
         return;
     pthread_mutex_unlock(&threads->lock);
     pthread_mutex_destroy(&threads->lock);
-    pthread_cond_destroy(&threads->changed);
+    const int fds[] = {threads->leader_fd, threads->program_fd, threads->notice_fd};
+    for (size_t i = 0; i < sizeof fds / sizeof *fds; i++)
+        if (fds[i] >= 0)
+            close(fds[i]);
+    size_t position = 0;
+    for (struct viewer *viewer; (viewer = map_next(&threads->viewers, &position));)
+        free(viewer);
+    map_free(&threads->viewers);
     free(threads);
 }

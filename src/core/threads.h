@@ -1,42 +1,83 @@
-/* The thread-safe worker: one lock, and an optional thread that makes progress.
+/* The thread-safe worker: one lock, who sleeps where, and an optional thread that makes progress.
  *
- * Of the threads that block on a worker, one leads: it runs the rounds and sleeps on the
- * descriptor. The others follow, and look again whenever someone leaves the lock. */
+ * Of the threads that block on a worker, one leads: it runs the rounds, and sleeps on the loop's
+ * descriptor. The others follow, each on its own semaphore. Threads of the program may also sleep
+ * on weft_worker_fd(). Any thread can take the event that was to wake a sleeper. So whoever lets go
+ * of the lock wakes those for whom something has changed, through something that only they read.
+ *
+ * A program looks at its own state without the lock, and then calls to sleep. To cover that gap,
+ * each thread has a viewer that says how much news it has been told of.
+ *
+ * tests/model/threads.pml is a model of this file and wait.c. */
 #ifndef WEFT_CORE_THREADS_H
 #define WEFT_CORE_THREADS_H
 
 #include "core/worker.h"
 
 #include <pthread.h>
+#include <semaphore.h>
+#include <signal.h>
 #include <stdatomic.h>
+
+/* A blocked thread. */
+struct waiter {
+    bool (*done)(void *context);
+    void *context;
+    uint64_t deadline;
+    bool interruptible; /* a signal ends the wait */
+    bool interrupted;
+    struct list node; /* among the followers */
+    sem_t roused;
+};
 
 struct threads {
     weft_worker *worker;
     pthread_mutex_t lock; /* recursive, since callbacks call back in */
-    pthread_cond_t changed;
     unsigned depth;
     atomic_uint contenders;
-    unsigned followers;
+    unsigned blocked;      /* threads inside worker_block() */
+    struct list followers; /* that have not been roused */
     bool led;
-    bool armed; /* someone sleeps on the descriptor, and must be woken by any change */
+    bool leader_sleeps;
+    int leader_fd;
     bool has_thread;
     pthread_t thread;
-    uint64_t seen_rounds; /* busy rounds that weft_worker_wait() has reported */
+    struct map viewers;
+
+    /* For weft_worker_fd(): an epoll set of the loop's descriptor and `notice_fd`. */
+    int program_fd, notice_fd;
+    bool watched;          /* someone has armed it, and has not been notified */
+    uint64_t watched_news; /* as of then */
+    uint64_t notified_at;  /* 0 while `notice_fd` is not readable */
+    uint64_t era;
+    unsigned armed, overdue; /* viewers that armed it in this era, and in earlier ones */
+    bool reminding;          /* the notice is also for those */
+    struct timer reminder;
+    uint64_t reminder_delay;
 };
 
 weft_status threads_start(weft_worker *worker, bool progress_thread, struct cause *cause);
 
-/* Both are called with the lock held once, if there is one. */
+/* Both are called with the lock held once, if there is one. The first lets all other threads go. */
 void threads_stop(weft_worker *worker);
 void threads_free(weft_worker *worker);
 
-/* Leaves the lock of a worker that was just armed, without undoing that. */
-void threads_leave_armed(struct threads *threads);
+/* Returns the calling thread's viewer or, without memory, a blank one that is all it will get. */
+struct viewer *threads_viewer(struct threads *threads, struct viewer *blank);
 
 /* The leader lets others have the lock between two rounds. */
 void threads_give_way(struct threads *threads, bool changed);
 
-/* Waits, without the lock, until something may have changed. */
-void threads_follow(struct threads *threads, uint64_t deadline);
+/* The leader lets go of the lock in order to sleep, on `leader_fd` too; and takes it again. */
+void threads_before_sleep(struct threads *threads);
+void threads_after_sleep(struct threads *threads);
+
+/* Waits, without the lock, until the waiter may be done or should lead. */
+void threads_follow(struct threads *threads, struct waiter *waiter);
+
+/* The two halves of weft_worker_arm(). The first takes back the last notice, or returns false if
+ * another thread has yet to see that. The second also lets go of the lock. */
+bool threads_disarm(struct threads *threads, struct viewer *viewer);
+void threads_arm(struct threads *threads, struct viewer *viewer);
 
 #endif

@@ -285,7 +285,7 @@ weft_status weft_worker_counters(weft_worker *worker, const char *transport,
         counters->dropped += slot->transport->dropped;
     }
     for (struct list *at = worker->endpoints.next; at != &worker->endpoints; at = at->next) {
-        struct peer *peer = container_of(at, weft_endpoint, node)->peer;
+        struct peer *peer = container_of(at, struct endpoint, node)->peer;
         if (peer && peer->link && (!transport || peer->rank == only))
             peer_add_counters(peer, counters);
     }

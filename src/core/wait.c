@@ -3,85 +3,156 @@
 #include "core/endpoint.h"
 #include "core/threads.h"
 
+#include <errno.h>
 #include <poll.h>
 
-static void sleep_until(weft_worker *worker, uint64_t now, uint64_t deadline)
+/* ---- Signals ----
+ *
+ * Only a system call can tell that a handler has run. So a wait that a signal ends, once it has
+ * lasted a little, blocks signals and lets them in while it sleeps, and now and then if it never
+ * does. */
+
+#define SIGNALS_AFTER (20 * MICROSECOND)
+#define SIGNALS_EVERY MILLISECOND
+
+struct signals {
+    bool blocked;
+    uint64_t due;
+    sigset_t allowed;
+};
+
+static void look_for_signals(struct waiter *waiter, struct signals *signals, uint64_t now,
+                             bool about_to_sleep)
 {
-    struct pollfd descriptor = {.fd = worker->loop.epoll_fd, .events = POLLIN};
-    struct timespec left = timespec_of(deadline - now);
-    struct threads *threads = worker->threads;
-    if (threads)
-        threads_leave_armed(threads);
-    ppoll(&descriptor, 1, deadline == NEVER ? NULL : &left, NULL);
-    if (threads) {
-        threads_enter(threads);
-        threads->armed = false;
+    if (!signals->due)
+        signals->due = now + SIGNALS_AFTER;
+    if (now < signals->due && !(about_to_sleep && !signals->blocked))
+        return;
+    signals->due = now + SIGNALS_EVERY;
+    if (signals->blocked) {
+        waiter->interrupted |= ppoll(NULL, 0, &(struct timespec){0}, &signals->allowed) < 0;
+        return;
     }
+    static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS};
+    sigset_t blocked;
+    sigfillset(&blocked);
+    for (size_t i = 0; i < sizeof faults / sizeof *faults; i++)
+        sigdelset(&blocked, faults[i]);
+    signals->blocked = pthread_sigmask(SIG_BLOCK, &blocked, &signals->allowed) == 0;
 }
 
-static weft_status lead(weft_worker *worker, bool (*done)(void *context), void *context,
-                        uint64_t deadline)
+/* ---- Blocking ---- */
+
+static void sleep_until(weft_worker *worker, struct waiter *waiter, const struct signals *signals,
+                        uint64_t now)
 {
+    struct threads *threads = worker->threads;
+    struct pollfd descriptors[] = {{.fd = worker->loop.epoll_fd, .events = POLLIN},
+                                   {.fd = threads ? threads->leader_fd : -1, .events = POLLIN}};
+    struct timespec left = timespec_of(waiter->deadline - now);
+    if (threads)
+        threads_before_sleep(threads);
+    if (ppoll(descriptors, threads ? 2 : 1, waiter->deadline == NEVER ? NULL : &left,
+              signals->blocked ? &signals->allowed : NULL) < 0 &&
+        errno == EINTR)
+        waiter->interrupted = waiter->interruptible;
+    if (threads)
+        threads_after_sleep(threads);
+}
+
+/* Returns WEFT_PENDING if the wait goes on. */
+static inline weft_status verdict_of(const weft_worker *worker, const struct waiter *waiter)
+{
+    if (waiter->done(waiter->context) || waiter->interrupted)
+        return WEFT_OK;
+    return worker->closing ? api_error(WEFT_ERR_CANCELED, "the worker was closed") : WEFT_PENDING;
+}
+
+static weft_status lead(weft_worker *worker, struct waiter *waiter, struct signals *signals)
+{
+    weft_status status;
     uint64_t idle_since = 0;
     for (unsigned round = 1;; round++) {
         bool worked = worker_round(worker) != 0;
         if (worker->threads && !worker->closing)
             threads_give_way(worker->threads, worked);
-        if (done(context))
-            return WEFT_OK;
-        if (worker->closing)
-            return WEFT_ERR_CANCELED;
+        if ((status = verdict_of(worker, waiter)) != WEFT_PENDING)
+            return status;
         if (worked)
             idle_since = 0;
-        if (deadline && !spinner_is_due(&worker->spinner, round))
+        if (waiter->deadline && !spinner_is_due(&worker->spinner, round))
             continue;
 
         uint64_t now = clock_now();
-        if (now >= deadline)
+        if (now >= waiter->deadline)
             return WEFT_ERR_TIMEOUT;
         if (!idle_since)
             idle_since = now;
         enum spin_step step = spinner_next(&worker->spinner, idle_since, now);
-        if (step == SPIN_ON)
-            continue;
+        if (waiter->interruptible)
+            look_for_signals(waiter, signals, now, step == SPIN_SLEEP);
         if (step == SPIN_YIELD)
             spinner_give_way(&worker->spinner, false);
-        else if (worker_arm(worker))
-            sleep_until(worker, now, deadline);
-        if (done(context))
-            return WEFT_OK;
-        if (worker->closing)
-            return WEFT_ERR_CANCELED;
+        else if (step == SPIN_SLEEP && !waiter->interrupted && worker_arm(worker))
+            sleep_until(worker, waiter, signals, now);
+        if ((status = verdict_of(worker, waiter)) != WEFT_PENDING)
+            return status;
     }
+}
+
+static weft_status lead_with_signals(weft_worker *worker, struct waiter *waiter)
+{
+    struct signals signals;
+    signals.blocked = false;
+    signals.due = 0;
+    weft_status status = lead(worker, waiter, &signals);
+    if (signals.blocked)
+        pthread_sigmask(SIG_SETMASK, &signals.allowed, NULL);
+    return status;
+}
+
+static weft_status block(weft_worker *worker, struct waiter *waiter, int timeout_ms)
+{
+    weft_status status = verdict_of(worker, waiter);
+    if (status == WEFT_OK)
+        return status;
+    if (worker->in_round && !worker->closing)
+        return api_error(WEFT_ERR_INVALID, "a callback must not block");
+    if (status != WEFT_PENDING)
+        return status;
+    waiter->deadline = timeout_ms < 0    ? NEVER
+                       : timeout_ms == 0 ? 0
+                                         : clock_now() + (uint64_t)timeout_ms * MILLISECOND;
+    struct threads *threads = worker->threads;
+    if (!threads)
+        return lead_with_signals(worker, waiter);
+
+    threads->blocked++;
+    while (status == WEFT_PENDING && threads->led) {
+        if (clock_now() >= waiter->deadline) {
+            status = WEFT_ERR_TIMEOUT;
+        } else {
+            threads_follow(threads, waiter);
+            status = verdict_of(worker, waiter);
+        }
+    }
+    if (status == WEFT_PENDING) {
+        threads->led = true;
+        status = lead_with_signals(worker, waiter);
+        threads->led = false;
+    }
+    threads->blocked--;
+    return status;
 }
 
 weft_status worker_block(weft_worker *worker, bool (*done)(void *context), void *context,
                          int timeout_ms)
 {
-    if (done(context))
-        return WEFT_OK;
-    if (worker->in_round)
-        return api_error(WEFT_ERR_INVALID, "a callback must not block");
-    uint64_t deadline = timeout_ms < 0    ? NEVER
-                        : timeout_ms == 0 ? 0
-                                          : clock_now() + (uint64_t)timeout_ms * MILLISECOND;
-    struct threads *threads = worker->threads;
-    if (!threads)
-        return lead(worker, done, context, deadline);
-
-    while (threads->led) {
-        if (clock_now() >= deadline)
-            return WEFT_ERR_TIMEOUT;
-        threads_follow(threads, deadline);
-        if (done(context))
-            return WEFT_OK;
-        if (worker->closing)
-            return WEFT_ERR_CANCELED;
-    }
-    threads->led = true;
-    weft_status status = lead(worker, done, context, deadline);
-    threads->led = false;
-    return status;
+    struct waiter waiter;
+    waiter.done = done;
+    waiter.context = context;
+    waiter.interruptible = waiter.interrupted = false;
+    return block(worker, &waiter, timeout_ms);
 }
 
 void worker_unblock(weft_worker *worker)
@@ -92,6 +163,8 @@ void worker_unblock(weft_worker *worker)
     else
         worker_leave(worker);
 }
+
+/* ---- Waiting for an operation ---- */
 
 static bool op_has_ended(void *context)
 {
@@ -106,49 +179,107 @@ static bool is_unexplained(weft_op *op)
     return op->status != WEFT_OK && op_of(op)->reported && op_of(op)->result == op->status;
 }
 
-static void explain(weft_op *op, const weft_endpoint *endpoint)
+static void explain(weft_op *op, const struct endpoint *endpoint)
 {
     op_of(op)->result = WEFT_OK;
     endpoint_explain(endpoint, op->status);
 }
 
-weft_status weft_wait(weft_worker *worker, weft_op *op, int timeout_ms)
+/* Returns false, with the result of the wait, if there is nothing to wait for. */
+static bool begin_wait(weft_worker *worker, weft_op *op, weft_status *status)
 {
-    if (!worker || !op)
-        return api_null(worker ? "the operation" : "the worker");
+    if (!worker || !op) {
+        *status = api_null(worker ? "the operation" : "the worker");
+        return false;
+    }
     worker_enter(worker);
-    if (op_has_ended(op)) {
-        if (is_unexplained(op))
-            explain(op, NULL); /* its endpoint may have been freed since */
-        worker_leave(worker);
-        return op->status;
-    }
-    weft_status status = op_of(op)->worker == worker
-                             ? worker_block(worker, op_has_ended, op, timeout_ms)
-                             : api_error(WEFT_ERR_INVALID, "the operation is another worker's");
-    if (status == WEFT_ERR_TIMEOUT) {
-        op_abort(op_of(op), WEFT_ERR_TIMEOUT);
-        status = worker_block(worker, op_has_ended, op, WEFT_FOREVER);
-    }
-    if (status == WEFT_OK) {
-        status = op->status;
-        /* After a callback, or with threads, the endpoint may have been freed since it ended. */
-        if (status != WEFT_OK)
-            explain(op, worker->threads || op->callback ? NULL : op_of(op)->endpoint);
-    }
-    worker_unblock(worker);
-    return status;
+    *status = op->status;
+    if (*status == WEFT_PENDING && op_of(op)->worker == worker)
+        return true;
+    if (*status == WEFT_PENDING)
+        *status = api_error(WEFT_ERR_INVALID, "the operation is another worker's");
+    else if (is_unexplained(op))
+        explain(op, NULL); /* its endpoint may have been retired since */
+    worker_leave(worker);
+    return false;
 }
 
-struct news {
-    const weft_worker *worker;
-    uint64_t busy_rounds;
+static weft_status end_wait(weft_worker *worker, weft_op *op, weft_status status)
+{
+    /* After a callback, or with threads, the endpoint may have been retired since it ended. */
+    if (op_has_ended(op) && (status = op->status) != WEFT_OK)
+        explain(op, worker->threads || op->callback ? NULL : op_of(op)->endpoint);
+    bool ends_now = worker->closing && !worker->in_round;
+    worker_unblock(worker);
+    return ends_now ? op->status : status;
+}
+
+weft_status weft_wait(weft_worker *worker, weft_op *op, int timeout_ms)
+{
+    weft_status status;
+    if (!begin_wait(worker, op, &status))
+        return status;
+    status = worker_block(worker, op_has_ended, op, timeout_ms);
+    if (status == WEFT_ERR_TIMEOUT) {
+        op_expire(op_of(op));
+        status = worker_block(worker, op_has_ended, op, WEFT_FOREVER);
+    }
+    return end_wait(worker, op, status);
+}
+
+/* ---- Waiting for news ---- */
+
+struct watch_for {
+    weft_worker *worker;
+    struct viewer *viewer;
+    const weft_op *op; /* or NULL for any news */
 };
 
-static bool has_news(void *context)
+static uint64_t count_wakes(weft_worker *worker)
 {
-    const struct news *news = context;
-    return news->worker->busy_rounds != news->busy_rounds || news->worker->loop.woken;
+    worker->wakes += worker->loop.woken;
+    worker->loop.woken = false;
+    return worker->wakes;
+}
+
+static bool has_happened(void *context)
+{
+    const struct watch_for *watch = context;
+    return count_wakes(watch->worker) != watch->viewer->wakes ||
+           (watch->op ? watch->op->status != WEFT_PENDING
+                      : watch->worker->news != watch->viewer->news);
+}
+
+/* A thread that has the worker to itself has seen all that happened before its call. */
+static struct viewer *viewer_of(weft_worker *worker, struct viewer *blank)
+{
+    if (worker->threads)
+        return threads_viewer(worker->threads, blank);
+    worker->viewer.news = worker->news;
+    return &worker->viewer;
+}
+
+static void catch_up(weft_worker *worker, struct viewer *viewer)
+{
+    viewer->news = worker->news;
+    viewer->wakes = count_wakes(worker);
+}
+
+weft_status weft_await(weft_worker *worker, weft_op *op, int timeout_ms)
+{
+    weft_status status;
+    if (!begin_wait(worker, op, &status))
+        return status;
+    struct viewer blank;
+    struct watch_for watch = {worker, viewer_of(worker, &blank), op};
+    struct waiter waiter = {.done = has_happened, .context = &watch, .interruptible = true};
+    status = block(worker, &waiter, timeout_ms);
+    /* A wake that comes with the end of the operation is left for the next sleep. */
+    if (!op_has_ended(op) && (status == WEFT_OK || status == WEFT_ERR_TIMEOUT)) {
+        watch.viewer->wakes = count_wakes(worker);
+        status = WEFT_PENDING;
+    }
+    return end_wait(worker, op, status);
 }
 
 weft_status weft_worker_wait(weft_worker *worker, int timeout_ms)
@@ -156,13 +287,12 @@ weft_status weft_worker_wait(weft_worker *worker, int timeout_ms)
     if (!worker)
         return api_null("the worker");
     worker_enter(worker);
-    /* What another thread did since the last call is news too, or the caller could miss it. */
-    struct threads *threads = worker->threads;
-    struct news news = {worker, threads ? threads->seen_rounds : worker->busy_rounds};
-    weft_status status = worker_block(worker, has_news, &news, timeout_ms);
-    worker->loop.woken = false;
-    if (threads)
-        threads->seen_rounds = worker->busy_rounds;
+    struct viewer blank;
+    struct watch_for watch = {worker, viewer_of(worker, &blank), NULL};
+    weft_status status = worker_block(worker, has_happened, &watch, timeout_ms);
+    if (worker->closing && worker->threads)
+        status = api_error(WEFT_ERR_CANCELED, "the worker was closed");
+    catch_up(worker, watch.viewer);
     if (status == WEFT_ERR_TIMEOUT)
         endpoint_explain(NULL, status);
     worker_unblock(worker);
@@ -171,7 +301,9 @@ weft_status weft_worker_wait(weft_worker *worker, int timeout_ms)
 
 int weft_worker_fd(weft_worker *worker)
 {
-    return worker ? worker->loop.epoll_fd : -1;
+    if (!worker)
+        return -1;
+    return worker->threads ? worker->threads->program_fd : worker->loop.epoll_fd;
 }
 
 weft_status weft_worker_arm(weft_worker *worker)
@@ -179,14 +311,18 @@ weft_status weft_worker_arm(weft_worker *worker)
     if (!worker)
         return api_null("the worker");
     worker_enter(worker);
-    /* A wake-up that an earlier round swallowed must still end this sleep. */
-    bool armed = !worker->in_round && !worker->loop.woken && worker_arm(worker);
-    worker->loop.woken = false;
-    if (armed && worker->threads)
-        threads_leave_armed(worker->threads);
+    struct threads *threads = worker->threads;
+    struct viewer blank;
+    struct watch_for watch = {worker, viewer_of(worker, &blank), NULL};
+    bool idle = !worker->in_round && (!threads || threads_disarm(threads, watch.viewer)) &&
+                !has_happened(&watch) && watch.viewer != &blank &&
+                ((threads && threads->has_thread) || worker_arm(worker));
+    catch_up(worker, watch.viewer);
+    if (threads && idle)
+        threads_arm(threads, watch.viewer);
     else
         worker_leave(worker);
-    return armed ? WEFT_OK : WEFT_ERR_AGAIN;
+    return idle ? WEFT_OK : WEFT_ERR_AGAIN;
 }
 
 void weft_worker_wake(weft_worker *worker)

@@ -1,11 +1,16 @@
 #include "core/worker.h"
 
 #include "core/admit.h"
-#include "core/connector.h"
+#include "core/announcement.h"
+#include "core/backlog.h"
+#include "core/close.h"
 #include "core/credit.h"
+#include "core/drain.h"
 #include "core/events.h"
 #include "core/key_file.h"
 #include "core/listener.h"
+#include "core/offer.h"
+#include "core/receive.h"
 #include "core/region.h"
 #include "core/threads.h"
 #include "core/transports.h"
@@ -47,19 +52,25 @@ static inline __attribute__((always_inline)) unsigned run_round(weft_worker *wor
     worker->in_round = true;
     if (unlikely(!list_empty(&worker->unused))) {
         work = op_run_callbacks(worker); /* they may name those endpoints */
-        endpoints_free_unused(worker);
+        endpoints_retire_unused(worker);
     }
     work += loop_run(&worker->loop);
     if (unlikely(worker->unsettled || !list_empty(&worker->ended)))
         work += settle(worker);
     worker->in_round = false;
-    worker->busy_rounds += work != 0;
+    worker->news += work != 0;
     return work;
 }
 
 unsigned worker_round(weft_worker *worker)
 {
     return run_round(worker);
+}
+
+unsigned worker_work(weft_worker *worker)
+{
+    unsigned work = loop_run(&worker->loop);
+    return work + settle(worker);
 }
 
 unsigned weft_progress(weft_worker *worker)
@@ -86,11 +97,11 @@ bool worker_arm(weft_worker *worker)
 
 static void init_lists(weft_worker *worker)
 {
-    struct list *lists[] = {&worker->ended,     &worker->unused,        &worker->endpoints,
-                            &worker->failed,    &worker->retired,       &worker->timers,
-                            &worker->taken,     &worker->regions,       &worker->accessors,
-                            &worker->strangers, &worker->connect_queue, &worker->requests,
-                            &worker->listeners};
+    struct list *lists[] = {&worker->ended,     &worker->unused,          &worker->endpoints,
+                            &worker->failed,    &worker->retired,         &worker->timers,
+                            &worker->taken,     &worker->regions,         &worker->accessors,
+                            &worker->strangers, &worker->connect_queue,   &worker->requests,
+                            &worker->listeners, &worker->spare_endpoints, &worker->worn_endpoints};
     for (size_t i = 0; i < sizeof lists / sizeof lists[0]; i++)
         list_init(lists[i]);
 }
@@ -98,6 +109,8 @@ static void init_lists(weft_worker *worker)
 static weft_status worker_start(weft_worker *worker, const weft_worker_options *options,
                                 struct cause *cause)
 {
+    if (!endpoints_start(worker))
+        return cause_no_memory(cause);
     if (sodium_init() < 0)
         return cause_set(cause, WEFT_ERR_SYSTEM, "libsodium cannot start");
     if (settings_read(&worker->settings, options, cause) != WEFT_OK)
@@ -137,6 +150,7 @@ weft_status weft_worker_open(const weft_worker_options *options, weft_worker **w
     init_lists(opened);
     matcher_init(&opened->matcher);
     budget_init(&opened->budget);
+    announcements_init(opened);
     opened->process = getpid();
     opened->on_failure = options->on_failure;
     opened->context = options->context;
@@ -149,34 +163,79 @@ weft_status weft_worker_open(const weft_worker_options *options, weft_worker **w
     return WEFT_OK;
 }
 
-static void end_all_operations(weft_worker *worker)
+static struct endpoint *endpoint_in(struct list *node)
+{
+    return container_of(node, struct endpoint, node);
+}
+
+/* To end one that a device uses would take the connection with it. */
+static bool can_end_alone(const struct op *op, uint64_t unused)
+{
+    (void)unused;
+    return op->internal ? op->kind == OP_ANSWER : op->state != OP_ON_DEVICE;
+}
+
+/* Returns false if some of the program's operations are left. */
+static bool end_operations_of(struct peer *peer)
+{
+    peer->dropped |= peer->sink.finish || offers_are_partial(peer);
+    peer->closing = false;
+    backlog_sweep(peer, can_end_alone, 0, WEFT_ERR_CANCELED);
+    close_finish(peer, true, WEFT_ERR_CANCELED);
+    sink_abort(peer, WEFT_ERR_CANCELED);
+    announcement_drop(peer);
+    backlog_pump(peer);
+    for (struct list *at = peer->awaiting.next; at != &peer->awaiting; at = at->next)
+        if (!op_at(at)->internal)
+            return false;
+    return true;
+}
+
+/* Ends what the program has started, as far as that harms nothing that was reported sent, and takes
+ * no more from peers. Returns true if that was all. */
+static bool end_operations(weft_worker *worker)
+{
+    bool all = true;
+    settle(worker);
+    worker->host.events = &closing_link_events;
+    matcher_end_all_posted(&worker->matcher, WEFT_ERR_CANCELED);
+    op_end_all(&worker->timers, WEFT_ERR_CANCELED);
+    for (struct list *at = worker->endpoints.next; at != &worker->endpoints; at = at->next)
+        if (endpoint_in(at)->peer)
+            all &= end_operations_of(endpoint_in(at)->peer);
+    settle(worker);
+    return all;
+}
+
+static void fail_endpoints(weft_worker *worker)
 {
     for (struct list *at = worker->endpoints.next; at != &worker->endpoints; at = at->next)
-        endpoint_fail(container_of(at, weft_endpoint, node), WEFT_ERR_CANCELED,
-                      "the worker was closed");
-    matcher_end_posted(&worker->matcher, NULL, UINT64_MAX, WEFT_ERR_CANCELED);
-    op_end_all(&worker->timers, WEFT_ERR_CANCELED);
+        endpoint_fail(endpoint_in(at), WEFT_ERR_CANCELED, "the worker was closed");
     settle(worker);
 }
 
 static void free_messages(weft_worker *worker)
 {
-    while (worker->matcher.unexpected_count) {
-        struct message *message = message_at(worker->matcher.unexpected.next);
-        matcher_remove_unexpected(&worker->matcher, message);
-        message_free(message);
-    }
-    for (struct list *node; (node = list_pop(&worker->taken));)
-        message_free(message_at(node));
+    while (!list_empty(&worker->taken))
+        message_free(container_of(worker->taken.next, struct message, node));
+    uint32_t position = 0;
+    for (struct tag_entry *entry; (entry = tag_queue_next(&worker->matcher.unexpected, &position));)
+        message_free(message_of_entry(entry));
+    matcher_free(&worker->matcher);
 }
 
 void worker_destroy(weft_worker *worker)
 {
+    /* The last callbacks run first, while all that they may name is still there. No thread that
+     * waits is let go before its operation has ended. */
     worker->closing = worker->in_round = true;
+    if (end_operations(worker))
+        threads_stop(worker);
+    if (!worker->aborting)
+        drain_and_hang_up(worker);
+    fail_endpoints(worker);
     threads_stop(worker);
 
-    /* The last callbacks run first, while all that they may name is still there. */
-    end_all_operations(worker);
     listeners_close_all(worker);
     admit_close_all(worker);
     settle(worker);
@@ -194,7 +253,7 @@ void worker_destroy(weft_worker *worker)
     free(worker);
 }
 
-void weft_worker_close(weft_worker *worker)
+static void close_worker(weft_worker *worker, bool at_once)
 {
     if (!worker)
         return;
@@ -203,12 +262,23 @@ void weft_worker_close(weft_worker *worker)
         return;
     }
     worker_enter(worker);
+    worker->aborting |= at_once;
     if (worker->in_round) {
         worker->closing = true;
         worker_leave(worker);
     } else {
         worker_destroy(worker);
     }
+}
+
+void weft_worker_close(weft_worker *worker)
+{
+    close_worker(worker, false);
+}
+
+void weft_worker_abort(weft_worker *worker)
+{
+    close_worker(worker, true);
 }
 
 void weft_worker_settings(weft_worker *worker,

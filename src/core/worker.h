@@ -19,32 +19,55 @@ struct transport_slot {
     weft_counters past;          /* of connections that have ended */
 };
 
+/* Whose messages: a connected peer's; one's that has gone; one's that no filter can name. */
+enum budget_account { OF_PEERS, OF_DEPARTED, OF_UNNAMED, BUDGET_ACCOUNTS };
+
 /* The memory for messages that wait for the program; see credit.h. */
 struct budget {
-    int64_t used; /* held messages and unspent credit, beyond each peer's base */
-    int64_t held;
+    int64_t used; /* held messages, unspent credit and overdrafts, beyond each peer's base */
+    int64_t held[BUDGET_ACCOUNTS];
+    int64_t overdrafts;
     struct list rich;    /* peers with more than their base, least lately topped up first */
     struct list starved; /* peers that wait for credit */
-    struct timer stall;
-    uint64_t stall_sequence;
-    bool moved; /* some message was freed since the stall timer started */
+    bool was_full;
+};
+
+/* See announcement.h. */
+struct announcements {
+    struct list waiting;
+    struct task review;
+    struct timer tick;
+    struct peer *oversize; /* whose message goes past the budget */
+    uint32_t oversize_progress, oversize_ticks;
+};
+
+/* What a thread has been told; see threads.h. */
+struct viewer {
+    uint64_t news, wakes;
+    uint64_t armed_in; /* the era in which it armed the descriptor, or 0 */
 };
 
 struct weft_worker {
     struct threads *threads; /* NULL unless thread-safe */
     bool in_round;
     bool closing;
+    bool aborting;
     bool unsettled;     /* `failed` or `retired` may hold something */
     struct list ended;  /* operations whose callback is due */
-    struct list unused; /* endpoints to free when the next round starts */
+    struct list unused; /* endpoints to retire when the next round starts */
     struct loop loop;
     struct matcher matcher;
     struct budget budget;
     weft_am_handler *handlers; /* WEFT_AM_HANDLERS of them, once one is set */
-    uint64_t busy_rounds;
+    struct announcements announcements;
+    uint64_t news;          /* counts rounds that did work, and operations that ended outside one */
+    uint64_t wakes;         /* counts weft_worker_wake(), as far as rounds have noticed it */
+    struct viewer viewer;   /* of a worker that is not thread-safe */
     struct spinner spinner; /* only the thread that leads uses it, so it needs no lock */
 
-    struct list endpoints;
+    struct list endpoints, spare_endpoints, worn_endpoints;
+    struct endpoint *departed; /* stands for every endpoint that has been retired */
+    uint64_t sources;
     struct map endpoints_by_id;
     struct list failed;  /* peers to reap */
     struct list retired; /* links to disconnect */
@@ -65,6 +88,9 @@ struct weft_worker {
     struct list requests; /* handed to the program and not yet answered */
     struct list listeners;
     uint64_t dropped;
+
+    struct cause loss; /* the first since the last drain */
+    unsigned drains;   /* under way */
 
     pid_t process; /* that opened it or, as a daemon's child does, last made a connection with it */
     struct secret secret, key;
@@ -102,6 +128,9 @@ static inline weft_status worker_check_open(const weft_worker *worker)
  * caller must end with worker_destroy() in place of worker_leave(). */
 unsigned worker_round(weft_worker *worker);
 void worker_destroy(weft_worker *worker);
+
+/* The same work, for a caller that is already inside a round. */
+unsigned worker_work(weft_worker *worker);
 
 /* Returns true if the worker may sleep on its descriptor. */
 bool worker_arm(weft_worker *worker);

@@ -18,7 +18,7 @@
 #include "base/bytes.h"
 #include "base/locator.h"
 
-enum { GREETING_VERSION = 1, GREETING_FRAME_MAX = 512, GREETING_HASH = 16 };
+enum { GREETING_VERSION = 2, GREETING_FRAME_MAX = 512, GREETING_HASH = 16 };
 
 struct secret {
     uint8_t bytes[16];
