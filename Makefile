@@ -6,7 +6,7 @@
 #   make test          run the tests; CTEST_FLAGS='-R shm' picks some
 #   make quick         run the tests that take under a minute in all
 #   make races         run the threaded tests under ThreadSanitizer
-#   make soak          run peers under kills, stops and cut links for SOAK_SECONDS
+#   make soak          run peers under kills, stops and cut links, then random calls; SOAK_SECONDS
 #   make fuzz          run each fuzz target for FUZZ_SECONDS; SEED seeds both
 #   make coverage      run the tests, and require that they reach 90% of the library's lines
 #   make bench         measure beside UCX; BENCH_FLAGS=--help lists the choices
@@ -22,6 +22,7 @@ BUILD ?= build
 PREFIX ?= /usr/local
 ISOLATE ?= scripts/isolate
 SOAK_SECONDS ?= 60
+RACE_SEEDS ?= 15
 FUZZ_SECONDS ?= 10
 SEED ?= 1
 
@@ -32,6 +33,11 @@ SEED ?= 1
 # $(call build,FOLDER,OPTIONS,TARGET)
 build = cmake -S . -B $(1) $(if $(wildcard $(1)/CMakeCache.txt),,-G Ninja) --log-level=WARNING \
             $(2) $(CMAKE_FLAGS) && cmake --build $(1) $(addprefix --target ,$(3))
+
+# $(call random,FOLDER,COUNT): that many seeds of random calls on each transport, none used twice.
+random = first=$(SEED)0000000; for transport in shm tcp udp; do \
+             $(ISOLATE) $(1)/bin/weft-random $$transport $$first $(2) || exit; \
+             first=$$((first + $(2))); done
 
 all:
 	@scripts/install-packages build
@@ -58,19 +64,23 @@ quick:
 	$(CTEST) -R $(QUICK) $(CTEST_FLAGS)
 
 # ThreadSanitizer cannot follow fences, and ours order memory between processes, not threads.
+RACED = -DWEFT_TESTS=ON -DWEFT_SANITIZE=thread -DCMAKE_C_FLAGS=-Wno-tsan
+
 races:
 	@scripts/install-packages build test
-	$(call build,$(BUILD)-tsan,-DWEFT_TESTS=ON -DWEFT_SANITIZE=thread -DCMAKE_C_FLAGS=-Wno-tsan,weft-suite)
+	$(call build,$(BUILD)-tsan,$(RACED),weft-suite weft-random)
 	for transport in self shm tcp; do \
 	    $(ISOLATE) $(BUILD)-tsan/bin/weft-suite $$transport '*/threads/*' || exit; done
+	$(call random,$(BUILD)-tsan,$(RACE_SEEDS))
 
 SANITIZED = -DWEFT_TESTS=ON -DWEFT_SANITIZE=address,undefined
 
 soak:
 	@scripts/install-packages build test
-	$(call build,$(BUILD)-asan,$(SANITIZED),weft-soak)
+	$(call build,$(BUILD)-asan,$(SANITIZED),weft-soak weft-random)
 	WEFT_SOAK_SECONDS=$(SOAK_SECONDS) WEFT_TEST_SEED=$(SEED) \
 	    tests/support/isolate.sh $(BUILD)-asan/bin/weft-soak host
+	$(call random,$(BUILD)-asan,$(SOAK_SECONDS))
 
 FUZZED = $(SANITIZED),fuzzer-no-link -DCMAKE_C_COMPILER=clang
 

@@ -71,7 +71,7 @@ void play_one_life(struct side *side)
     chair->ended = player.life;
     player.leaving = true;
     alarm(PATIENCE_MS / 1000);
-    weft_worker_close(player.worker);
+    (one_in(4) ? weft_worker_abort : weft_worker_close)(player.worker);
     CHECK_EQUAL(sender_tick(false), 0);
     receiver_free();
     check_nothing_held(baseline);

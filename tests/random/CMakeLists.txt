@@ -1,0 +1,15 @@
+add_executable(weft-random active.c calls.c endpoints.c guest.c host.c jobs.c ledger.c main.c
+               receives.c remote.c sends.c waits.c workers.c ../support/data.c)
+target_include_directories(weft-random PRIVATE ..)
+target_link_libraries(weft-random PRIVATE weft Threads::Threads)
+
+set(first_seed 1)
+foreach(transport shm tcp udp)
+    add_test(NAME random-${transport} COMMAND ${WEFT_TEST_SUPPORT}/isolate.sh
+             $<TARGET_FILE:weft-random> ${transport} ${first_seed} 60)
+    set_tests_properties(random-${transport} PROPERTIES LABELS ${transport})
+    math(EXPR first_seed "${first_seed} + 1000")
+endforeach()
+
+add_test(NAME random-calls COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/calls.sh ${CMAKE_NM}
+         $<TARGET_FILE:weft> $<TARGET_FILE:weft-random>)
