@@ -12,7 +12,7 @@ enum {
     READS = 16,        /* from one link in one round */
     UNWATCH_READS = 256,
     COOL_TICKS = 3,
-    ACK_POLLS = 32, /* fruitless ones in a row, before we stop waiting for an answer to carry it */
+    ACK_POLLS = 512, /* fruitless ones in a row, before we stop waiting for an answer to carry it */
 };
 
 static bool keep_stub(struct tcp_link *link, const struct reader *rest)
