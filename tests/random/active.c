@@ -59,6 +59,16 @@ static void abandon(void *context, void *buffer)
     free(buffer);
 }
 
+static void release_kept(struct home *home)
+{
+    for (struct kept *kept = atomic_exchange(&home->kept, NULL), *next; kept; kept = next) {
+        next = kept->next;
+        check_whole(kept->message);
+        weft_message_release(kept->message);
+        free(kept);
+    }
+}
+
 static void keep(struct home *home, const weft_message *message)
 {
     struct kept *kept = allocate(1, sizeof *kept);
@@ -67,16 +77,17 @@ static void keep(struct home *home, const weft_message *message)
     kept->next = home->kept;
     while (!atomic_compare_exchange_weak(&home->kept, &kept->next, kept))
         continue;
+    if (home->needy)
+        release_kept(home);
 }
 
-/* Kept messages fill the budget, so they are kept only in play. */
 static void handle(void *context, const weft_message *message)
 {
     struct home *home = context;
     unsigned number = check_whole(message);
     if (message->envelope.flags & WEFT_PLACED)
         free((void *)message->payload);
-    else if (number % 4 == 1 && home->meetings % 2 == 0)
+    else if (number % 4 == 1)
         keep(home, message);
     message_take(number, home->rank);
 }
@@ -95,25 +106,19 @@ void set_handlers(struct home *home)
 
 void call_release_kept(struct actor *actor)
 {
-    for (struct kept *kept = atomic_exchange(&actor->home->kept, NULL), *next; kept; kept = next) {
-        next = kept->next;
-        check_whole(kept->message);
-        weft_message_release(kept->message);
-        free(kept);
-    }
+    release_kept(actor->home);
 }
 
-struct awaited {
-    struct actor *actor;
-    const struct message *message;
-};
-
-/* A handler that began in play may still keep its message. */
-static bool is_handled(void *context)
+/* What a program keeps may hold up all that a peer sends next, so it must not wait for that. */
+void stop_keeping(struct home *home)
 {
-    const struct awaited *awaited = context;
-    call_release_kept(awaited->actor);
-    return awaited->message->taken;
+    home->needy++;
+    release_kept(home);
+}
+
+static bool is_taken(void *message)
+{
+    return ((const struct message *)message)->taken;
 }
 
 void await_active_messages(struct actor *actor)
@@ -122,7 +127,7 @@ void await_active_messages(struct actor *actor)
         struct message *message = &model->messages[number];
         if (message_is_owed(message) && message->to == actor->home->rank &&
             message->reader == NOBODY)
-            wait_until(actor, message_text(number), is_handled, &(struct awaited){actor, message});
+            wait_until(actor, message_text(number), is_taken, message);
     }
 }
 

@@ -17,6 +17,7 @@ struct home {
     atomic_int meetings; /* that are over */
     atomic_int arrivals[MEETINGS];
     _Atomic(struct kept *) kept;
+    atomic_int needy; /* actors that wait for messages; meanwhile none is kept */
     weft_region *regions[REGION_KINDS], *fickle;
 };
 
@@ -163,7 +164,6 @@ void call_wake(struct actor *actor), call_interrupt(struct actor *actor);
 int pick_rank(struct actor *actor);
 bool route_is_steady(const struct actor *actor, int rank);
 bool route_is_sturdy(const struct actor *actor, int rank);
-bool flush_is_certain(int rank);
 weft_endpoint *route_to(struct actor *actor, int rank);
 void route_close(struct actor *actor, int rank);
 void routes_check(struct actor *actor);
@@ -199,6 +199,7 @@ void call_claim_each(struct actor *actor), call_fetch(struct actor *actor);
 
 /* active.c */
 void set_handlers(struct home *home);
+void stop_keeping(struct home *home);
 void await_active_messages(struct actor *actor);
 void call_am_send(struct actor *actor), call_am_pack(struct actor *actor);
 void call_release_kept(struct actor *actor);

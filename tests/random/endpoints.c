@@ -28,12 +28,6 @@ bool route_is_steady(const struct actor *actor, int rank)
     return route_is_sturdy(actor, rank) && (!actor->guest || actor->guest->manner == POLITE);
 }
 
-/* With a full budget, a flush waits for the program to receive what was sent without an op. */
-bool flush_is_certain(int rank)
-{
-    return !model->plan.hosts[rank].budget;
-}
-
 static bool dials(const struct actor *actor)
 {
     return actor->guest && actor->guest->dials;
@@ -87,7 +81,7 @@ void call_flush(struct actor *actor)
     int rank = pick_rank(actor);
     weft_endpoint *endpoint = route_to(actor, rank);
     struct job *job = flush_new(actor, "flush", rank, choose_firm(actor, rank));
-    job->certain = flush_is_certain(rank);
+    job->certain = true;
     job_start(job, weft_flush(endpoint, &job->op));
 }
 

@@ -89,7 +89,6 @@ static void drain(struct actor *actor)
 
 static void settle(struct actor *actor)
 {
-    call_release_kept(actor);
     receive_all_owed(actor);
     sweep(actor);
     await_active_messages(actor);
@@ -107,8 +106,10 @@ static void *actor_main(void *context)
         play(actor);
         jobs_give_up(actor);
         attend(actor, 2 * round);
+        stop_keeping(actor->home);
         settle(actor);
         attend(actor, 2 * round + 1);
+        actor->home->needy--;
         jobs_give_up(actor);
         jobs_finish(actor);
     }
@@ -180,7 +181,7 @@ void host_main(int rank)
 
     struct actor *closer = actor_new(ACTORS + rank, &home);
     regions_check(&home);
-    call_release_kept(closer);
+    stop_keeping(&home);
     worker_leave(closer, weft_worker_close);
     actor_free(closer);
     for (int i = 0; i < count; i++)

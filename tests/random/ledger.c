@@ -71,7 +71,7 @@ void messages_vouch(unsigned last, unsigned before)
 {
     for (unsigned at = last; at; at = message_at(at)->previous) {
         struct message *message = message_at(at);
-        if (message->fate != SENT || message->sent_at > before)
+        if (message->fate != SENT || message->sent_at > before || message->copied)
             continue;
         EXPECT(message->reader != NOBODY || message->taken,
                "a flush or close succeeded before %s was handled", message_text(at));

@@ -94,6 +94,7 @@ struct message {
 
     _Atomic enum fate fate;
     atomic_uint sent_at; /* on its sender's clock */
+    atomic_bool copied;  /* it had no operation, and may wait at its sender for room */
     atomic_bool vouched; /* Weft has said that the peer's worker has it */
     atomic_bool taken, overtaken;
 };

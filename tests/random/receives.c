@@ -262,16 +262,17 @@ struct search {
     weft_message *claimed;
 };
 
-static bool discard(const struct search *search, const weft_filter *real)
+/* With a full budget, a probe also finds a message that is still at its sender. */
+static void discard(const struct search *search, const weft_filter *real)
 {
     struct actor *actor = search->actor;
     shared(actor)->asking++;
     size_t count = weft_discard(actor->home->worker, real);
-    EXPECT(count <= 1, "a discard of one tag counted %zu messages", count);
+    EXPECT(count == 1 || (!count && model->plan.hosts[actor->home->rank].budget),
+           "a discard counted %s %zu times", message_text(search->wanted), count);
     if (count)
         take(actor, receipt_post(actor, search->filter), search->wanted);
     shared(actor)->asking--;
-    return count != 0;
 }
 
 static bool look(void *context)
@@ -287,7 +288,7 @@ static bool look(void *context)
         return false;
     expect_status("a probe or claim", status, WEFT_OK);
     if (search->means == BY_DISCARD)
-        return discard(search, &real);
+        discard(search, &real);
     if (search->means == BY_PROBE) {
         struct receipt *receipt = receipt_post(actor, search->filter);
         receipt->peeked = true;
@@ -381,8 +382,11 @@ static unsigned pick_owed(struct actor *actor)
 void call_fetch(struct actor *actor)
 {
     unsigned number = pick_owed(actor);
-    if (number)
-        fetch(actor, number);
+    if (!number)
+        return;
+    stop_keeping(actor->home);
+    fetch(actor, number);
+    actor->home->needy--;
 }
 
 void receive_all_owed(struct actor *actor)

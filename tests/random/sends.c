@@ -29,6 +29,8 @@ static void send_ended(struct job *job, weft_status status)
 {
     struct message *message = message_at(job->message);
     bool unsent = job->unstarted || status == WEFT_ERR_AGAIN;
+    message->copied =
+        !job->op.context && message->to != NOBODY && model->plan.hosts[message->to].budget;
     message->sent_at = ++job->actor->clock;
     message->fate = status == WEFT_OK ? SENT : unsent ? UNSENT : FAILED;
     EXPECT(!unsent || !message->taken, "%s came", message_text(job->message));
