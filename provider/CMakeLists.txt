@@ -6,7 +6,7 @@ endif()
 
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_library(weft-fi MODULE ${sources})
-target_link_libraries(weft-fi PRIVATE Weft::weft PkgConfig::FABRIC Threads::Threads)
+target_link_libraries(weft-fi PRIVATE Weft::weft PkgConfig::FABRIC Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_options(weft-fi PRIVATE -fno-plt -fno-tree-slp-vectorize) # as the library
 set_target_properties(weft-fi PROPERTIES
     LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libfabric

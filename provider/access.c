@@ -1,40 +1,22 @@
 /* The calls of fi_rma(3). A write ends when its bytes are in the peer's memory, whatever level of
  * completion was asked for, and an injected one is counted only then: MPICH flushes by counting. */
-#include "request.h"
+#include "transmit.h"
 
-static void start_read(struct request *whole, const struct fi_msg_rma *message)
+static void start_access(struct request *whole, weft_endpoint *peer, const struct transmit *access)
 {
-    uint64_t offset = message->rma_iov->addr;
-    for (size_t i = 0; i < message->iov_count; offset += message->msg_iov[i++].iov_len) {
-        const struct iovec *piece = &message->msg_iov[i];
+    weft_send_options options = {.data = access->data,
+                                 .flags = access->flags & FI_REMOTE_CQ_DATA ? WEFT_WITH_DATA : 0};
+    uint64_t offset = access->offset;
+    for (size_t i = 0; i < access->local.count; offset += access->local.at[i++].iov_len) {
+        const struct iovec *piece = &access->local.at[i];
         weft_op *op = request_part(whole);
-        if (op)
-            request_part_started(op, weft_get(whole->peer, message->rma_iov->key, offset,
-                                              piece->iov_base, piece->iov_len, op));
-    }
-}
-
-static void start_write(struct request *whole, const struct fi_msg_rma *message, uint64_t flags)
-{
-    weft_send_options options = {.data = message->data,
-                                 .flags = flags & FI_REMOTE_CQ_DATA ? WEFT_WITH_DATA : 0};
-    const struct iovec *pieces = message->msg_iov;
-    size_t count = message->iov_count;
-
-    /* The peer hears of a write with data once, with its whole length, so it must be one put. */
-    struct iovec copy;
-    if ((flags & FI_INJECT) || (options.flags && count != 1)) {
-        copy = (struct iovec){request_gather(whole, pieces, count), pieces_length(pieces, count)};
-        pieces = &copy;
-        count = copy.iov_base ? 1 : 0;
-    }
-    uint64_t offset = message->rma_iov->addr;
-    for (size_t i = 0; i < count; offset += pieces[i++].iov_len) {
-        weft_op *op = request_part(whole);
-        if (op)
-            request_part_started(op, weft_put_with(whole->peer, message->rma_iov->key, offset,
-                                                   pieces[i].iov_base, pieces[i].iov_len, &options,
-                                                   op));
+        if (!op)
+            return;
+        request_part_started(
+            op, access->outlet == OUTLET_READ
+                    ? weft_get(peer, access->key, offset, piece->iov_base, piece->iov_len, op)
+                    : weft_put_with(peer, access->key, offset, piece->iov_base, piece->iov_len,
+                                    &options, op));
     }
 }
 
@@ -49,22 +31,25 @@ static ssize_t post(struct fid_ep *handle, const struct fi_msg_rma *message, uin
     if (length > message->rma_iov->len)
         return -FI_EINVAL;
     if (direction == FI_READ)
-        flags &= ~FI_INJECT;
+        flags &= ~(FI_INJECT | FI_REMOTE_CQ_DATA);
     if ((flags & FI_INJECT) && length > INJECT_LIMIT)
         return -FI_EMSGSIZE;
 
-    struct request *whole;
+    struct transmit access = {
+        .start = start_access,
+        .outlet = direction == FI_READ ? OUTLET_READ : OUTLET_WRITE,
+        .kind = FI_RMA | direction,
+        .flags = flags,
+        .address = message->addr,
+        .context = message->context,
+        .local = pieces_of(message->msg_iov, message->iov_count),
+        /* The peer hears of a write with data once, with its whole length, so it is one put. */
+        .in_one_piece = (flags & FI_REMOTE_CQ_DATA) && message->iov_count != 1,
+        .data = message->data,
+        .key = message->rma_iov->key,
+        .offset = message->rma_iov->addr};
     domain_enter(endpoint->domain);
-    int error =
-        request_open_whole(endpoint, direction == FI_READ ? OUTLET_READ : OUTLET_WRITE,
-                           FI_RMA | direction, flags, message->addr, message->context, &whole);
-    if (!error) {
-        if (direction == FI_READ)
-            start_read(whole, message);
-        else
-            start_write(whole, message, flags);
-        request_release_parts(whole);
-    }
+    int error = transmit_post(endpoint, &access);
     domain_leave(endpoint->domain);
     return error;
 }

@@ -1,76 +1,58 @@
-/* The calls of fi_atomic(3), for the types and operations that Weft has: one aligned word of 32 or
- * 64 bits at a time. An MPI does the others itself, with locks or messages. */
-#include "request.h"
+/* The calls of fi_atomic(3), each of which becomes an accumulate. */
+#include "transmit.h"
 
-#include <string.h>
+enum { LENGTH_LIMIT = 1 << 30 }; /* bytes in one call, so that a caller can count them in an int */
 
 enum family { PLAIN, FETCHING, COMPARING };
 
-/* One call, whichever form it came in. */
-struct atomic {
-    enum family family;
-    enum fi_datatype type;
-    enum fi_op operation;
-    size_t count;
-    const void *operand, *compare;
-    void *result;
-    fi_addr_t address;
-    uint64_t offset, key;
-    void *context;
+static const weft_type types[] = {
+    [FI_INT8] = WEFT_TYPE_INT8,
+    [FI_UINT8] = WEFT_TYPE_UINT8,
+    [FI_INT16] = WEFT_TYPE_INT16,
+    [FI_UINT16] = WEFT_TYPE_UINT16,
+    [FI_INT32] = WEFT_TYPE_INT32,
+    [FI_UINT32] = WEFT_TYPE_UINT32,
+    [FI_INT64] = WEFT_TYPE_INT64,
+    [FI_UINT64] = WEFT_TYPE_UINT64,
+    [FI_INT128] = WEFT_TYPE_INT128,
+    [FI_UINT128] = WEFT_TYPE_UINT128,
+    [FI_FLOAT] = WEFT_TYPE_FLOAT,
+    [FI_DOUBLE] = WEFT_TYPE_DOUBLE,
+    [FI_LONG_DOUBLE] = WEFT_TYPE_LONG_DOUBLE,
+    [FI_FLOAT_COMPLEX] = WEFT_TYPE_FLOAT_COMPLEX,
+    [FI_DOUBLE_COMPLEX] = WEFT_TYPE_DOUBLE_COMPLEX,
+    [FI_LONG_DOUBLE_COMPLEX] = WEFT_TYPE_LONG_DOUBLE_COMPLEX,
 };
 
-static bool is_integer(enum fi_datatype type)
-{
-    return type == FI_INT32 || type == FI_UINT32 || type == FI_INT64 || type == FI_UINT64;
-}
+static const weft_reduction reductions[] = {
+    [FI_MIN] = WEFT_REDUCE_MIN,           [FI_MAX] = WEFT_REDUCE_MAX,
+    [FI_SUM] = WEFT_REDUCE_SUM,           [FI_PROD] = WEFT_REDUCE_PRODUCT,
+    [FI_LOR] = WEFT_REDUCE_LOGICAL_OR,    [FI_LAND] = WEFT_REDUCE_LOGICAL_AND,
+    [FI_LXOR] = WEFT_REDUCE_LOGICAL_XOR,  [FI_BOR] = WEFT_REDUCE_OR,
+    [FI_BAND] = WEFT_REDUCE_AND,          [FI_BXOR] = WEFT_REDUCE_XOR,
+    [FI_ATOMIC_READ] = WEFT_REDUCE_READ,  [FI_ATOMIC_WRITE] = WEFT_REDUCE_WRITE,
+    [FI_CSWAP] = WEFT_REDUCE_SWAP_EQ,     [FI_CSWAP_NE] = WEFT_REDUCE_SWAP_NE,
+    [FI_CSWAP_LE] = WEFT_REDUCE_SWAP_LE,  [FI_CSWAP_LT] = WEFT_REDUCE_SWAP_LT,
+    [FI_CSWAP_GE] = WEFT_REDUCE_SWAP_GE,  [FI_CSWAP_GT] = WEFT_REDUCE_SWAP_GT,
+    [FI_MSWAP] = WEFT_REDUCE_SWAP_MASKED,
+};
 
-static size_t width_of(enum fi_datatype type)
+/* Returns the bytes in an element, or 0 if this family of calls has no such operation on it. */
+static size_t width_of(enum family family, enum fi_datatype type, enum fi_op operation)
 {
-    if (type == FI_INT32 || type == FI_UINT32 || type == FI_FLOAT)
-        return sizeof(uint32_t);
-    return is_integer(type) || type == FI_DOUBLE ? sizeof(uint64_t) : 0;
-}
-
-/* Floating-point words can be read and written, which takes no arithmetic. */
-static bool translate(enum family family, enum fi_datatype type, enum fi_op operation,
-                      weft_atomic *kind)
-{
-    if (width_of(type) == 0 || (family == COMPARING) != (operation == FI_CSWAP))
-        return false;
-    switch (operation) {
-    case FI_ATOMIC_READ:
-        *kind = WEFT_ATOMIC_ADD;
-        return family == FETCHING;
-    case FI_ATOMIC_WRITE:
-        *kind = WEFT_ATOMIC_SWAP;
-        return true;
-    case FI_SUM:
-        *kind = WEFT_ATOMIC_ADD;
-        break;
-    case FI_BAND:
-        *kind = WEFT_ATOMIC_AND;
-        break;
-    case FI_BOR:
-        *kind = WEFT_ATOMIC_OR;
-        break;
-    case FI_BXOR:
-        *kind = WEFT_ATOMIC_XOR;
-        break;
-    case FI_CSWAP:
-        *kind = WEFT_ATOMIC_COMPARE_SWAP;
-        break;
-    default:
-        return false;
-    }
-    return is_integer(type);
+    if ((unsigned)type > FI_UINT128 || (unsigned)operation > FI_MSWAP ||
+        (family == COMPARING) != (operation >= FI_CSWAP) ||
+        (family == PLAIN && operation == FI_ATOMIC_READ))
+        return 0;
+    return weft_accumulate_width(types[type], reductions[operation]);
 }
 
 static int check(enum family family, enum fi_datatype type, enum fi_op operation, size_t *count)
 {
-    weft_atomic kind;
-    if (!translate(family, type, operation, &kind))
+    size_t width = width_of(family, type, operation);
+    if (width == 0)
         return -FI_EOPNOTSUPP;
-    *count = 1;
+    *count = LENGTH_LIMIT / width;
     return 0;
 }
 
@@ -82,71 +64,70 @@ int atomic_query(struct fid_domain *domain UNUSED, enum fi_datatype type, enum f
     if (flags && flags != FI_FETCH_ATOMIC && flags != FI_COMPARE_ATOMIC)
         return -FI_EBADFLAGS;
     enum family family = !flags ? PLAIN : flags == FI_FETCH_ATOMIC ? FETCHING : COMPARING;
-    attributes->size = width_of(type);
+    attributes->size = width_of(family, type, operation);
     return check(family, type, operation, &attributes->count);
 }
 
-static weft_status start(weft_endpoint *peer, const struct atomic *atomic, weft_atomic kind,
-                         weft_op *op)
+/* Drops the pieces that are used up, and shortens `run` to the next one, if there is any. */
+static void *next_run(struct pieces *pieces, size_t *index, size_t *run)
 {
-    union {
-        uint32_t narrow;
-        uint64_t wide;
-    } operand = {.wide = 0}, compare = {.wide = 0};
-    size_t width = width_of(atomic->type);
-    if (atomic->operation != FI_ATOMIC_READ)
-        memcpy(&operand, atomic->operand, width);
-    if (atomic->family == COMPARING)
-        memcpy(&compare, atomic->compare, width);
-    if (width == sizeof(uint32_t))
-        return weft_atomic32(peer, atomic->key, atomic->offset, kind, operand.narrow,
-                             compare.narrow, atomic->result, op);
-    return weft_atomic64(peer, atomic->key, atomic->offset, kind, operand.wide, compare.wide,
-                         atomic->result, op);
+    while (*index < pieces->count && pieces->at[*index].iov_len == 0)
+        ++*index;
+    if (*index == pieces->count)
+        return NULL;
+    if (pieces->at[*index].iov_len < *run)
+        *run = pieces->at[*index].iov_len;
+    return pieces->at[*index].iov_base;
 }
 
-static ssize_t post(struct fid_ep *handle, const struct atomic *atomic, uint64_t flags)
+/* The three lists may be cut at different places. Each run that none of them cuts is one part. */
+static void start_atomic(struct request *whole, weft_endpoint *peer, const struct transmit *atomic)
 {
-    struct endpoint *endpoint = (struct endpoint *)handle;
-    weft_atomic kind;
-    if (!translate(atomic->family, atomic->type, atomic->operation, &kind))
-        return -FI_EOPNOTSUPP;
-    if (atomic->count > 1)
-        return -FI_EMSGSIZE;
-    if (atomic->count == 0 || (!atomic->operand && atomic->operation != FI_ATOMIC_READ) ||
-        (atomic->family != PLAIN && !atomic->result) ||
-        (atomic->family == COMPARING && !atomic->compare))
-        return -FI_EINVAL;
-
-    struct request *whole;
-    bool plain = atomic->family == PLAIN;
-    domain_enter(endpoint->domain);
-    int error = request_open_whole(endpoint, plain ? OUTLET_WRITE : OUTLET_READ,
-                                   FI_ATOMIC | (plain ? FI_WRITE : FI_READ), flags, atomic->address,
-                                   atomic->context, &whole);
-    if (!error) {
-        weft_op *op = request_part(whole);
-        if (op)
-            request_part_started(op, start(whole->peer, atomic, kind, op));
-        request_release_parts(whole);
+    struct pieces lists[] = {atomic->local, atomic->compares, atomic->results};
+    size_t index[3] = {0}, width = weft_accumulate_width(atomic->type, atomic->reduction);
+    for (uint64_t offset = atomic->offset;;) {
+        size_t run = SIZE_MAX;
+        weft_accumulation accumulation = {.type = atomic->type, .reduction = atomic->reduction};
+        accumulation.operands = next_run(&lists[0], &index[0], &run);
+        accumulation.compares = next_run(&lists[1], &index[1], &run);
+        accumulation.old = next_run(&lists[2], &index[2], &run);
+        accumulation.count = run / width;
+        weft_op *op = run == SIZE_MAX ? NULL : request_part(whole);
+        if (!op)
+            return;
+        request_part_started(op, weft_accumulate(peer, atomic->key, offset, &accumulation, op));
+        offset += run;
+        for (size_t i = 0; i < 3; i++) {
+            if (index[i] < lists[i].count) {
+                struct iovec *piece = &lists[i].at[index[i]];
+                *piece = (struct iovec){(char *)piece->iov_base + run, piece->iov_len - run};
+            }
+        }
     }
-    domain_leave(endpoint->domain);
-    return error;
 }
 
-static uint64_t defaults(const struct fid_ep *handle)
+/* Takes the first `count` elements of a list. Returns false if it does not have them. */
+static bool take_elements(struct pieces *pieces, const struct fi_ioc *list, size_t length,
+                          size_t count, size_t width)
 {
-    return ((const struct endpoint *)handle)->transmit_flags;
+    if (!list || length > PIECE_LIMIT)
+        return false;
+    for (size_t i = 0; i < length && count > 0; i++) {
+        size_t taken = list[i].count < count ? list[i].count : count;
+        if (taken > 0 && !list[i].addr)
+            return false;
+        pieces->at[pieces->count++] = (struct iovec){list[i].addr, taken * width};
+        count -= taken;
+    }
+    return count == 0;
 }
 
-/* Returns the number of elements in a list, and where the first of them is. */
-static size_t elements(const struct fi_ioc *list, size_t length, void **first)
+/* Stops short of overflow, as any count that large is refused. */
+static size_t count_elements(const struct fi_ioc *list, size_t length)
 {
     size_t count = 0;
-    *first = NULL;
-    for (size_t i = 0; list && i < length; count += list[i++].count)
-        if (count == 0 && list[i].count > 0)
-            *first = list[i].addr;
+    for (size_t i = 0; list && i < length; i++)
+        count += list[i].count <= LENGTH_LIMIT ? list[i].count : LENGTH_LIMIT + 1;
     return count;
 }
 
@@ -155,26 +136,47 @@ static ssize_t post_message(struct fid_ep *handle, enum family family,
                             size_t compare_count, const struct fi_ioc *results, size_t result_count,
                             uint64_t flags)
 {
-    if (flags & ~(TRANSMIT_DEFAULTS | FI_MORE))
+    struct endpoint *endpoint = (struct endpoint *)handle;
+    if (flags & ~(TRANSMIT_DEFAULTS | FI_FENCE | FI_MORE | SILENT))
         return -FI_EBADFLAGS;
-    if (message->rma_iov_count != 1)
+    size_t width = width_of(family, message->datatype, message->op);
+    if (width == 0)
+        return -FI_EOPNOTSUPP;
+    bool reads = message->op == FI_ATOMIC_READ;
+    size_t count = reads ? count_elements(results, result_count)
+                         : count_elements(message->msg_iov, message->iov_count);
+    if (reads)
+        flags &= ~FI_INJECT;
+    if (count > (flags & FI_INJECT ? INJECT_LIMIT : LENGTH_LIMIT) / width)
+        return -FI_EMSGSIZE;
+    if (count == 0 || message->rma_iov_count != 1)
         return -FI_EINVAL;
-    void *operand, *compare, *result;
-    size_t operands = elements(message->msg_iov, message->iov_count, &operand);
-    size_t fetched = elements(results, result_count, &result);
-    elements(compares, compare_count, &compare);
-    struct atomic atomic = {family,
-                            message->datatype,
-                            message->op,
-                            message->op == FI_ATOMIC_READ ? fetched : operands,
-                            operand,
-                            compare,
-                            result,
-                            message->addr,
-                            message->rma_iov->addr,
-                            message->rma_iov->key,
-                            message->context};
-    return post(handle, &atomic, flags);
+
+    struct transmit atomic = {.start = start_atomic,
+                              .outlet = family == PLAIN ? OUTLET_WRITE : OUTLET_READ,
+                              .kind = FI_ATOMIC | (family == PLAIN ? FI_WRITE : FI_READ),
+                              .flags = flags,
+                              .address = message->addr,
+                              .context = message->context,
+                              .key = message->rma_iov->key,
+                              .offset = message->rma_iov->addr,
+                              .type = types[message->datatype],
+                              .reduction = reductions[message->op]};
+    if ((!reads &&
+         !take_elements(&atomic.local, message->msg_iov, message->iov_count, count, width)) ||
+        (family == COMPARING &&
+         !take_elements(&atomic.compares, compares, compare_count, count, width)) ||
+        (family != PLAIN && !take_elements(&atomic.results, results, result_count, count, width)))
+        return -FI_EINVAL;
+    domain_enter(endpoint->domain);
+    int error = transmit_post(endpoint, &atomic);
+    domain_leave(endpoint->domain);
+    return error;
+}
+
+static uint64_t defaults(const struct fid_ep *handle)
+{
+    return ((const struct endpoint *)handle)->transmit_flags;
 }
 
 static ssize_t plain_message(struct fid_ep *handle, const struct fi_msg_atomic *message,
@@ -235,21 +237,22 @@ static ssize_t compare_list(struct fid_ep *handle, const struct fi_ioc *list, vo
                         defaults(handle));
 }
 
+#define ONE_RUN(buffer, count) &(struct fi_ioc){(void *)(buffer), (count)}, NULL, 1
+
 static ssize_t plain_buffer(struct fid_ep *handle, const void *operand, size_t count,
                             void *descriptor UNUSED, fi_addr_t to, uint64_t offset, uint64_t key,
                             enum fi_datatype type, enum fi_op operation, void *context)
 {
-    struct atomic atomic = {PLAIN, type, operation, count, operand, NULL,
-                            NULL,  to,   offset,    key,   context};
-    return post(handle, &atomic, defaults(handle));
+    return plain_list(handle, ONE_RUN(operand, count), to, offset, key, type, operation, context);
 }
 
 static ssize_t inject(struct fid_ep *handle, const void *operand, size_t count, fi_addr_t to,
                       uint64_t offset, uint64_t key, enum fi_datatype type, enum fi_op operation)
 {
-    struct atomic atomic = {PLAIN, type, operation, count, operand, NULL,
-                            NULL,  to,   offset,    key,   NULL};
-    return post(handle, &atomic, FI_INJECT | SILENT);
+    struct fi_rma_ioc target = {offset, count, key};
+    struct fi_msg_atomic message = {
+        ONE_RUN(operand, count), to, &target, 1, type, operation, NULL, 0};
+    return plain_message(handle, &message, FI_INJECT | SILENT);
 }
 
 static ssize_t fetch_buffer(struct fid_ep *handle, const void *operand, size_t count,
@@ -257,9 +260,8 @@ static ssize_t fetch_buffer(struct fid_ep *handle, const void *operand, size_t c
                             fi_addr_t to, uint64_t offset, uint64_t key, enum fi_datatype type,
                             enum fi_op operation, void *context)
 {
-    struct atomic atomic = {FETCHING, type, operation, count, operand, NULL,
-                            result,   to,   offset,    key,   context};
-    return post(handle, &atomic, defaults(handle));
+    return fetch_list(handle, ONE_RUN(operand, count), ONE_RUN(result, count), to, offset, key,
+                      type, operation, context);
 }
 
 static ssize_t compare_buffer(struct fid_ep *handle, const void *operand, size_t count,
@@ -269,9 +271,8 @@ static ssize_t compare_buffer(struct fid_ep *handle, const void *operand, size_t
                               uint64_t key, enum fi_datatype type, enum fi_op operation,
                               void *context)
 {
-    struct atomic atomic = {COMPARING, type, operation, count, operand, compare,
-                            result,    to,   offset,    key,   context};
-    return post(handle, &atomic, defaults(handle));
+    return compare_list(handle, ONE_RUN(operand, count), ONE_RUN(compare, count),
+                        ONE_RUN(result, count), to, offset, key, type, operation, context);
 }
 
 static int plain_valid(struct fid_ep *handle UNUSED, enum fi_datatype type, enum fi_op operation,

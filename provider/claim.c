@@ -35,13 +35,13 @@ ssize_t receive_peek(struct request *request, const weft_filter *filter, uint64_
             request_free(endpoint->domain, keeper);
         request_report_failure(request, status);
         /* A program that peeks in a loop always finds an entry, which spares it progress. */
-        weft_progress(endpoint->worker);
+        endpoint_progress(endpoint);
         return 0;
     }
     describe_message(request, &request->op.received);
     if (keeper) {
         keeper->claim = request->claim;
-        TAILQ_INSERT_TAIL(&endpoint->claimed, keeper, link);
+        set_add(&endpoint->claimed, keeper);
     } else if (flags & FI_DISCARD) {
         weft_message_release(request->claim);
     }
@@ -52,12 +52,10 @@ ssize_t receive_peek(struct request *request, const weft_filter *filter, uint64_
 /* The context alone names the message: Open MPI passes no usable address or tag here. */
 static weft_message *take_claim(struct endpoint *endpoint, const void *context)
 {
-    struct request *keeper = TAILQ_FIRST(&endpoint->claimed);
-    while (keeper && keeper->entry.op_context != context)
-        keeper = TAILQ_NEXT(keeper, link);
+    struct request *keeper = set_find(&endpoint->claimed, context);
     if (!keeper)
         return NULL;
-    TAILQ_REMOVE(&endpoint->claimed, keeper, link);
+    LIST_REMOVE(keeper, link);
     request_free(endpoint->domain, keeper);
     return keeper->claim;
 }

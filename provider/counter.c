@@ -76,7 +76,7 @@ static int wait_for(struct counter *counter, uint64_t threshold, int64_t deadlin
             return 0;
         if (counter->errors != errors)
             return -FI_EAVAIL;
-    } while (waiter_sleep(&counter->waiter, deadline));
+    } while (waiter_sleep(&counter->waiter, deadline, NULL));
     return -FI_ETIMEDOUT;
 }
 
@@ -99,9 +99,9 @@ static int counter_control(struct fid *handle, int command, void *argument)
 static int counter_close(struct fid *handle)
 {
     struct counter *counter = (struct counter *)handle;
-    domain_enter(counter->waiter.domain);
+    domain_enter_control(counter->waiter.domain);
     int error = waiter_close(&counter->waiter);
-    domain_leave(counter->waiter.domain);
+    domain_leave_control(counter->waiter.domain);
     if (!error)
         free(counter);
     return error;

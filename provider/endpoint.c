@@ -90,18 +90,34 @@ static int bind_object(struct endpoint *endpoint, struct fid *other, uint64_t fl
 static int endpoint_bind(struct fid *handle, struct fid *other, uint64_t flags)
 {
     struct endpoint *endpoint = (struct endpoint *)handle;
-    domain_enter(endpoint->domain);
+    domain_enter_control(endpoint->domain);
     int error = bind_object(endpoint, other, flags);
-    domain_leave(endpoint->domain);
+    domain_leave_control(endpoint->domain);
     return error;
 }
 
-static bool can_make_progress(const struct endpoint *endpoint)
+/* Each kind of operation that it has needs a place for its errors, and something must drive it. */
+static bool has_its_outlets(const struct endpoint *endpoint)
 {
-    for (int kind = 0; kind < OUTLETS; kind++)
-        if (endpoint->outlets[kind].queue || endpoint->outlets[kind].counter)
-            return true;
-    return false;
+    bool driven = endpoint->domain->driver != NULL;
+    for (int kind = 0; kind < OUTLETS; kind++) {
+        bool bound = endpoint->outlets[kind].queue || endpoint->outlets[kind].counter;
+        if (!bound && (endpoint->caps & outlet_flags[kind]))
+            return false;
+        driven |= bound;
+    }
+    return driven;
+}
+
+/* Takes the endpoint out of the domain's sight. */
+static void disable(struct endpoint *endpoint)
+{
+    if (endpoint->state == ENDPOINT_NEW)
+        return;
+    endpoint->state = ENDPOINT_NEW;
+    LIST_REMOVE(endpoint, link);
+    driver_detach(endpoint);
+    memories_withdraw(endpoint);
 }
 
 static int enable(struct endpoint *endpoint)
@@ -110,15 +126,22 @@ static int enable(struct endpoint *endpoint)
         return 0;
     if (!endpoint->vector)
         return -FI_ENOAV;
-    if (!can_make_progress(endpoint))
+    if (!has_its_outlets(endpoint))
         return -FI_ENOCQ;
     endpoint->state = ENDPOINT_ENABLED;
     LIST_INSERT_HEAD(&endpoint->domain->endpoints, endpoint, link);
 
-    int error = memories_expose(endpoint);
+    int error = driver_attach(endpoint);
+    if (!error)
+        error = memories_expose(endpoint);
     for (fi_addr_t address = 0; address < endpoint->vector->count && !error; address++)
         if (vector_holds(endpoint->vector, address))
             error = peer_inserted(endpoint, address);
+    if (error) {
+        for (fi_addr_t address = 0; address < endpoint->peer_count; address++)
+            peer_removed(endpoint, address);
+        disable(endpoint);
+    }
     return error;
 }
 
@@ -141,12 +164,12 @@ static int endpoint_control(struct fid *handle, int command, void *argument)
 {
     struct endpoint *endpoint = (struct endpoint *)handle;
     int result = -FI_ENOSYS;
-    domain_enter(endpoint->domain);
+    domain_enter_control(endpoint->domain);
     if (command == FI_ENABLE)
         result = enable(endpoint);
     else if (command == FI_GETOPSFLAG || command == FI_SETOPSFLAG)
         result = default_flags(endpoint, argument, command == FI_SETOPSFLAG);
-    domain_leave(endpoint->domain);
+    domain_leave_control(endpoint->domain);
     return result;
 }
 
@@ -169,28 +192,38 @@ static int endpoint_get_option(fid_t handle, int level, int name, void *value, s
 
 static int endpoint_set_option(fid_t handle, int level, int name, const void *value, size_t size)
 {
+    struct endpoint *endpoint = (struct endpoint *)handle;
     int error = check_option(level, name, size);
-    if (!error)
-        ((struct endpoint *)handle)->min_multi_receive = *(const size_t *)value;
-    return error;
+    if (error)
+        return error;
+    domain_enter_control(endpoint->domain);
+    endpoint->min_multi_receive = *(const size_t *)value;
+    domain_leave_control(endpoint->domain);
+    return 0;
 }
 
 static int endpoint_get_name(fid_t handle, void *buffer, size_t *length)
 {
     struct endpoint *endpoint = (struct endpoint *)handle;
     union name name;
-    domain_enter(endpoint->domain);
+    domain_enter_control(endpoint->domain);
     weft_status status = weft_worker_address(endpoint->worker, &name.address);
-    domain_leave(endpoint->domain);
+    domain_leave_control(endpoint->domain);
     if (status != WEFT_OK)
         return error_logged(status);
     return name_export(&name, buffer, length) ? 0 : -FI_ETOOSMALL;
 }
 
-/* A receive that has matched must complete, or its message would be lost. */
-static bool cancel_request(struct request *request)
+/* What has started must complete, or it would take the peer's operation with it. It can never be
+ * canceled later either, so no search meets it again. */
+static bool cancel_one(struct endpoint *endpoint, struct request_set *open, const void *context)
 {
-    return !request->op.received.sender && weft_cancel(request->endpoint->worker, &request->op);
+    for (struct request *request; (request = set_find(open, context));) {
+        set_put_aside(open, request);
+        if (weft_cancel_unstarted(endpoint->worker, &request->op))
+            return true;
+    }
+    return false;
 }
 
 /* An operation that has already ended is no error: its completion tells. */
@@ -198,11 +231,9 @@ static ssize_t endpoint_cancel(fid_t handle, void *context)
 {
     struct endpoint *endpoint = (struct endpoint *)handle;
     domain_enter(endpoint->domain);
-    struct request *request = context ? TAILQ_FIRST(&endpoint->open) : NULL;
-    while (request && !(request->entry.op_context == context && cancel_request(request)))
-        request = TAILQ_NEXT(request, link);
-    if (request)
-        weft_progress(endpoint->worker);
+    if (context && (cancel_one(endpoint, &endpoint->outlets[OUTLET_RECEIVE].open, context) ||
+                    cancel_one(endpoint, &endpoint->outlets[OUTLET_SEND].open, context)))
+        endpoint_progress(endpoint);
     domain_leave(endpoint->domain);
     return 0;
 }
@@ -245,7 +276,8 @@ static void unbind_outlets(struct endpoint *endpoint)
             waiter_detach(&outlet->queue->waiter, endpoint);
         if (outlet->counter)
             waiter_detach(&outlet->counter->waiter, endpoint);
-        *outlet = (struct outlet){0};
+        outlet->queue = NULL;
+        outlet->counter = NULL;
     }
 }
 
@@ -253,42 +285,51 @@ static void unbind_outlets(struct endpoint *endpoint)
 static void abandon_requests(struct endpoint *endpoint)
 {
     struct request *request;
-    for (request = TAILQ_FIRST(&endpoint->open); request; request = TAILQ_NEXT(request, link))
-        if (request->reported || (request->entry.flags & FI_RECV))
-            weft_cancel(endpoint->worker, &request->op);
-    while ((request = TAILQ_FIRST(&endpoint->claimed))) {
-        TAILQ_REMOVE(&endpoint->claimed, request, link);
+    for (int kind = 0; kind < OUTLETS; kind++) {
+        request = LIST_FIRST(set_dissolve(&endpoint->outlets[kind].open));
+        for (; request; request = LIST_NEXT(request, link))
+            if (request->reported || kind == OUTLET_RECEIVE)
+                weft_cancel(endpoint->worker, &request->op);
+    }
+    request = LIST_FIRST(set_dissolve(&endpoint->claimed));
+    for (; request; request = LIST_NEXT(request, link)) {
         weft_message_release(request->claim);
         request_free(endpoint->domain, request);
     }
 }
 
+/* Waits outside the domain, so requests that end meanwhile go to a pool of their own. */
+static int drain_and_free(struct endpoint *endpoint)
+{
+    struct domain pool = {0};
+    endpoint->domain = &pool;
+    weft_status status = weft_worker_drain(endpoint->worker);
+    int error = status == WEFT_OK ? 0 : error_logged(status);
+    report_traffic(endpoint->worker);
+    weft_worker_abort(endpoint->worker);
+    requests_free_spare(&pool);
+    free(endpoint->peers);
+    free(endpoint);
+    return error;
+}
+
+/* The endpoint is gone even if this fails: the error says that something did not arrive. */
 static int endpoint_close(struct fid *handle)
 {
     struct endpoint *endpoint = (struct endpoint *)handle;
     struct domain *domain = endpoint->domain;
-    domain_enter(domain);
-    if (endpoint->state == ENDPOINT_ENABLED)
-        LIST_REMOVE(endpoint, link);
+    domain_enter_control(domain);
     unbind_outlets(endpoint);
+    holds_close(endpoint);
+    disable(endpoint);
     abandon_requests(endpoint);
-    memories_withdraw(endpoint);
-    if (endpoint->listener)
-        weft_listener_close(endpoint->listener);
-    weft_status status = weft_worker_drain(endpoint->worker);
-    if (status != WEFT_OK)
-        error_logged(status);
-    report_traffic(endpoint->worker);
-    weft_worker_close(endpoint->worker);
-    domain_leave(domain);
-
+    listener_close(endpoint);
     if (endpoint->vector)
         endpoint->vector->users--;
-    free(endpoint->peers);
-    free(endpoint->clients);
-    free(endpoint);
+    domain_leave_control(domain);
+    int error = drain_and_free(endpoint);
     domain->users--;
-    return 0;
+    return error;
 }
 
 static struct fi_ops object = OBJECT_OPERATIONS(endpoint_close, endpoint_bind, endpoint_control);
@@ -337,13 +378,21 @@ static int open_worker(struct endpoint *endpoint, const union name *source)
     /* A worker's address is new at each start, so no endpoint can be given one. */
     if (source && !name_is_listener(source))
         return -FI_EADDRNOTAVAIL;
-    weft_status status = weft_worker_open(NULL, &endpoint->worker);
+    char interface[IF_NAMESIZE] = "";
+    if (source && !name_interface(source, interface))
+        return -FI_EADDRNOTAVAIL;
+    weft_worker_options options = {.devices = interface[0] ? interface : NULL,
+                                   .on_failure = listener_hears_failure,
+                                   .context = endpoint};
+    weft_status status = weft_worker_open(&options, &endpoint->worker);
     if (status != WEFT_OK)
         return error_logged(status);
-    int error =
-        source && name_is_reachable(source) ? peers_listen(endpoint, source->listener.where) : 0;
+    if (!source || !name_is_reachable(source))
+        return 0;
+    endpoint->source = *source;
+    int error = listener_open(endpoint);
     if (error)
-        weft_worker_close(endpoint->worker);
+        weft_worker_abort(endpoint->worker);
     return error;
 }
 
@@ -372,8 +421,6 @@ int endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep
     endpoint->transmit_flags = info->tx_attr ? info->tx_attr->op_flags : 0;
     endpoint->receive_flags = info->rx_attr ? info->rx_attr->op_flags : 0;
     endpoint->min_multi_receive = DEFAULT_MIN_MULTI_RECEIVE;
-    TAILQ_INIT(&endpoint->open);
-    TAILQ_INIT(&endpoint->claimed);
     endpoint->domain = (struct domain *)domain;
     endpoint->domain->users++;
     *result = &endpoint->handle;

@@ -3,7 +3,6 @@
 #include "provider.h"
 
 #include <errno.h>
-#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -57,12 +56,15 @@ static ssize_t events_read(struct fid_eq *handle, uint32_t *kind, void *buffer, 
 static ssize_t events_wait(struct fid_eq *handle, uint32_t *kind, void *buffer, size_t length,
                            int timeout, uint64_t flags)
 {
-    struct pollfd readable = {.fd = ((struct events *)handle)->fd, .events = POLLIN};
     int64_t deadline = deadline_after(timeout);
     ssize_t result;
-    while ((result = events_read(handle, kind, buffer, length, flags)) == -FI_EAGAIN &&
-           (timeout = deadline_remaining(deadline)) != 0)
-        poll(&readable, 1, timeout);
+    sigset_t mask;
+    signals_defer(&mask);
+    do
+        result = events_read(handle, kind, buffer, length, flags);
+    while (result == -FI_EAGAIN && (timeout = deadline_remaining(deadline)) != 0 &&
+           signals_poll(((struct events *)handle)->fd, timeout, &mask));
+    pthread_sigmask(SIG_SETMASK, &mask, NULL);
     return result;
 }
 

@@ -3,6 +3,8 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <strings.h>
+#include <unistd.h>
 
 ssize_t unsupported(void)
 {
@@ -37,9 +39,16 @@ int error_number(weft_status status)
     return index < sizeof numbers / sizeof *numbers ? numbers[index] : FI_EOTHER;
 }
 
+void error_print(const char *text)
+{
+    const char *level = getenv("WEFT_LOG");
+    if (!level || strcasecmp(level, "off") != 0)
+        fprintf(stderr, "weft: pid %d: %s\n", getpid(), text);
+}
+
 int error_logged(weft_status status)
 {
-    FI_WARN(&provider, FI_LOG_EP_CTRL, "%s\n", weft_last_error());
+    error_print(weft_last_error());
     return -error_number(status);
 }
 
@@ -71,7 +80,7 @@ static int try_wait_one(struct fid *handle)
     int result = waiter_arm(waiter);
     /* A program that sleeps on the descriptor has now been told of fi_cq_signal(). */
     if (result && handle->fclass == FI_CLASS_CQ && waiter->sleepers == 0)
-        ((struct queue *)handle)->interrupted = false;
+        ((struct queue *)handle)->signals_seen = ((struct queue *)handle)->signals;
     domain_leave(waiter->domain);
     return result;
 }
@@ -136,5 +145,6 @@ FI_EXT_INI
     provider.fi_version = fi_version();
     fi_param_define(&provider, "counters", FI_PARAM_BOOL,
                     "Print the traffic of each transport when an endpoint closes (default: no)");
+    open_mpi_choose_windows();
     return &provider;
 }

@@ -10,7 +10,7 @@
 #define ACCESS_CAPS (FI_RMA | FI_ATOMIC)
 #define ACCESS_DIRECTIONS (FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
 #define DOMAIN_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM)
-#define TRANSMIT_CAPS (MESSAGE_CAPS | ACCESS_CAPS | FI_SEND | FI_READ | FI_WRITE)
+#define TRANSMIT_CAPS (MESSAGE_CAPS | ACCESS_CAPS | FI_SEND | FI_READ | FI_WRITE | FI_FENCE)
 #define RECEIVE_CAPS                                                                               \
     (MESSAGE_CAPS | ACCESS_CAPS | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE | FI_DIRECTED_RECV |  \
      FI_MULTI_RECV | FI_SOURCE)
@@ -28,6 +28,13 @@ enum { MR_BASIC = 1, MR_SCALABLE = 2 };
 /* Queues and objects are limited by memory alone; these are what we say unless asked for more. */
 enum { QUEUE_DEPTH = 16384, OBJECT_COUNT = 256, MEMORY_COUNT = 65536 };
 
+/* What later versions of libfabric have after `tclass` in a domain's attributes. */
+struct later_attributes {
+    uint32_t tclass;
+    size_t max_ep_auth_key; /* from 1.20 */
+    uint32_t max_group_id;  /* from 2.0 */
+};
+
 static bool within(uint64_t bits, uint64_t allowed)
 {
     return (bits & ~allowed) == 0;
@@ -43,12 +50,17 @@ static size_t at_least(size_t wanted, size_t usual)
     return wanted > usual ? wanted : usual;
 }
 
+static bool is_best_effort(uint32_t class)
+{
+    return class == FI_TC_UNSPEC || class == FI_TC_BEST_EFFORT;
+}
+
 static bool transmit_acceptable(const struct fi_tx_attr *tx)
 {
     return within(tx->caps, ACCEPTED_CAPS) && within(tx->op_flags, TRANSMIT_DEFAULTS) &&
            within(tx->msg_order, ORDERS) && tx->comp_order == 0 &&
            tx->inject_size <= INJECT_LIMIT && tx->iov_limit <= PIECE_LIMIT &&
-           tx->rma_iov_limit <= 1;
+           tx->rma_iov_limit <= 1 && is_best_effort(tx->tclass);
 }
 
 static bool receive_acceptable(const struct fi_rx_attr *rx)
@@ -60,20 +72,29 @@ static bool receive_acceptable(const struct fi_rx_attr *rx)
 static bool endpoint_acceptable(const struct fi_ep_attr *ep)
 {
     return (ep->type == FI_EP_UNSPEC || ep->type == FI_EP_RDM) && ep->protocol == FI_PROTO_UNSPEC &&
-           ep->max_msg_size <= SSIZE_MAX && ep->max_order_raw_size <= SSIZE_MAX &&
-           ep->max_order_war_size <= SSIZE_MAX && ep->max_order_waw_size <= SSIZE_MAX &&
-           ep->tx_ctx_cnt <= 1 && ep->rx_ctx_cnt <= 1 && ep->auth_key_size == 0;
+           ep->protocol_version == 0 && ep->max_msg_size <= SSIZE_MAX &&
+           ep->max_order_raw_size <= SSIZE_MAX && ep->max_order_war_size <= SSIZE_MAX &&
+           ep->max_order_waw_size <= SSIZE_MAX && ep->tx_ctx_cnt <= 1 && ep->rx_ctx_cnt <= 1 &&
+           ep->auth_key_size == 0;
 }
 
 static bool domain_acceptable(const struct fi_domain_attr *domain)
 {
     return (!domain->domain || domain->domain->mr == &memory_operations) &&
            names_us(domain->name) && within(domain->caps, DOMAIN_CAPS) &&
-           domain->data_progress != FI_PROGRESS_AUTO && domain->av_type <= FI_AV_TABLE &&
-           domain->mr_mode != MR_BASIC && domain->mr_key_size <= sizeof(weft_key) &&
-           domain->cq_data_size <= sizeof(uint64_t) && domain->max_ep_tx_ctx <= 1 &&
-           domain->max_ep_rx_ctx <= 1 && domain->max_ep_stx_ctx == 0 &&
-           domain->max_ep_srx_ctx == 0 && domain->mr_iov_limit <= 1 && domain->auth_key_size == 0;
+           is_best_effort(domain->tclass) && domain->max_err_data <= ERROR_TEXT_SIZE &&
+           domain->av_type <= FI_AV_TABLE && domain->mr_mode != MR_BASIC &&
+           domain->mr_key_size <= sizeof(weft_key) && domain->cq_data_size <= sizeof(uint64_t) &&
+           domain->max_ep_tx_ctx <= 1 && domain->max_ep_rx_ctx <= 1 &&
+           domain->max_ep_stx_ctx == 0 && domain->max_ep_srx_ctx == 0 &&
+           domain->mr_iov_limit <= 1 && domain->auth_key_size == 0;
+}
+
+static bool later_acceptable(const struct fi_domain_attr *domain, uint32_t version)
+{
+    const struct later_attributes *later = (const void *)&domain->tclass;
+    return (version < FI_VERSION(1, 20) || later->max_ep_auth_key == 0) &&
+           (version < FI_VERSION(2, 0) || later->max_group_id == 0);
 }
 
 static bool fabric_acceptable(const struct fi_fabric_attr *fabric)
@@ -123,6 +144,7 @@ static void describe_contexts(struct fi_info *info, const struct fi_info *hints)
     info->tx_attr->size = at_least(tx.size, QUEUE_DEPTH);
     info->tx_attr->iov_limit = PIECE_LIMIT;
     info->tx_attr->rma_iov_limit = 1;
+    info->tx_attr->tclass = tx.tclass;
 
     info->rx_attr->caps = info->caps & RECEIVE_CAPS;
     info->rx_attr->op_flags = rx.op_flags;
@@ -148,11 +170,14 @@ static void describe_domain(struct fi_domain_attr *domain, const struct fi_domai
     domain->domain = hints->domain;
     domain->threading = hints->threading ? hints->threading : FI_THREAD_SAFE;
     domain->control_progress = hints->control_progress ? hints->control_progress : FI_PROGRESS_AUTO;
-    domain->data_progress = FI_PROGRESS_MANUAL;
+    domain->data_progress = hints->data_progress ? hints->data_progress : FI_PROGRESS_MANUAL;
     domain->resource_mgmt = FI_RM_ENABLED;
     domain->av_type = hints->av_type;
     if (version < FI_VERSION(1, 5) || hints->mr_mode == MR_SCALABLE)
         domain->mr_mode = MR_SCALABLE;
+    else /* an RDMA adapter pins the pages that are there */
+        domain->mr_mode = hints->mr_mode & FI_MR_ALLOCATED;
+    domain->tclass = hints->tclass;
     domain->mr_key_size = sizeof(weft_key);
     domain->cq_data_size = sizeof(uint64_t);
     domain->cq_cnt = at_least(hints->cq_cnt, OBJECT_COUNT);
@@ -190,6 +215,8 @@ static int describe_addresses(struct fi_info *info, const char *node, const char
         else
             destination = &given;
     }
+    if (name_is_listener(source) && !name_interface(source, (char[IF_NAMESIZE]){0}))
+        return -FI_ENODATA;
     if (!store_name(source, &info->src_addr, &info->src_addrlen) ||
         (destination && !store_name(destination, &info->dest_addr, &info->dest_addrlen)))
         return -FI_ENOMEM;
@@ -197,13 +224,16 @@ static int describe_addresses(struct fi_info *info, const char *node, const char
 }
 
 int info_get(uint32_t version, const char *node, const char *service, uint64_t flags,
-             const struct fi_info *hints, struct fi_info **result)
+             const struct fi_info *given, struct fi_info **result)
 {
-    static const struct fi_info no_hints;
     static const struct fi_domain_attr no_domain_hints;
-    if (!hints)
-        hints = &no_hints;
-    if (!info_acceptable(hints))
+    struct fi_info heeded = given ? *given : (struct fi_info){0}, *hints = &heeded;
+    if (flags & FI_SOURCE)
+        hints->src_addr = NULL;
+    else if (node || service)
+        hints->dest_addr = NULL;
+    if (!info_acceptable(hints) ||
+        (hints->domain_attr && !later_acceptable(hints->domain_attr, version)))
         return -FI_ENODATA;
 
     struct fi_info *info = fi_allocinfo();

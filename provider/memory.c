@@ -1,6 +1,6 @@
 /* Registered memory. It belongs to the domain, while a Weft region belongs to one worker, so memory
  * that peers may access is exposed under the same key on each of the domain's endpoints. */
-#include "request.h"
+#include "provider.h"
 
 #include <stdlib.h>
 
@@ -19,7 +19,7 @@ struct memory {
     LIST_ENTRY(memory) link;
 };
 
-/* Atomics can both read and write, so they take both rights. */
+/* An accumulate needs only the rights for what it does. */
 static unsigned rights_for(uint64_t access)
 {
     if ((access & FI_REMOTE_READ) && (access & FI_REMOTE_WRITE))
@@ -31,20 +31,7 @@ static unsigned rights_for(uint64_t access)
 
 static void report_write(void *context, const weft_envelope *put, uint64_t offset UNUSED)
 {
-    struct endpoint *endpoint = context;
-    struct queue *queue = endpoint->outlets[OUTLET_RECEIVE].queue;
-    if (!queue)
-        return;
-    struct request *request =
-        request_new(endpoint, OUTLET_RECEIVE, FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA,
-                    FI_COMPLETION, peer_source(endpoint, put), NULL);
-    if (!request) {
-        queue->overrun = true;
-        return;
-    }
-    request->entry.len = put->length;
-    request->entry.data = put->data;
-    request_report(request);
+    queue_notify(context, put);
 }
 
 static int expose(struct memory *memory, struct endpoint *endpoint)
@@ -129,10 +116,10 @@ static int memory_close(struct fid *handle)
 {
     struct memory *memory = (struct memory *)handle;
     if (memory->rights) {
-        domain_enter(memory->domain);
+        domain_enter_control(memory->domain);
         withdraw(memory, NULL);
         LIST_REMOVE(memory, link);
-        domain_leave(memory->domain);
+        domain_leave_control(memory->domain);
     }
     memory->domain->users--;
     free(memory);
@@ -157,7 +144,8 @@ static int register_pieces(struct fid *domain, const struct iovec *pieces, size_
     static struct fi_ops object = OBJECT_OPERATIONS(memory_close, memory_bind, memory_control);
     if (flags)
         return -FI_EBADFLAGS;
-    if (count != 1 || offset != 0)
+    /* MPICH tries the whole address space for a dynamic window, and needs no reason for a no. */
+    if (count != 1 || offset != 0 || (rights_for(access) && !pieces->iov_base && pieces->iov_len))
         return -FI_EINVAL;
     struct memory *memory = malloc(sizeof *memory);
     if (!memory)
@@ -168,9 +156,12 @@ static int register_pieces(struct fid *domain, const struct iovec *pieces, size_
         .range = pieces[0],
         .rights = rights_for(access)};
 
-    domain_enter(memory->domain);
-    int error = memory->rights ? publish(memory) : 0;
-    domain_leave(memory->domain);
+    int error = 0;
+    if (memory->rights) {
+        domain_enter_control(memory->domain);
+        error = publish(memory);
+        domain_leave_control(memory->domain);
+    }
     if (error) {
         free(memory);
         return error;

@@ -4,25 +4,21 @@
 
 #define INLINE static inline __attribute__((always_inline))
 
-INLINE weft_send_options options_for(uint64_t kind, uint64_t flags, uint64_t data)
-{
-    weft_send_options options = {.data = data, .channel = channel_for(kind)};
-    if (flags & FI_REMOTE_CQ_DATA)
-        options.flags |= WEFT_WITH_DATA;
-    if (flags & FI_MATCH_COMPLETE)
-        options.flags |= WEFT_SYNCHRONOUS;
-    else if (flags & (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE))
-        options.flags |= WEFT_DELIVERED;
-    return options;
-}
-
 INLINE ssize_t start_send(struct endpoint *endpoint, struct fi_msg_tagged message, uint64_t kind,
                           uint64_t flags)
 {
-    weft_endpoint *peer;
-    int error = peer_get(endpoint, message.addr, &peer);
-    if (error)
-        return error;
+    weft_endpoint *peer = peer_ready(endpoint, message.addr);
+    if (__builtin_expect(!peer, false)) {
+        int error = peer_open(endpoint, message.addr);
+        if (error)
+            return error;
+        peer = peer_ready(endpoint, message.addr);
+    }
+    if (__builtin_expect(!peer || (flags & FI_FENCE) || (flags & (FI_INJECT | SILENT)) == FI_INJECT,
+                         false)) {
+        struct fi_msg_tagged copy = message;
+        return send_in_turn(endpoint, &copy, kind, flags);
+    }
     weft_send_options options = options_for(kind, flags, message.data);
 
     if (flags & SILENT) {
@@ -30,17 +26,13 @@ INLINE ssize_t start_send(struct endpoint *endpoint, struct fi_msg_tagged messag
             weft_sendv(peer, message.tag, message.msg_iov, message.iov_count, &options, NULL);
         if (__builtin_expect(status != WEFT_OK, false)) {
             struct fi_msg_tagged copy = message;
-            return send_refused(endpoint, peer, &copy, &options, status);
+            return send_refused(endpoint, &copy, &options, status);
         }
         endpoint->refused = false;
         counter_count(endpoint->outlets[OUTLET_SEND].counter);
         return 0;
     }
     endpoint->refused = false;
-    if (__builtin_expect((flags & FI_INJECT) != 0, false)) {
-        struct fi_msg_tagged copy = message;
-        return send_copy(endpoint, &copy, &options, kind, flags);
-    }
 
     struct request *request =
         request_new(endpoint, OUTLET_SEND, kind | FI_SEND, flags, message.addr, message.context);
@@ -54,7 +46,7 @@ INLINE ssize_t start_send(struct endpoint *endpoint, struct fi_msg_tagged messag
     /* Nobody will wait for this send, such as Open MPI's answer to MPI_Ssend, so do not leave it
      * in a burst that only the next progress would end. */
     else if (!request->reported && !request->outlet->counter && !(flags & FI_MORE))
-        weft_progress(endpoint->worker);
+        endpoint_progress(endpoint);
     return 0;
 }
 
@@ -80,7 +72,7 @@ INLINE ssize_t start_receive(struct endpoint *endpoint, struct fi_msg_tagged mes
     bool claimed = (flags & (FI_CLAIM | FI_PEEK)) == FI_CLAIM;
     if (!(endpoint->caps & FI_DIRECTED_RECV) || claimed)
         message.addr = FI_ADDR_UNSPEC;
-    int error = message.addr != FI_ADDR_UNSPEC ? peer_get(endpoint, message.addr, &filter.source)
+    int error = message.addr != FI_ADDR_UNSPEC ? peer_sender(endpoint, message.addr, &filter.source)
                 : endpoint->state == ENDPOINT_ENABLED ? 0
                                                       : -FI_EOPBADSTATE;
     if (error)
@@ -144,7 +136,8 @@ static ssize_t tagged_receive(struct fid_ep *handle, void *buffer, size_t length
 static ssize_t tagged_receive_message(struct fid_ep *handle, const struct fi_msg_tagged *message,
                                       uint64_t flags)
 {
-    if ((flags & ~(FI_COMPLETION | FI_MORE | FI_PEEK | FI_CLAIM | FI_DISCARD | IGNORED_FLAGS)) ||
+    if ((flags &
+         ~(FI_COMPLETION | RECEIVE_HINTS | FI_PEEK | FI_CLAIM | FI_DISCARD | IGNORED_FLAGS)) ||
         (flags & (FI_PEEK | FI_CLAIM | FI_DISCARD)) == FI_DISCARD)
         return -FI_EBADFLAGS;
     struct fi_msg_tagged copy = *message;
@@ -242,7 +235,7 @@ INLINE struct fi_msg_tagged with_tag_zero(const struct fi_msg *message)
 static ssize_t untagged_receive_message(struct fid_ep *handle, const struct fi_msg *message,
                                         uint64_t flags)
 {
-    if (flags & ~(RECEIVE_DEFAULTS | FI_MORE | IGNORED_FLAGS))
+    if (flags & ~(RECEIVE_DEFAULTS | RECEIVE_HINTS | IGNORED_FLAGS))
         return -FI_EBADFLAGS;
     return post_receive(handle, with_tag_zero(message), FI_MSG, flags & RECEIVE_DEFAULTS);
 }

@@ -3,11 +3,23 @@
 #ifndef WEFT_PROVIDER_MESSAGE_H
 #define WEFT_PROVIDER_MESSAGE_H
 
-#include "request.h"
+#include "transmit.h"
 
 static inline uint32_t channel_for(uint64_t kind)
 {
     return kind == FI_TAGGED ? CHANNEL_TAGGED : CHANNEL_UNTAGGED;
+}
+
+static inline weft_send_options options_for(uint64_t kind, uint64_t flags, uint64_t data)
+{
+    weft_send_options options = {.data = data, .channel = channel_for(kind)};
+    if (flags & FI_REMOTE_CQ_DATA)
+        options.flags |= WEFT_WITH_DATA;
+    if (flags & FI_MATCH_COMPLETE)
+        options.flags |= WEFT_SYNCHRONOUS;
+    else if (flags & (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE))
+        options.flags |= WEFT_DELIVERED;
+    return options;
 }
 
 /* Describes a message that was received, or found by a peek, in a request's completion. */
@@ -38,11 +50,10 @@ static inline void receive_end(struct request *request, weft_status status)
 }
 
 /* inject.c: the sends that message.c leaves to it, inside the domain. */
-ssize_t send_refused(struct endpoint *endpoint, weft_endpoint *peer,
-                     const struct fi_msg_tagged *message, const weft_send_options *options,
-                     weft_status status);
-ssize_t send_copy(struct endpoint *endpoint, const struct fi_msg_tagged *message,
-                  const weft_send_options *options, uint64_t kind, uint64_t flags);
+ssize_t send_refused(struct endpoint *endpoint, const struct fi_msg_tagged *message,
+                     const weft_send_options *options, weft_status status);
+ssize_t send_in_turn(struct endpoint *endpoint, const struct fi_msg_tagged *message, uint64_t kind,
+                     uint64_t flags);
 
 /* claim.c: peek, claim, discard and multi-receive. Each takes over a new request. */
 void receive_done(weft_op *op);

@@ -6,8 +6,12 @@
 #include <string.h>
 
 /* Entries that are waiting are handed out first, but a queue that never empties must not keep its
- * endpoints from progress. */
-enum { READS_PER_PROGRESS = 16 };
+ * endpoints from progress. While it is far behind with the writes of peers it does, since nothing
+ * else would slow them down. */
+enum { READS_PER_PROGRESS = 16, NOTICES_FAR_BEHIND = 1024 };
+
+/* In a queue, the status of a request that holds notices. */
+#define NOTICES WEFT_PENDING
 
 static struct request *take_first(struct queue *queue)
 {
@@ -17,17 +21,84 @@ static struct request *take_first(struct queue *queue)
     return request;
 }
 
+/* Returns the last request if it has room for a notice, or else a new one. */
+static struct request *room_for_notice(struct queue *queue, struct endpoint *endpoint)
+{
+    if (queue->first) {
+        struct request *last = (void *)((char *)queue->last - offsetof(struct request, next));
+        if (last->op.status == NOTICES && last->notice_count < NOTICE_LIMIT)
+            return last;
+    }
+    struct request *request = request_new(endpoint, OUTLET_RECEIVE, 0, 0, 0, NULL);
+    if (request) {
+        request->op.status = NOTICES;
+        request->notices_read = request->notice_count = 0;
+        queue_append(queue, request);
+    }
+    return request;
+}
+
+void queue_notify(struct endpoint *endpoint, const weft_envelope *put)
+{
+    struct queue *queue = endpoint->outlets[OUTLET_RECEIVE].queue;
+    if (!queue)
+        return;
+    struct request *request = room_for_notice(queue, endpoint);
+    if (!request) {
+        queue->overrun = true;
+        return;
+    }
+    request->notices[request->notice_count++] =
+        (struct notice){put->length, put->data, peer_source(endpoint, put)};
+    queue->notices++;
+}
+
+/* Weft would take the status for that of an operation that is still open. */
+static void drop_notices(struct queue *queue)
+{
+    struct request *request = take_first(queue);
+    request->op.status = WEFT_OK;
+    request_free(queue->waiter.domain, request);
+}
+
+__attribute__((noinline)) static ssize_t take_notices(struct queue *queue, char *buffer,
+                                                      size_t count, fi_addr_t *sources)
+{
+    size_t taken = 0;
+    for (; taken < count && queue->first && queue->first->op.status == NOTICES; taken++) {
+        struct request *request = queue->first;
+        const struct notice *notice = &request->notices[request->notices_read++];
+        struct fi_cq_tagged_entry entry = {.flags = FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA,
+                                           .len = notice->length,
+                                           .data = notice->data};
+        memcpy(buffer + taken * queue->entry_size, &entry, queue->entry_size);
+        if (sources)
+            sources[taken] = notice->source;
+        if (request->notices_read == request->notice_count)
+            drop_notices(queue);
+    }
+    queue->notices -= taken;
+    return (ssize_t)taken;
+}
+
+static fi_addr_t source_of(const struct request *request)
+{
+    return request->entry.flags & FI_RECV ? request->address : FI_ADDR_NOTAVAIL;
+}
+
 static inline ssize_t take_entries(struct queue *queue, char *buffer, size_t count,
                                    fi_addr_t *sources)
 {
     if (!queue->first || ++queue->reads_without_progress == READS_PER_PROGRESS || count == 0) {
         queue->reads_without_progress = 0;
-        waiter_progress(&queue->waiter);
+        if (queue->notices < NOTICES_FAR_BEHIND || count == 0)
+            waiter_progress(&queue->waiter);
         if (!queue->first)
             return queue->overrun ? -FI_EOVERRUN : -FI_EAGAIN;
     }
     if (queue->first->op.status != WEFT_OK)
-        return -FI_EAVAIL;
+        return queue->first->op.status == NOTICES ? take_notices(queue, buffer, count, sources)
+                                                  : -FI_EAVAIL;
 
     size_t taken = 0;
     for (; taken < count && queue->first && queue->first->op.status == WEFT_OK; taken++) {
@@ -38,8 +109,7 @@ static inline ssize_t take_entries(struct queue *queue, char *buffer, size_t cou
             memcpy(buffer, &request->entry, queue->entry_size);
         buffer += queue->entry_size;
         if (sources)
-            sources[taken] = request->entry.flags & (FI_RECV | FI_REMOTE_WRITE) ? request->address
-                                                                                : FI_ADDR_NOTAVAIL;
+            sources[taken] = source_of(request);
         request_free(queue->waiter.domain, request);
     }
     return (ssize_t)taken;
@@ -69,6 +139,11 @@ static void describe_failure(struct queue *queue, const struct request *request,
     failure->err = error_number(request->op.status);
     failure->prov_errno = request->op.status;
 
+    /* From libfabric 1.20 on, the source follows the fields that older headers know. */
+    if (queue->waiter.domain->fabric->handle.api_version >= FI_VERSION(1, 20))
+        *(fi_addr_t *)((char *)failure + offsetof(struct fi_cq_err_entry, err_data_size) +
+                       sizeof failure->err_data_size) = source_of(request);
+
     /* Since libfabric 1.5 the program may bring its own buffer for the text. */
     if (queue->waiter.domain->fabric->handle.api_version < FI_VERSION(1, 5) ||
         failure->err_data_size == 0 || !failure->err_data) {
@@ -86,7 +161,7 @@ static ssize_t queue_read_error(struct fid_cq *handle, struct fi_cq_err_entry *f
 {
     struct queue *queue = (struct queue *)handle;
     domain_enter(queue->waiter.domain);
-    bool found = queue->first && queue->first->op.status != WEFT_OK;
+    bool found = queue->first && queue->first->op.status < 0;
     if (found) {
         struct request *request = take_first(queue);
         describe_failure(queue, request, failure);
@@ -100,7 +175,26 @@ static ssize_t queue_read_error(struct fid_cq *handle, struct fi_cq_err_entry *f
 static bool queue_has_news(struct waiter *waiter)
 {
     struct queue *queue = (struct queue *)((char *)waiter - offsetof(struct queue, waiter));
-    return queue->first || queue->overrun || queue->interrupted;
+    return queue->first || queue->overrun || queue->signals != queue->signals_seen;
+}
+
+/* Goes on after a read that found nothing, and leaves the domain. fi_cq_signal() ends the wait of
+ * every thread that is here. */
+static ssize_t await_entries(struct queue *queue, void *buffer, size_t count, fi_addr_t *sources,
+                             int64_t deadline)
+{
+    unsigned seen = queue->signals_seen;
+    ssize_t result = -FI_EAGAIN;
+    sigset_t mask;
+    signals_defer(&mask);
+    while (result == -FI_EAGAIN && queue->signals == seen &&
+           waiter_sleep(&queue->waiter, deadline, &mask))
+        result = take_entries(queue, buffer, count, sources);
+    if (result == -FI_EAGAIN)
+        queue->signals_seen = queue->signals;
+    domain_leave(queue->waiter.domain);
+    pthread_sigmask(SIG_SETMASK, &mask, NULL);
+    return result;
 }
 
 /* A threshold is only a hint, which we do not take. */
@@ -111,12 +205,10 @@ static ssize_t queue_wait_from(struct fid_cq *handle, void *buffer, size_t count
     if (queue->waiter.epoll_fd < 0)
         return -FI_ENOSYS;
     int64_t deadline = deadline_after(timeout);
-    ssize_t result;
     domain_enter(queue->waiter.domain);
-    do
-        result = take_entries(queue, buffer, count, sources);
-    while (result == -FI_EAGAIN && !atomic_exchange(&queue->interrupted, false) &&
-           waiter_sleep(&queue->waiter, deadline));
+    ssize_t result = take_entries(queue, buffer, count, sources);
+    if (result == -FI_EAGAIN)
+        return await_entries(queue, buffer, count, sources, deadline);
     domain_leave(queue->waiter.domain);
     return result;
 }
@@ -133,7 +225,7 @@ static int queue_signal(struct fid_cq *handle)
     struct queue *queue = (struct queue *)handle;
     if (queue->waiter.epoll_fd < 0)
         return -FI_ENOSYS;
-    queue->interrupted = true;
+    queue->signals++;
     waiter_wake(&queue->waiter);
     return 0;
 }
@@ -153,15 +245,16 @@ static int queue_close(struct fid *handle)
 {
     struct queue *queue = (struct queue *)handle;
     struct domain *domain = queue->waiter.domain;
-    domain_enter(domain);
+    domain_enter_control(domain);
     int error = waiter_close(&queue->waiter);
     while (!error && queue->first) {
         struct request *request = take_first(queue);
-        if (request->op.status != WEFT_OK)
+        if (request->op.status < 0)
             free(request->detail);
+        request->op.status = WEFT_OK;
         request_free(domain, request);
     }
-    domain_leave(domain);
+    domain_leave_control(domain);
     if (!error)
         free(queue);
     return error;

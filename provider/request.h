@@ -5,14 +5,23 @@
 
 #include "provider.h"
 
+/* A peer's write with data. One request holds many. */
+struct notice {
+    size_t length;
+    uint64_t data;
+    fi_addr_t source;
+};
+
+enum { NOTICE_LIMIT = INJECT_LIMIT / sizeof(struct notice) };
+
 struct request {
     weft_op op;
     struct fi_cq_tagged_entry entry; /* every other format is a prefix of this one */
     fi_addr_t address;               /* the peer it is for; once a receive has ended, its source */
     struct request *next;            /* in the pool or a completion queue */
-    TAILQ_ENTRY(request) link;       /* among the endpoint's open or claimed requests */
+    LIST_ENTRY(request) link;        /* among the endpoint's open or claimed requests */
     struct endpoint *endpoint;
-    const struct outlet *outlet;
+    struct outlet *outlet;
     bool reported; /* success gets an entry too */
 
     /* Set only by a failure. */
@@ -24,18 +33,34 @@ struct request {
     size_t parts;
     weft_status first_failure;
     bool copied;
-    weft_endpoint *peer;        /* valid while the parts are being started */
     bool full, slices_reported; /* of a multi-receive buffer */
 
+    uint8_t notices_read, notice_count;
     weft_message *claim;
     void *gathered; /* a copy too long for `bytes` */
     union {
         struct iovec pieces[PIECE_LIMIT];
         uint8_t bytes[INJECT_LIMIT];
+        struct notice notices[NOTICE_LIMIT];
     };
 };
 
 struct request *request_allocate(void);
+void requests_free_spare(struct domain *domain);
+
+/* set.c. A request leaves its set by LIST_REMOVE(). */
+static inline void set_add(struct request_set *set, struct request *request)
+{
+    LIST_INSERT_HEAD(&set->unsorted, request, link);
+}
+
+/* Returns a request that has this context and has not been put aside, or NULL. */
+struct request *set_find(struct request_set *set, const void *context);
+void set_put_aside(struct request_set *set, struct request *request);
+bool set_has_address(const struct request_set *set, fi_addr_t address);
+
+/* Frees the buckets, and returns a list of all its requests. */
+struct request_list *set_dissolve(struct request_set *set);
 
 /* Returns a request whose completion has `kind` as its flags, or NULL if memory ran out. `flags`
  * are the operation's. */
@@ -110,7 +135,7 @@ static inline bool request_pending(struct request *request, weft_status status,
     if (status != WEFT_PENDING)
         return false;
     request->op.callback = done;
-    TAILQ_INSERT_TAIL(&request->endpoint->open, request, link);
+    set_add(&request->outlet->open, request);
     return true;
 }
 
@@ -118,7 +143,7 @@ static inline bool request_pending(struct request *request, weft_status status,
 static inline struct request *request_resume(weft_op *op)
 {
     struct request *request = (struct request *)op;
-    TAILQ_REMOVE(&request->endpoint->open, request, link);
+    LIST_REMOVE(request, link);
     return request;
 }
 
@@ -130,14 +155,6 @@ void request_done(weft_op *op);
 weft_op *request_part(struct request *whole);
 void request_part_started(weft_op *op, weft_status status);
 void request_release_parts(struct request *whole);
-
-/* Opens the whole of an operation on a peer, with `flags` as request_new() takes them. Under
- * FI_INJECT it is copied, and -FI_EAGAIN says that the endpoint holds too many copies. */
-int request_open_whole(struct endpoint *endpoint, enum outlet_kind outlet, uint64_t kind,
-                       uint64_t flags, fi_addr_t address, void *context, struct request **whole);
-
-/* Copies the pieces into a whole, which keeps them until it ends. NULL if memory ran out. */
-void *request_gather(struct request *whole, const struct iovec *pieces, size_t count);
 
 /* Returns pieces that last as long as the request; Weft copies a single one itself. */
 static inline const struct iovec *request_keep_pieces(struct request *request,

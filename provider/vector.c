@@ -2,6 +2,7 @@
 #include "provider.h"
 
 #include <limits.h>
+#include <netdb.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -66,7 +67,7 @@ static int vector_insert(struct fid_av *handle, const void *names, size_t count,
         return -FI_EINVAL;
 
     int inserted = 0;
-    domain_enter(vector->domain);
+    domain_enter_control(vector->domain);
     for (size_t i = 0; i < count; i++) {
         fi_addr_t address = FI_ADDR_NOTAVAIL;
         int error = insert_entry(vector, (const union name *)names + i, &address);
@@ -76,17 +77,44 @@ static int vector_insert(struct fid_av *handle, const void *names, size_t count,
         if (flags & FI_SYNC_ERR)
             ((int *)context)[i] = -error;
     }
-    domain_leave(vector->domain);
+    domain_leave_control(vector->domain);
     return inserted;
+}
+
+/* What cannot be resolved gets a name that is reported as any bad one is. */
+static union name name_in_range(const char *node, size_t node_step, const char *service,
+                                size_t service_step)
+{
+    char host[NI_MAXHOST], port[NI_MAXSERV];
+    union name name;
+    if ((!node_step || name_count_on(node, node_step, host, sizeof host)) &&
+        (!service_step || name_count_on(service, service_step, port, sizeof port)) &&
+        name_resolve(node_step ? host : node, service_step ? port : service, 0, &name))
+        return name;
+    return (union name){.listener.mark = NAME_LISTENER_MARK};
+}
+
+static int vector_insert_range(struct fid_av *handle, const char *node, size_t node_count,
+                               const char *service, size_t service_count, fi_addr_t *addresses,
+                               uint64_t flags, void *context)
+{
+    size_t count;
+    if (__builtin_mul_overflow(node_count, service_count, &count) || count > INT_MAX)
+        return -FI_EINVAL;
+    union name *names = calloc(count + 1, sizeof *names);
+    if (!names)
+        return -FI_ENOMEM;
+    for (size_t i = 0; i < count; i++)
+        names[i] = name_in_range(node, i / service_count, service, i % service_count);
+    int result = vector_insert(handle, names, count, addresses, flags, context);
+    free(names);
+    return result;
 }
 
 static int vector_insert_service(struct fid_av *handle, const char *node, const char *service,
                                  fi_addr_t *address, uint64_t flags, void *context)
 {
-    union name name;
-    if (!name_resolve(node, service, 0, &name))
-        name = (union name){.listener.mark = NAME_LISTENER_MARK}; /* reported as any bad name is */
-    return vector_insert(handle, &name, 1, address, flags, context);
+    return vector_insert_range(handle, node, 1, service, 1, address, flags, context);
 }
 
 static int vector_remove(struct fid_av *handle, fi_addr_t *addresses, size_t count, uint64_t flags)
@@ -95,25 +123,25 @@ static int vector_remove(struct fid_av *handle, fi_addr_t *addresses, size_t cou
     if (flags)
         return -FI_EBADFLAGS;
     int error = 0;
-    domain_enter(vector->domain);
+    domain_enter_control(vector->domain);
     for (size_t i = 0; i < count; i++) {
         if (vector_holds(vector, addresses[i]))
             remove_entry(vector, addresses[i]);
         else
             error = -FI_EINVAL;
     }
-    domain_leave(vector->domain);
+    domain_leave_control(vector->domain);
     return error;
 }
 
 static int vector_look_up(struct fid_av *handle, fi_addr_t address, void *name, size_t *length)
 {
     struct vector *vector = (struct vector *)handle;
-    domain_enter(vector->domain);
+    domain_enter_control(vector->domain);
     bool found = vector_holds(vector, address);
     if (found)
         name_export(&vector->entries[address].name, name, length);
-    domain_leave(vector->domain);
+    domain_leave_control(vector->domain);
     return found ? 0 : -FI_EINVAL;
 }
 
@@ -145,7 +173,7 @@ int vector_open(struct fid_domain *domain, struct fi_av_attr *attributes, struct
         .size = sizeof operations,
         .insert = vector_insert,
         .insertsvc = vector_insert_service,
-        .insertsym = UNSUPPORTED,
+        .insertsym = vector_insert_range,
         .remove = vector_remove,
         .lookup = vector_look_up,
         .straddr = vector_format,

@@ -32,6 +32,23 @@ int deadline_remaining(int64_t deadline)
     return left <= 0 ? 0 : left > INT32_MAX ? INT32_MAX : (int)left;
 }
 
+void signals_defer(sigset_t *mask)
+{
+    static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGSYS, SIGTRAP};
+    sigset_t deferred;
+    sigfillset(&deferred);
+    for (size_t i = 0; i < sizeof faults / sizeof *faults; i++)
+        sigdelset(&deferred, faults[i]);
+    pthread_sigmask(SIG_BLOCK, &deferred, mask);
+}
+
+bool signals_poll(int fd, int timeout_ms, const sigset_t *mask)
+{
+    struct timespec timeout = {timeout_ms / 1000, timeout_ms % 1000 * 1000000L};
+    struct pollfd readable = {.fd = fd, .events = POLLIN};
+    return ppoll(&readable, 1, timeout_ms < 0 ? NULL : &timeout, mask) >= 0 || errno != EINTR;
+}
+
 static int watch(struct waiter *waiter, int fd)
 {
     struct epoll_event event = {.events = EPOLLIN};
@@ -182,7 +199,7 @@ int waiter_arm(struct waiter *waiter)
     return 0;
 }
 
-bool waiter_sleep(struct waiter *waiter, int64_t deadline)
+bool waiter_sleep(struct waiter *waiter, int64_t deadline, const sigset_t *mask)
 {
     int timeout = deadline_remaining(deadline);
     if (timeout == 0)
@@ -192,13 +209,14 @@ bool waiter_sleep(struct waiter *waiter, int64_t deadline)
     bool armed = waiter_arm(waiter) == 0;
     waiter->sleepers += armed;
     domain_leave(waiter->domain);
-    if (armed)
-        poll(&(struct pollfd){.fd = waiter->epoll_fd, .events = POLLIN}, 1, timeout);
-    else if (waiter->domain->locking)
+    bool undisturbed = true;
+    if (armed || mask)
+        undisturbed = signals_poll(armed ? waiter->epoll_fd : -1, armed ? timeout : 0, mask);
+    if (!armed && waiter->domain->locking)
         sched_yield();
     domain_enter(waiter->domain);
     waiter->sleepers -= armed;
     if (waiter->sleepers == 0 && !was_armed)
         disarm(waiter);
-    return true;
+    return undisturbed || !mask;
 }

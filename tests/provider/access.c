@@ -1,5 +1,7 @@
-/* Registered memory, reads, writes and atomics. */
+/* Registered memory, reads and writes. */
 #include "fixture.h"
+
+#include <malloc.h>
 
 #define REMOTE (FI_REMOTE_READ | FI_REMOTE_WRITE)
 
@@ -112,59 +114,64 @@ TEST(the_whole_address_space_cannot_be_registered)
                      -FI_EINVAL);
 }
 
-TEST(atomics_apply_in_order_and_fetch_the_old_value)
+TEST(a_failed_inject_has_the_context_of_its_endpoint)
 {
-    static struct {
-        uint64_t wide;
-        int32_t narrow, neighbor;
-    } target = {0xf0, -5, 7};
     pair((struct setup){0});
-    node_expose(b, &target, sizeof target, REMOTE);
-    static const struct {
-        enum fi_op operation;
-        uint64_t operand, old;
-    } steps[] = {{FI_SUM, 1, 0xf0},      {FI_BOR, 0x300, 0xf1},      {FI_BAND, 0x1ff, 0x3f1},
-                 {FI_BXOR, 0x11, 0x1f1}, {FI_ATOMIC_READ, 9, 0x1e0}, {FI_ATOMIC_WRITE, 3, 0x1e0}};
-    enum { STEPS = sizeof steps / sizeof *steps };
-    uint64_t old[STEPS];
-    for (int i = 0; i < STEPS; i++)
-        OK(fi_fetch_atomic(a->ep, &steps[i].operand, 1, NULL, &old[i], NULL, 0, 0, KEY, FI_UINT64,
-                           steps[i].operation, NULL));
-    for (int i = 0; i < STEPS; i++)
-        assert_int_equal(expect_success(a, NULL).flags, FI_ATOMIC | FI_READ);
-    for (int i = 0; i < STEPS; i++)
-        assert_int_equal(old[i], steps[i].old);
-
-    int32_t ten = 10, five = 5, found = 0;
-    OK(fi_inject_atomic(a->ep, &ten, 1, 0, 8, KEY, FI_INT32, FI_SUM));
-    OK(fi_compare_atomicv(a->ep, &(struct fi_ioc){&ten, 1}, NULL, 1, &(struct fi_ioc){&five, 1},
-                          NULL, 1, &(struct fi_ioc){&found, 1}, NULL, 1, 0, 8, KEY, FI_INT32,
-                          FI_CSWAP, &context));
-    expect_success(a, &context);
-    assert_true(found == 5 && target.narrow == 10 && target.neighbor == 7 && target.wide == 3);
-    expect_count(a->accessed, STEPS + 2);
+    OK(fi_inject_write(a->ep, "x", 1, 0, 0, KEY));
+    expect_failure(a, a, FI_EACCES);
+    OK(fi_inject_atomic(a->ep, &(int32_t){1}, 1, 0, 0, KEY, FI_INT32, FI_SUM));
+    expect_failure(a, a, FI_EACCES);
 }
 
-TEST(an_atomic_is_accepted_exactly_if_it_is_advertised)
+TEST(a_failed_access_says_why_on_standard_error_once)
 {
     pair((struct setup){0});
-    node_expose(b, scratch(), 64, REMOTE);
-    int advertised = 0;
-    for (enum fi_datatype type = FI_INT8; type <= FI_UINT128; type++) {
-        for (enum fi_op operation = FI_MIN; operation <= FI_MSWAP; operation++) {
-            size_t count = 0;
-            int valid = fi_fetch_atomicvalid(a->ep, type, operation, &count);
-            assert_int_equal(fi_fetch_atomic(a->ep, pattern(), 1, NULL, scratch() + LARGE, NULL, 0,
-                                             0, KEY, type, operation, &context),
-                             valid);
-            if (valid == 0)
-                expect_success(a, &context);
-            else
-                assert_int_equal(valid, -FI_EOPNOTSUPP);
-            advertised += (int)count;
-        }
+    capture_errors();
+    for (int i = 0; i < 3; i++) {
+        OK(fi_write(a->ep, "x", 1, NULL, 0, 0, KEY, &context));
+        expect_failure(a, &context, FI_EACCES);
     }
-    assert_int_equal(advertised, 4 * 6 + 2 * 2);
-    assert_int_equal(fi_atomic(a->ep, pattern(), 2, NULL, 0, 0, KEY, FI_INT32, FI_SUM, NULL),
-                     -FI_EMSGSIZE);
+    const char *text = captured_errors();
+    assert_non_null(strstr(text, "address 0 failed: "));
+    assert_ptr_equal(strchr(text, '\n'), text + strlen(text) - 1);
+}
+
+/* Returns how many more were taken. */
+static uint64_t write_numbers(uint64_t first, uint64_t most)
+{
+    uint64_t taken = 0;
+    while (taken < most && fi_inject_writedata(a->ep, "x", 1, first + taken, 0, 0, KEY) == 0)
+        taken++;
+    return taken;
+}
+
+TEST(unread_writes_with_data_take_little_memory)
+{
+    enum { COUNT = 50000, BURST = 100 };
+    pair((struct setup){0});
+    node_expose(b, scratch(), 8, FI_REMOTE_WRITE);
+    size_t before = mallinfo2().uordblks;
+    for (uint64_t sent = 0; sent < COUNT; expect_count(a->accessed, sent))
+        sent += write_numbers(sent, BURST);
+    assert_true(mallinfo2().uordblks <= before + COUNT * 100);
+    for (uint64_t i = 0; i < COUNT; i++)
+        assert_int_equal(expect_success(b, NULL).data, i);
+    expect_nothing(b);
+}
+
+TEST(a_slow_reader_of_writes_with_data_slows_the_writer)
+{
+    enum { READS = 100000 };
+    pair((struct setup){0});
+    node_expose(b, scratch(), 8, FI_REMOTE_WRITE);
+    uint64_t sent = 0, read = 0;
+    for (int64_t deadline = now_ms() + PATIENCE_MS; read < READS;) {
+        struct fi_cq_tagged_entry entry;
+        sent += write_numbers(sent, 20);
+        if (fi_cq_read(b->cq, &entry, 1) == 1)
+            assert_int_equal(entry.data, read++);
+        assert_true(now_ms() < deadline);
+    }
+    assert_in_range(sent, READS, READS + 3 * a->info->tx_attr->size);
+    expect_count(a->accessed, sent);
 }

@@ -1,7 +1,7 @@
 /* The nodes and the main function of the provider's tests. An argument is a pattern of names. */
 #include "fixture.h"
 
-#include <time.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 enum { TESTS_MAX = 128, NODES_MAX = 8 };
@@ -13,11 +13,53 @@ static size_t node_count;
 static char pattern_bytes[LARGE], scratch_bytes[2 * LARGE];
 struct node *a, *b;
 
-int64_t now_ms(void)
+int64_t cpu_ms(clockid_t clock)
 {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+int64_t now_ms(void)
+{
+    return cpu_ms(CLOCK_MONOTONIC);
+}
+
+pthread_t start(void *(*run)(void *), intptr_t argument)
+{
+    pthread_t thread;
+    OK(pthread_create(&thread, NULL, run, (void *)argument));
+    return thread;
+}
+
+intptr_t join(pthread_t thread)
+{
+    void *result;
+    OK(pthread_join(thread, &result));
+    return (intptr_t)result;
+}
+
+static int real_errors = -1;
+
+void capture_errors(void)
+{
+    int file = memfd_create("errors", 0);
+    real_errors = dup(STDERR_FILENO);
+    assert_int_equal(dup2(file, STDERR_FILENO), STDERR_FILENO);
+    close(file);
+}
+
+const char *captured_errors(void)
+{
+    static char text[1024];
+    if (real_errors >= 0) {
+        ssize_t length = pread(STDERR_FILENO, text, sizeof text - 1, 0);
+        text[length > 0 ? length : 0] = '\0';
+        dup2(real_errors, STDERR_FILENO);
+        close(real_errors);
+        real_errors = -1;
+    }
+    return text;
 }
 
 const char *pattern(void)
@@ -39,6 +81,7 @@ struct fi_info *hints_for(struct setup setup)
     hints->tx_attr->op_flags = setup.transmit_flags;
     hints->domain_attr->threading = setup.threading ? setup.threading : FI_THREAD_DOMAIN;
     hints->domain_attr->av_type = setup.av_type;
+    hints->domain_attr->data_progress = setup.automatic ? FI_PROGRESS_AUTO : FI_PROGRESS_UNSPEC;
     return hints;
 }
 
@@ -55,9 +98,11 @@ struct node *node_open(struct setup setup)
     assert_true(node_count < NODES_MAX);
     struct node *node = &nodes[node_count++];
     struct fi_info *hints = hints_for(setup);
-    OK(fi_getinfo(VERSION, setup.service ? "127.0.0.1" : NULL, setup.service,
+    OK(fi_getinfo(VERSION, setup.service && !setup.everywhere ? "127.0.0.1" : NULL, setup.service,
                   setup.service ? FI_SOURCE : 0, hints, &node->info));
     fi_freeinfo(hints);
+    if (setup.version)
+        node->info->fabric_attr->api_version = setup.version;
     OK(fi_fabric(node->info->fabric_attr, &node->fabric, NULL));
     OK(fi_domain(node->fabric, node->info, &node->domain, NULL));
     OK(fi_av_open(node->domain, &(struct fi_av_attr){.type = setup.av_type}, &node->av, NULL));
@@ -65,7 +110,7 @@ struct node *node_open(struct setup setup)
     queue.format = setup.format ? setup.format : FI_CQ_FORMAT_TAGGED;
     OK(fi_cq_open(node->domain, &queue, &node->cq, NULL));
 
-    OK(fi_endpoint(node->domain, node->info, &node->ep, NULL));
+    OK(fi_endpoint(node->domain, node->info, &node->ep, node));
     OK(fi_ep_bind(node->ep, &node->av->fid, 0));
     OK(fi_ep_bind(node->ep, &node->cq->fid,
                   FI_TRANSMIT | FI_RECV | (setup.selective ? FI_SELECTIVE_COMPLETION : 0)));
@@ -80,14 +125,16 @@ struct node *node_open(struct setup setup)
 
 void node_close_endpoint(struct node *node)
 {
-    if (node->ep)
-        OK(fi_close(&node->ep->fid));
+    struct fid_ep *ep = node->ep;
     node->ep = NULL;
+    OK(fi_close(&ep->fid));
 }
 
 static void node_close(struct node *node)
 {
-    node_close_endpoint(node);
+    /* A test may end with work under way, and its peer gone. */
+    int error = node->ep ? fi_close(&node->ep->fid) : 0;
+    assert_true(error == 0 || error == -FI_ESHUTDOWN || error == -FI_ECONNRESET);
     void *objects[] = {node->mr, node->sent, node->received, node->accessed,
                        node->cq, node->av,   node->domain,   node->fabric};
     for (size_t i = 0; i < sizeof objects / sizeof *objects; i++)
@@ -194,6 +241,7 @@ void expect_count(struct fid_cntr *counter, uint64_t count)
 
 static int close_nodes(void **state __attribute__((unused)))
 {
+    captured_errors();
     while (node_count > 0)
         node_close(&nodes[--node_count]);
     memset(scratch_bytes, 0, sizeof scratch_bytes);

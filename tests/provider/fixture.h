@@ -2,6 +2,7 @@
 #ifndef WEFT_TESTS_PROVIDER_FIXTURE_H
 #define WEFT_TESTS_PROVIDER_FIXTURE_H
 
+#include <pthread.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdbool.h>
@@ -9,6 +10,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #include <cmocka.h>
 #include <rdma/fabric.h>
@@ -42,8 +44,10 @@ struct setup {
     enum fi_threading threading; /* FI_THREAD_DOMAIN if 0 */
     enum fi_av_type av_type;
     enum fi_cq_format format; /* FI_CQ_FORMAT_TAGGED if 0 */
-    bool selective, disabled;
-    const char *service; /* to listen on, on loopback */
+    bool selective, disabled, automatic;
+    const char *service; /* to listen on, on loopback unless `everywhere` */
+    bool everywhere;
+    uint32_t version; /* that the fabric is told; VERSION if 0 */
 };
 
 struct node {
@@ -63,6 +67,8 @@ extern struct node *a, *b;
 void pair(struct setup setup);
 
 struct fi_info *hints_for(struct setup setup);
+
+/* The context of its endpoint is the node. */
 struct node *node_open(struct setup setup);
 void node_close_endpoint(struct node *node);
 fi_addr_t node_insert(struct node *node, const char *name);
@@ -92,5 +98,13 @@ const char *pattern(void);
 char *scratch(void);
 
 int64_t now_ms(void);
+int64_t cpu_ms(clockid_t clock);
+
+pthread_t start(void *(*run)(void *), intptr_t argument);
+intptr_t join(pthread_t thread);
+
+/* What is written to standard error between these two calls. */
+void capture_errors(void);
+const char *captured_errors(void);
 
 #endif

@@ -126,6 +126,30 @@ TEST(truncation_is_an_error_that_still_describes_the_message)
     assert_int_equal(fi_cntr_readerr(b->received), 1);
 }
 
+TEST(a_receive_may_ask_for_transmit_completion)
+{
+    pair((struct setup){0});
+    OK(fi_recvmsg(b->ep, &(struct fi_msg){.context = &first}, FI_TRANSMIT_COMPLETE));
+    OK(fi_send(a->ep, NULL, 0, NULL, 0, NULL));
+    expect_success(b, &first);
+}
+
+TEST(an_error_entry_names_its_source_where_it_has_the_field)
+{
+    for (uint32_t minor = 19; minor <= 20; minor++) {
+        pair((struct setup){.caps = USUAL_CAPS | FI_SOURCE, .version = FI_VERSION(1, minor)});
+        fi_addr_t entry[16] = {0};
+        size_t source = offsetof(struct fi_cq_err_entry, err_data_size) / sizeof *entry + 1;
+        entry[source] = 99;
+        OK(fi_trecv(b->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, 1, 0, NULL));
+        inject(a, 0, 1, "too long", 8);
+        for (int64_t deadline = now_ms() + PATIENCE_MS; fi_cq_readerr(b->cq, (void *)entry, 0) != 1;
+             progress())
+            assert_true(now_ms() < deadline);
+        assert_int_equal(entry[source], minor == 20 ? 0 : 99);
+    }
+}
+
 TEST(cancel_ends_one_receive)
 {
     pair((struct setup){0});
@@ -279,7 +303,7 @@ TEST(the_inject_flag_frees_the_buffer_at_once)
     char buffer[513] = "before";
     assert_int_equal(send_with(buffer, 513, &first, FI_INJECT), -FI_EMSGSIZE);
     assert_int_equal(fi_tinject(a->ep, buffer, 513, 0, 1), -FI_EMSGSIZE);
-    assert_int_equal(send_with(buffer, 1, &first, FI_FENCE), -FI_EBADFLAGS);
+    assert_int_equal(send_with(buffer, 1, &first, FI_MULTICAST), -FI_EBADFLAGS);
     OK(send_with(buffer, 512, &first, FI_INJECT | FI_MATCH_COMPLETE));
     strcpy(buffer, "after");
     OK(receive_with(b, scratch(), 512, 1, &second, 0));
@@ -320,7 +344,7 @@ TEST(a_flood_of_injects_is_pushed_back_and_goes_on_when_it_is_received)
     unsetenv("WEFT_RECEIVE_BUDGET");
     size_t sent = 0;
     for (int refusals = 0; refusals < 100;) {
-        assert_true(sent * LENGTH < LARGE);
+        assert_true(sent * LENGTH < 2 * LARGE); /* the budget, and the sender's copies */
         bool refused = fi_tinject(a->ep, pattern() + sent, LENGTH, 0, 1) == -FI_EAGAIN;
         refusals = refused ? refusals + 1 : 0;
         sent += !refused;

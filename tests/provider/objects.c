@@ -3,6 +3,7 @@
 
 #include <dirent.h>
 #include <poll.h>
+#include <stdio.h>
 
 static int get_info(struct fi_info *hints)
 {
@@ -23,8 +24,8 @@ static int get_info(struct fi_info *hints)
 TEST(hints_for_what_does_not_work_get_no_data)
 {
     OK(get_info(hints_for((struct setup){0})));
-    static const uint64_t lacking[] = {FI_HMEM,      FI_TRIGGER,   FI_FENCE,        FI_RMA_EVENT,
-                                       FI_MULTICAST, FI_SHARED_AV, FI_NAMED_RX_CTX, 1ULL << 45};
+    static const uint64_t lacking[] = {FI_HMEM,      FI_TRIGGER,      FI_RMA_EVENT, FI_MULTICAST,
+                                       FI_SHARED_AV, FI_NAMED_RX_CTX, 1ULL << 45};
     for (size_t i = 0; i < sizeof lacking / sizeof *lacking; i++)
         REFUSED(caps, FI_TAGGED | lacking[i]);
     REFUSED(ep_attr->type, FI_EP_MSG);
@@ -35,7 +36,10 @@ TEST(hints_for_what_does_not_work_get_no_data)
     REFUSED(tx_attr->op_flags, FI_COMMIT_COMPLETE);
     REFUSED(tx_attr->inject_size, 513);
     REFUSED(rx_attr->iov_limit, 5);
-    REFUSED(domain_attr->data_progress, FI_PROGRESS_AUTO);
+    REFUSED(tx_attr->tclass, FI_TC_LOW_LATENCY);
+    REFUSED(domain_attr->tclass, FI_TC_SCAVENGER);
+    REFUSED(domain_attr->max_err_data, 257);
+    REFUSED(ep_attr->protocol_version, 1);
     REFUSED(domain_attr->cq_data_size, 9);
     REFUSED(domain_attr->name, strdup("other"));
 }
@@ -53,6 +57,43 @@ TEST(the_answer_echoes_the_hints_and_adds_no_primary_capability)
     assert_int_equal(info->domain_attr->threading, FI_THREAD_DOMAIN);
     assert_int_equal(info->domain_attr->av_type, FI_AV_MAP);
     assert_int_equal(info->mode | (uint64_t)info->domain_attr->mr_mode, 0);
+}
+
+TEST(memory_must_be_backed_if_the_program_offers_that)
+{
+    struct fi_info *info, *hints = hints_for((struct setup){0});
+    hints->domain_attr->mr_mode = FI_MR_ALLOCATED | FI_MR_VIRT_ADDR | FI_MR_PROV_KEY;
+    OK(fi_getinfo(VERSION, NULL, NULL, 0, hints, &info));
+    assert_int_equal(info->domain_attr->mr_mode, FI_MR_ALLOCATED);
+    fi_freeinfo(info);
+    fi_freeinfo(hints);
+}
+
+TEST(a_source_node_replaces_the_hinted_address_and_must_be_ours)
+{
+    struct fi_info *info, *hints = hints_for((struct setup){0});
+    hints->src_addr = calloc(1, hints->src_addrlen = 16);
+    assert_int_equal(fi_getinfo(VERSION, NULL, NULL, 0, hints, &info), -FI_ENODATA);
+    assert_int_equal(fi_getinfo(VERSION, "192.0.2.1", NULL, FI_SOURCE, hints, &info), -FI_ENODATA);
+    OK(fi_getinfo(VERSION, "127.0.0.1", NULL, FI_SOURCE, hints, &info));
+    fi_freeinfo(hints);
+
+    /* The node chooses the interface, whatever the environment says. */
+    a = node_open((struct setup){0});
+    b = node_open((struct setup){.disabled = true});
+    struct fid_ep *ep;
+    setenv("WEFT_DEVICES", "no-such-device", 1);
+    int error = fi_endpoint(b->domain, info, &ep, NULL);
+    unsetenv("WEFT_DEVICES");
+    fi_freeinfo(info);
+    OK(error);
+    OK(fi_ep_bind(ep, &b->av->fid, 0));
+    OK(fi_ep_bind(ep, &b->cq->fid, FI_TRANSMIT | FI_RECV));
+    OK(fi_ep_bind(ep, &b->sent->fid, FI_SEND));
+    OK(fi_enable(ep));
+    OK(fi_tsend(ep, NULL, 0, NULL, node_insert(b, a->name), 1, NULL));
+    expect_success(b, NULL);
+    OK(fi_close(&ep->fid));
 }
 
 /* Open MPI 5 shares them between its two components, and miscounts unless it gets both back. */
@@ -92,7 +133,24 @@ TEST(an_endpoint_works_only_once_bound_and_enabled)
     OK(fi_ep_bind(bare, &node->av->fid, 0));
     assert_int_equal(fi_enable(bare), -FI_ENOCQ);
     assert_int_equal(fi_ep_bind(bare, &node->sent->fid, FI_REMOTE_WRITE), -FI_EBADFLAGS);
+    OK(fi_ep_bind(bare, &node->cq->fid, FI_RECV));
+    assert_int_equal(fi_enable(bare), -FI_ENOCQ);
+    OK(fi_ep_bind(bare, &node->sent->fid, FI_SEND));
+    assert_int_equal(fi_enable(bare), -FI_ENOCQ);
+    OK(fi_ep_bind(bare, &node->cq->fid, FI_TRANSMIT));
+    OK(fi_enable(bare));
     OK(fi_close(&bare->fid));
+}
+
+TEST(an_endpoint_that_could_not_be_enabled_stays_disabled)
+{
+    struct node *node = node_open((struct setup){.disabled = true});
+    node_expose(node, scratch(), SIZE_MAX, FI_REMOTE_READ);
+    assert_int_equal(fi_enable(node->ep), -FI_EINVAL);
+    assert_int_equal(fi_enable(node->ep), -FI_EINVAL);
+    OK(fi_close(&node->mr->fid));
+    node->mr = NULL;
+    OK(fi_enable(node->ep));
 }
 
 TEST(a_counter_may_name_accesses_that_the_endpoint_does_not_serve)
@@ -158,6 +216,33 @@ TEST(a_name_as_text_can_be_inserted)
     assert_int_equal(fi_av_insertsvc(node->av, text, NULL, &address, 0, NULL), 1);
     OK(fi_av_lookup(node->av, address, found, &(size_t){sizeof found}));
     assert_memory_equal(found, node->name, sizeof found);
+}
+
+static void expect_names(struct node *node, const char *host, size_t hosts, const char *port,
+                         size_t ports, const char *expected)
+{
+    fi_addr_t addresses[4];
+    char found[FI_NAME_MAX], text[128], all[512] = "";
+    int count = fi_av_insertsym(node->av, host, hosts, port, ports, addresses, 0, NULL);
+    for (size_t i = 0; i < hosts * ports; i++) {
+        if (addresses[i] == FI_ADDR_NOTAVAIL)
+            continue;
+        count--;
+        OK(fi_av_lookup(node->av, addresses[i], found, &(size_t){sizeof found}));
+        fi_av_straddr(node->av, found, text, &(size_t){sizeof text});
+        snprintf(all + strlen(all), sizeof all - strlen(all), "%s ", text);
+    }
+    assert_int_equal(count, 0);
+    assert_string_equal(all, expected);
+}
+
+TEST(a_range_of_hosts_and_ports_can_be_inserted)
+{
+    struct node *node = node_open((struct setup){0});
+    expect_names(node, "127.0.0.255", 2, "999", 2,
+                 "127.0.0.255:999 127.0.0.255:1000 127.0.1.0:999 127.0.1.0:1000 ");
+    expect_names(node, "fd00::ffff", 2, "65535", 2, "[fd00::ffff]:65535 [fd00::1:0]:65535 ");
+    expect_names(node, "localhost", 2, "5", 1, "127.0.0.1:5 ");
 }
 
 static int open_descriptors(void)

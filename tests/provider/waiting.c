@@ -2,30 +2,10 @@
 #include "fixture.h"
 
 #include <poll.h>
-#include <pthread.h>
-#include <time.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
 #include <unistd.h>
-
-static int64_t cpu_ms(void)
-{
-    struct timespec used;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
-    return (int64_t)used.tv_sec * 1000 + used.tv_nsec / 1000000;
-}
-
-static pthread_t start(void *(*run)(void *), intptr_t argument)
-{
-    pthread_t thread;
-    OK(pthread_create(&thread, NULL, run, (void *)argument));
-    return thread;
-}
-
-static intptr_t join(pthread_t thread)
-{
-    void *result;
-    OK(pthread_join(thread, &result));
-    return (intptr_t)result;
-}
 
 /* Returns what the read did, unless it got there only by its timeout. */
 static void *read_blocking(void *unused __attribute__((unused)))
@@ -52,10 +32,10 @@ static void send_one(void)
 TEST(a_blocking_read_sleeps_out_its_timeout)
 {
     pair((struct setup){0});
-    int64_t began = now_ms(), used = cpu_ms();
+    int64_t began = now_ms(), used = cpu_ms(CLOCK_THREAD_CPUTIME_ID);
     assert_int_equal(fi_cq_sread(b->cq, &(struct fi_cq_tagged_entry){0}, 1, NULL, 200), -FI_EAGAIN);
     assert_true(now_ms() - began >= 200);
-    assert_true(cpu_ms() - used < 100);
+    assert_true(cpu_ms(CLOCK_THREAD_CPUTIME_ID) - used < 100);
 }
 
 TEST(a_message_or_a_signal_ends_a_blocking_read)
@@ -71,6 +51,70 @@ TEST(a_message_or_a_signal_ends_a_blocking_read)
     usleep(20000);
     OK(fi_cq_signal(b->cq));
     assert_int_equal(join(reader), -FI_EAGAIN);
+}
+
+static atomic_int reader_ids[3];
+
+static void *sign_and_read(void *index)
+{
+    reader_ids[(intptr_t)index] = gettid();
+    return read_blocking(NULL);
+}
+
+static bool sleeps(int thread)
+{
+    char path[64], state = 0;
+    snprintf(path, sizeof path, "/proc/self/task/%d/stat", thread);
+    FILE *file = fopen(path, "r");
+    bool found = file && fscanf(file, "%*d (%*[^)]) %c", &state) == 1;
+    if (file)
+        fclose(file);
+    return found && state == 'S';
+}
+
+TEST(signaling_a_queue_ends_the_read_of_every_thread)
+{
+    pair((struct setup){.threading = FI_THREAD_SAFE});
+    pthread_t readers[3];
+    for (int i = 0; i < 3; i++) {
+        readers[i] = start(sign_and_read, i);
+        for (int looks = 0; looks < 10; usleep(2000))
+            looks = sleeps(reader_ids[i]) ? looks + 1 : 0;
+    }
+    OK(fi_cq_signal(b->cq));
+    for (int i = 0; i < 3; i++)
+        assert_int_equal(join(readers[i]), -FI_EAGAIN);
+    int64_t began = now_ms();
+    assert_int_equal(fi_cq_sread(b->cq, &(struct fi_cq_tagged_entry){0}, 1, NULL, 50), -FI_EAGAIN);
+    assert_true(now_ms() - began >= 50);
+}
+
+static void do_nothing(int number __attribute__((unused)))
+{
+}
+
+static void *read_event(void *queue)
+{
+    int64_t began = now_ms();
+    ssize_t result = fi_eq_sread(queue, &(uint32_t){0}, scratch(), 64, PATIENCE_MS, 0);
+    return (void *)(now_ms() - began < PATIENCE_MS ? result : -FI_ETIMEDOUT);
+}
+
+TEST(a_signal_handler_ends_a_blocking_read)
+{
+    pair((struct setup){0});
+    struct fid_eq *events;
+    OK(fi_eq_open(b->fabric, &(struct fi_eq_attr){.wait_obj = FI_WAIT_FD}, &events, NULL));
+    OK(sigaction(SIGUSR1, &(struct sigaction){.sa_handler = do_nothing, .sa_flags = SA_RESTART},
+                 NULL));
+    for (int i = 0; i < 2; i++) {
+        pthread_t reader = start(i ? read_event : read_blocking, (intptr_t)events);
+        void *result;
+        for (; pthread_tryjoin_np(reader, &result) != 0; usleep(10000))
+            pthread_kill(reader, SIGUSR1);
+        assert_int_equal((intptr_t)result, -FI_EAGAIN);
+    }
+    OK(fi_close(&events->fid));
 }
 
 TEST(the_wait_descriptor_is_readable_only_when_there_is_work)
@@ -145,9 +189,9 @@ static void *exchange(void *argument)
     return NULL;
 }
 
-TEST(threads_share_endpoints_and_queues)
+static void share_among_threads(struct setup setup)
 {
-    pair((struct setup){.threading = FI_THREAD_SAFE});
+    pair(setup);
     pthread_t threads[THREADS];
     intptr_t failures = 0;
     for (int i = 0; i < THREADS; i++)
@@ -156,4 +200,14 @@ TEST(threads_share_endpoints_and_queues)
         failures += join(threads[i]);
     OK(failures);
     assert_memory_equal(scratch(), pattern(), THREADS * ROUNDS);
+}
+
+TEST(threads_share_endpoints_and_queues)
+{
+    share_among_threads((struct setup){.threading = FI_THREAD_SAFE});
+}
+
+TEST(automatic_progress_takes_no_wake_up_from_a_blocking_read)
+{
+    share_among_threads((struct setup){.threading = FI_THREAD_SAFE, .automatic = true});
 }
