@@ -4,8 +4,9 @@ if(CMAKE_CROSSCOMPILING)
 endif()
 pkg_check_modules(OPEN_MPI REQUIRED IMPORTED_TARGET GLOBAL ompi-c)
 
-add_executable(weft-mpi-program program.c messages.c collectives.c windows.c)
-target_link_libraries(weft-mpi-program PRIVATE PkgConfig::OPEN_MPI)
+add_executable(weft-mpi-program program.c messages.c collectives.c windows.c accumulates.c
+               progress.c)
+target_link_libraries(weft-mpi-program PRIVATE PkgConfig::OPEN_MPI Threads::Threads)
 
 function(add_mpi_test name transport job)
     add_test(NAME mpi-${name}
@@ -22,4 +23,5 @@ foreach(transport shm tcp)
 endforeach()
 add_mpi_test(two-hosts tcp program --ranks 4 --two-hosts)
 add_mpi_test(no-fallback shm no-provider)
+add_mpi_test(says-why shm bad-setting)
 add_mpi_test(udp-4-ranks udp program --ranks 4)

@@ -1,4 +1,5 @@
-/* Runs the steps whose names match the pattern in the first argument, or all of them. */
+/* Runs the steps whose names match the pattern in the first argument, or all of them. With a
+ * second argument it asks for MPI_THREAD_MULTIPLE. */
 #include "program.h"
 
 #include <fnmatch.h>
@@ -63,7 +64,9 @@ static int run_steps(const struct step *step, const char *pattern)
 
 int main(int argc, char **argv)
 {
-    MPI_Init(&argc, &argv);
+    int wanted = argc > 2 ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, level;
+    MPI_Init_thread(&argc, &argv, wanted, &level);
+    CHECK(level >= wanted);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     CHECK(size % 2 == 0);
@@ -74,6 +77,8 @@ int main(int argc, char **argv)
     int count = run_steps(message_steps, pattern);
     count += run_steps(collective_steps, pattern);
     count += run_steps(window_steps, pattern);
+    count += run_steps(accumulate_steps, pattern);
+    count += run_steps(progress_steps, pattern);
     CHECK(count > 0);
     MPI_Finalize();
     if (rank == 0)

@@ -35,6 +35,7 @@ struct step {
     }
 
 /* Each list ends with a NULL name. */
-extern const struct step message_steps[], collective_steps[], window_steps[];
+extern const struct step message_steps[], collective_steps[], window_steps[], accumulate_steps[],
+    progress_steps[];
 
 #endif
