@@ -273,6 +273,49 @@ TEST(a_server_may_become_a_daemon_by_forking_twice, .manual = true)
     check_daemon_serves(side, 2);
 }
 
+/* ---- A process that ends without closing its worker ---- */
+
+static struct side *doomed;
+
+static void wait_for_death(weft_op *op)
+{
+    (void)op;
+    tell(doomed, 0, 0);
+    pause();
+}
+
+/* Rank 1 is killed inside the callback for one message. Returns what a drain then says. */
+static weft_status drain_after_death(struct side *side, bool one_more)
+{
+    exchange(side, side->peer);
+    if (side->rank == 1) {
+        weft_op receive = {.callback = wait_for_death};
+        CHECK_STATUS(weft_recv(side->worker, side->peer, 1, WEFT_TAG_EXACT, NULL, 0, &receive),
+                     WEFT_PENDING);
+        tell(side, 0, 0);
+        for (doomed = side;;)
+            step(side);
+    }
+    hear(side, 1);
+    CHECK_OK(send_message(side, side->peer, 1, 0));
+    hear(side, 1);
+    if (one_more)
+        CHECK_OK(send_message(side, side->peer, 2, 8));
+    side_kill(1);
+    await_failure(side, side->peer);
+    return weft_worker_drain(side->worker);
+}
+
+TEST(a_peer_that_dies_having_read_everything_has_lost_nothing, .needs = PROCESSES | HOST_KERNEL)
+{
+    CHECK_OK(drain_after_death(side, false));
+}
+
+TEST(a_peer_that_dies_with_a_message_unread_has_lost_it, .needs = PROCESSES, .short_timeout = true)
+{
+    CHECK_STATUS(drain_after_death(side, true), WEFT_ERR_PEER_LOST);
+}
+
 /* ---- Signals ---- */
 
 static volatile sig_atomic_t signals;
