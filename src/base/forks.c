@@ -152,6 +152,8 @@ void estate_take(struct estate *estate)
 
 static void set_offer(struct estate *estate, bool offered, bool take)
 {
+    if (offered == estate->offered)
+        return;
     pthread_mutex_lock(&lock);
     end_contest(estate, take);
     list_remove(&estate->node);

@@ -38,16 +38,17 @@ struct link {
     struct transport *transport;
     size_t frame_limit; /* at least LINK_FRAME_MIN; may change between frames */
     uint64_t resends;   /* the transport counts, the core reads */
-    bool all_read;      /* set with `failed` if the other side is known to have read every frame */
 
     /* For a link whose peer can map regions: a word for each side, in memory that both see. The
      * core sets its own when it is done with the link, and looks at the other around each access.
      */
     atomic_uint *our_hang_up, *their_hang_up;
 
+    bool all_read; /* set with `failed` if the other side is known to have read every frame */
+
     /* The core's. */
-    void *owner;
     int role;
+    void *owner;
     struct list retired;
 };
 

@@ -145,7 +145,7 @@ TEST(the_end_of_a_burst_waits_for_no_delayed_ack, .needs = PROCESSES | HOST_KERN
         warm_up(side, NULL);
         late += run_burst(side, TAGGED, NULL, 4, 8) > 25;
     }
-    CHECK_AT_MOST(late, BURSTS / 2);
+    CHECK_AT_MOST(2 * late, BURSTS);
 }
 
 TEST(a_burst_needs_no_operations, .needs = PROCESSES)

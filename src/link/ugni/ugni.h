@@ -118,6 +118,7 @@ struct ugni_link {
     struct cause cause;
     struct list marked, stalled;
     unsigned in_flight;
+    unsigned unacknowledged; /* frames that are not known to be in the peer's mailbox */
 
     struct timer retry;
     uint64_t waiting_since;
@@ -126,7 +127,6 @@ struct ugni_link {
     struct pages mailbox;
     struct list held;
     unsigned held_count;
-    unsigned unacknowledged; /* frames that are not known to be in the peer's mailbox */
     bool receiving; /* the mailbox is set up, and neither a farewell nor nonsense has come */
     bool readable;  /* it may hold a message */
     bool heard_farewell;
