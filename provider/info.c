@@ -224,14 +224,15 @@ static int describe_addresses(struct fi_info *info, const char *node, const char
 }
 
 int info_get(uint32_t version, const char *node, const char *service, uint64_t flags,
-             const struct fi_info *given, struct fi_info **result)
+             const struct fi_info *hints, struct fi_info **result)
 {
     static const struct fi_domain_attr no_domain_hints;
-    struct fi_info heeded = given ? *given : (struct fi_info){0}, *hints = &heeded;
+    struct fi_info heeded = hints ? *hints : (struct fi_info){0};
+    hints = &heeded;
     if (flags & FI_SOURCE)
-        hints->src_addr = NULL;
+        heeded.src_addr = NULL;
     else if (node || service)
-        hints->dest_addr = NULL;
+        heeded.dest_addr = NULL;
     if (!info_acceptable(hints) ||
         (hints->domain_attr && !later_acceptable(hints->domain_attr, version)))
         return -FI_ENODATA;

@@ -10,6 +10,18 @@
  * else would slow them down. */
 enum { READS_PER_PROGRESS = 16, NOTICES_FAR_BEHIND = 1024 };
 
+enum { NOTICE_LIMIT = 128 };
+
+/* Writes with data. The sender has no reason to wait for their entries, so these are kept small. */
+struct notices {
+    size_t read, count;
+    struct notice {
+        size_t length;
+        uint64_t data;
+        fi_addr_t source;
+    } at[NOTICE_LIMIT];
+};
+
 /* In a queue, the status of a request that holds notices. */
 #define NOTICES WEFT_PENDING
 
@@ -21,21 +33,25 @@ static struct request *take_first(struct queue *queue)
     return request;
 }
 
-/* Returns the last request if it has room for a notice, or else a new one. */
-static struct request *room_for_notice(struct queue *queue, struct endpoint *endpoint)
+/* Returns those of the last request if they have room, or else of a new one. */
+static struct notices *room_for_notice(struct queue *queue, struct endpoint *endpoint)
 {
     if (queue->first) {
         struct request *last = (void *)((char *)queue->last - offsetof(struct request, next));
-        if (last->op.status == NOTICES && last->notice_count < NOTICE_LIMIT)
-            return last;
+        if (last->op.status == NOTICES && last->notices->count < NOTICE_LIMIT)
+            return last->notices;
     }
-    struct request *request = request_new(endpoint, OUTLET_RECEIVE, 0, 0, 0, NULL);
-    if (request) {
-        request->op.status = NOTICES;
-        request->notices_read = request->notice_count = 0;
-        queue_append(queue, request);
+    struct notices *notices = malloc(sizeof *notices);
+    struct request *request = notices ? request_new(endpoint, OUTLET_RECEIVE, 0, 0, 0, NULL) : NULL;
+    if (!request) {
+        free(notices);
+        return NULL;
     }
-    return request;
+    notices->read = notices->count = 0;
+    request->notices = notices;
+    request->op.status = NOTICES;
+    queue_append(queue, request);
+    return notices;
 }
 
 void queue_notify(struct endpoint *endpoint, const weft_envelope *put)
@@ -43,21 +59,24 @@ void queue_notify(struct endpoint *endpoint, const weft_envelope *put)
     struct queue *queue = endpoint->outlets[OUTLET_RECEIVE].queue;
     if (!queue)
         return;
-    struct request *request = room_for_notice(queue, endpoint);
-    if (!request) {
+    struct notices *notices = room_for_notice(queue, endpoint);
+    if (!notices) {
         queue->overrun = true;
         return;
     }
-    request->notices[request->notice_count++] =
+    notices->at[notices->count++] =
         (struct notice){put->length, put->data, peer_source(endpoint, put)};
     queue->notices++;
 }
 
-/* Weft would take the status for that of an operation that is still open. */
-static void drop_notices(struct queue *queue)
+static void drop_first(struct queue *queue)
 {
     struct request *request = take_first(queue);
-    request->op.status = WEFT_OK;
+    if (request->op.status == NOTICES)
+        free(request->notices);
+    else if (request->op.status != WEFT_OK)
+        free(request->detail);
+    request->op.status = WEFT_OK; /* or Weft might take the op for one that is still open */
     request_free(queue->waiter.domain, request);
 }
 
@@ -66,16 +85,16 @@ __attribute__((noinline)) static ssize_t take_notices(struct queue *queue, char 
 {
     size_t taken = 0;
     for (; taken < count && queue->first && queue->first->op.status == NOTICES; taken++) {
-        struct request *request = queue->first;
-        const struct notice *notice = &request->notices[request->notices_read++];
+        struct notices *notices = queue->first->notices;
+        const struct notice *notice = &notices->at[notices->read++];
         struct fi_cq_tagged_entry entry = {.flags = FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA,
                                            .len = notice->length,
                                            .data = notice->data};
         memcpy(buffer + taken * queue->entry_size, &entry, queue->entry_size);
         if (sources)
             sources[taken] = notice->source;
-        if (request->notices_read == request->notice_count)
-            drop_notices(queue);
+        if (notices->read == notices->count)
+            drop_first(queue);
     }
     queue->notices -= taken;
     return (ssize_t)taken;
@@ -163,10 +182,8 @@ static ssize_t queue_read_error(struct fid_cq *handle, struct fi_cq_err_entry *f
     domain_enter(queue->waiter.domain);
     bool found = queue->first && queue->first->op.status < 0;
     if (found) {
-        struct request *request = take_first(queue);
-        describe_failure(queue, request, failure);
-        free(request->detail);
-        request_free(queue->waiter.domain, request);
+        describe_failure(queue, queue->first, failure);
+        drop_first(queue);
     }
     domain_leave(queue->waiter.domain);
     return found ? 1 : -FI_EAGAIN;
@@ -247,13 +264,8 @@ static int queue_close(struct fid *handle)
     struct domain *domain = queue->waiter.domain;
     domain_enter_control(domain);
     int error = waiter_close(&queue->waiter);
-    while (!error && queue->first) {
-        struct request *request = take_first(queue);
-        if (request->op.status < 0)
-            free(request->detail);
-        request->op.status = WEFT_OK;
-        request_free(domain, request);
-    }
+    while (!error && queue->first)
+        drop_first(queue);
     domain_leave_control(domain);
     if (!error)
         free(queue);

@@ -5,15 +5,6 @@
 
 #include "provider.h"
 
-/* A peer's write with data. One request holds many. */
-struct notice {
-    size_t length;
-    uint64_t data;
-    fi_addr_t source;
-};
-
-enum { NOTICE_LIMIT = INJECT_LIMIT / sizeof(struct notice) };
-
 struct request {
     weft_op op;
     struct fi_cq_tagged_entry entry; /* every other format is a prefix of this one */
@@ -35,13 +26,12 @@ struct request {
     bool copied;
     bool full, slices_reported; /* of a multi-receive buffer */
 
-    uint8_t notices_read, notice_count;
+    struct notices *notices; /* if it stands in a queue for the writes of peers */
     weft_message *claim;
     void *gathered; /* a copy too long for `bytes` */
     union {
         struct iovec pieces[PIECE_LIMIT];
-        uint8_t bytes[INJECT_LIMIT];
-        struct notice notices[NOTICE_LIMIT];
+        uint8_t bytes[PIECE_LIMIT * sizeof(struct iovec)];
     };
 };
 
