@@ -34,10 +34,11 @@ const char *message_text(unsigned number)
     static _Thread_local char text[140];
     const struct message *message = message_at(number);
     bool guest = message->from == NOBODY;
+    enum fate fate = message->fate;
     snprintf(text, sizeof text, "%smessage %u (%zu bytes, flags %u, %s %d to host %d, %s%s)",
              message->reader == NOBODY ? "active " : "", number, message->length, message->flags,
              guest ? "guest" : "host", guest ? message->sender % RANKS_MAX : message->from,
-             message->to, fates[message->fate], message->vouched ? ", vouched for" : "");
+             message->to, fates[fate], message->vouched ? ", vouched for" : "");
     return text;
 }
 

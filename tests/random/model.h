@@ -145,7 +145,7 @@ struct host_model {
     struct region_layout registered; /* the memory itself, so that an initiator can look at it */
 
     /* A third region keeps losing its key. Keys are numbered from 1. */
-    _Atomic weft_key fickle_keys[256];
+    _Atomic weft_key fickle_keys[1024];
     atomic_uint fickle_issued, fickle_doomed, fickle_revoked;
 };
 

@@ -96,10 +96,7 @@ static void receive_failed(struct job *job)
     job->allowed |= hosts_leave ? CONNECTION_ENDED : errors_from_senders(job);
     job->receipt->gave_up = !job->unstarted;
     job->receipt->ended = ++job->actor->clock;
-    job->receipt->message = 0;
     shared(job->actor)->gave_up++;
-    if (job->message)
-        message_at(job->message)->taken = false;
 }
 
 static void receive_succeeded(struct job *job, weft_status status)
@@ -107,9 +104,9 @@ static void receive_succeeded(struct job *job, weft_status status)
     struct actor *actor = job->actor;
     const weft_envelope *received = &job->op.received;
     unsigned number = check_match(actor, job->receipt, received);
-    if (job->message)
-        EXPECT(number == job->message, "a claim of message %u gave %u", job->message, number);
-    else
+    EXPECT(!job->message || number == job->message, "a claim of message %u gave %u", job->message,
+           number);
+    if (!job->receipt->message)
         take(actor, job->receipt, number);
     job->message = number;
     bool fits = received->length <= job->length;
@@ -187,16 +184,17 @@ void call_receive(struct actor *actor)
 static void use_claimed(struct actor *actor, struct receipt filter, weft_message *claimed)
 {
     struct receipt *receipt = receipt_post(actor, filter);
-    take(actor, receipt, check_match(actor, receipt, &claimed->envelope));
+    unsigned number = check_match(actor, receipt, &claimed->envelope);
     if (one_in(actor, 4))
         call_progress(actor);
     if (one_in(actor, 4)) {
+        take(actor, receipt, number);
         weft_message_release(claimed);
         return;
     }
     struct job *job =
         receive_new(actor, receipt, claimed->envelope.length, choose_firm(actor, NOBODY));
-    job->message = receipt->message;
+    job->message = number;
     job->certain = true;
     job_start(job, weft_message_recv(claimed, job->pieces, job_split(job), &job->op));
 }

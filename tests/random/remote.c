@@ -54,8 +54,10 @@ static void note_put(void *context, const weft_envelope *put, uint64_t offset)
 static void issue_fickle_key(struct home *home)
 {
     struct host_model *host = &model->hosts[home->rank];
-    host->fickle_keys[host->fickle_issued + 1] = weft_region_key(home->fickle);
-    host->fickle_issued++;
+    unsigned number = host->fickle_issued + 1;
+    EXPECT(number < COUNT_OF(host->fickle_keys), "there is no room for more keys");
+    host->fickle_keys[number] = weft_region_key(home->fickle);
+    host->fickle_issued = number;
 }
 
 static void allocate_fickle(struct home *home)
