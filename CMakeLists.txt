@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(Weft VERSION 0.1.0 LANGUAGES C
+project(Weft VERSION 0.2.0 LANGUAGES C
         DESCRIPTION "Active messages, tagged messages, put, get and atomics over any transport")
 
 # As a part of another project, Weft is only the library and its modules unless more is asked for.

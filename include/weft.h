@@ -24,7 +24,7 @@ extern "C" {
 
 #pragma GCC visibility push(default)
 
-#define WEFT_VERSION "0.1.0"
+#define WEFT_VERSION "0.2.0"
 
 #define WEFT_FOREVER (-1)                /* as a timeout: no limit */
 #define WEFT_TAG_EXACT UINT64_MAX        /* as a mask: every bit of the tag must match */
@@ -474,7 +474,7 @@ typedef struct weft_am_handler {
 } weft_am_handler;
 
 /* Sets the handler for an id, or removes it with NULL. A message for an id that has no handler
- * fails its sender's endpoint. */
+ * waits for one for 2 s, with all that follows it, and then fails its sender's endpoint. */
 weft_status weft_am_set_handler(weft_worker *worker, unsigned id, const weft_am_handler *handler);
 
 /* Sends an active message of any size. It ends when both buffers are free; a large one waits until
@@ -645,7 +645,7 @@ weft_status weft_accumulate(weft_endpoint *endpoint, weft_key key, uint64_t offs
 weft_status weft_fence(weft_endpoint *endpoint);
 
 /* Ends when the endpoint is connected, earlier puts, gets and atomics have taken effect, and the
- * peer's worker has seen earlier messages, but for sends that are still open because its budget is
+ * peer's worker has seen earlier messages, but for those that wait here because its budget is
  * full. Fails if an earlier WEFT_LOCAL operation did. */
 weft_status weft_flush(weft_endpoint *endpoint, weft_op *op);
 

@@ -38,7 +38,7 @@ static bool emulate(struct peer *peer, struct op *op)
     peer->requests += answered;
     peer->unordered += kind == OP_GET;
     peer->unconfirmed |= kind == OP_PUT || kind == OP_ATOMIC;
-    peer->writes_sent += kind == OP_PUT || kind == OP_ATOMIC;
+    peer->writes_sent += !answered;
     peer->bytes_sent += body;
     peer->accesses += kind == OP_PUT || kind == OP_GET || kind == OP_ATOMIC;
     return true;
@@ -207,8 +207,7 @@ static bool start_round_trip(struct peer *peer, struct op *op)
     if (!emulate(peer, op))
         return false;
     peer->flushes++;
-    peer->unconfirmed = false;
-    peer->flushed_messages = peer->messages_sent;
+    peer_confirm_all(peer);
     return true;
 }
 

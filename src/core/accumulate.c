@@ -2,7 +2,10 @@
 
 #include "core/access_ways.h"
 #include "core/backlog.h"
+#include "core/receive.h"
 #include "core/reduce.h"
+
+#include <stdlib.h>
 
 enum {
     HEAD = 40,
@@ -57,7 +60,6 @@ static bool send_part(struct peer *peer, struct op *op)
     op->flags |= OP_STARTED;
     peer->requests++;
     peer->bytes_sent += sent;
-    peer->writes_sent++;
     peer->unconfirmed = true;
     return true;
 }
@@ -151,42 +153,82 @@ weft_status weft_accumulate(weft_endpoint *endpoint, weft_key key, uint64_t offs
 
 /* ---- The target ---- */
 
-static weft_status check(const weft_region *region, unsigned rights, uint64_t offset,
-                         uint64_t extent, weft_type type)
+/* One frame's request. It names all that is left of the array, so that one which does not fit
+ * changes nothing. */
+struct accumulation {
+    weft_type type;
+    weft_reduction reduction;
+    bool fetches;
+    size_t length;
+    uint64_t id, key, offset, extent;
+    uint8_t bytes[]; /* of a frame that comes in pieces */
+};
+
+static weft_status check(const weft_region *region, const struct accumulation *part)
 {
-    if (!region || !range_fits(offset, extent, region->length) ||
+    bool writes = needs_operands(part->reduction);
+    unsigned rights =
+        (writes ? WEFT_ACCESS_WRITE : 0) | (part->fetches || !writes ? WEFT_ACCESS_READ : 0);
+    if (!region || !range_fits(part->offset, part->extent, region->length) ||
         (!(region->access & WEFT_ACCESS_ATOMIC) && (region->access & rights) != rights) ||
-        ((uintptr_t)region->base + offset) % reduce_alignment(type))
+        ((uintptr_t)region->base + part->offset) % reduce_alignment(part->type))
         return WEFT_ERR_ACCESS;
     return region->device_atomics ? WEFT_ERR_UNSUPPORTED : WEFT_OK;
 }
 
-/* Each frame names all that is left of the array, so one that does not fit changes nothing. */
+static void serve(struct peer *peer, const struct accumulation *part, const uint8_t *bytes)
+{
+    const weft_region *region = map_find(&peer->worker->regions_by_key, part->key);
+    weft_status status = check(region, part);
+    size_t length = status == WEFT_OK ? part->length : 0;
+    uint8_t reply[REPLY_HEAD + FETCH_MAX];
+    uint8_t *old = write_status(write_u8(reply, FRAME_REPLY), status);
+    old = write_u64(write_u64(old, part->id), 0);
+    if (length)
+        reduce_apply(region->base + part->offset, bytes,
+                     needs_compares(part->reduction) ? bytes + length : NULL,
+                     part->fetches ? old : NULL,
+                     length / weft_accumulate_width(part->type, part->reduction), part->type,
+                     part->reduction);
+    backlog_answer(peer, reply, old + (part->fetches ? length : 0));
+}
+
+static void gathered(struct peer *peer, weft_status status)
+{
+    struct accumulation *part = peer->sink.accumulation;
+    if (status == WEFT_OK)
+        serve(peer, part, part->bytes);
+    free(part);
+}
+
 void accumulate_on_frame(struct peer *peer, struct reader *frame)
 {
-    weft_type type = read_u8(frame);
-    weft_reduction reduction = read_u8(frame);
-    bool fetches = read_u8(frame);
-    size_t length = read_u32(frame), width = weft_accumulate_width(type, reduction);
-    uint64_t id = read_u64(frame);
-    weft_key key = read_u64(frame);
-    uint64_t offset = read_u64(frame), extent = read_u64(frame);
-    const uint8_t *operands = read_bytes(frame, needs_operands(reduction) ? length : 0);
-    const uint8_t *compares = read_bytes(frame, needs_compares(reduction) ? length : 0);
-    if (frame->overrun || !width || length % width || length > extent ||
-        length > (fetches ? FETCH_MAX : FRAME_MAX)) {
+    struct accumulation part;
+    part.type = read_u8(frame);
+    part.reduction = read_u8(frame);
+    part.fetches = read_u8(frame);
+    part.length = read_u32(frame);
+    part.id = read_u64(frame);
+    part.key = read_u64(frame);
+    part.offset = read_u64(frame);
+    part.extent = read_u64(frame);
+    size_t width = weft_accumulate_width(part.type, part.reduction);
+    if (frame->overrun || !width || part.length % width || part.length > part.extent ||
+        part.length > (part.fetches ? FETCH_MAX : FRAME_MAX)) {
         peer_protocol_error(peer, "a bad accumulate");
         return;
     }
-    peer->writes_served++;
-    unsigned rights = (needs_operands(reduction) ? WEFT_ACCESS_WRITE : 0) |
-                      (fetches || !needs_operands(reduction) ? WEFT_ACCESS_READ : 0);
-    const weft_region *region = map_find(&peer->worker->regions_by_key, key);
-    weft_status status = check(region, rights, offset, extent, type);
-    uint8_t reply[REPLY_HEAD + FETCH_MAX];
-    uint8_t *old = write_u64(write_u64(write_status(write_u8(reply, FRAME_REPLY), status), id), 0);
-    if (status == WEFT_OK && length)
-        reduce_apply(region->base + offset, operands, compares, fetches ? old : NULL,
-                     length / width, type, reduction);
-    backlog_answer(peer, reply, old + (status == WEFT_OK && fetches ? length : 0));
+    size_t body = part.length * (needs_operands(part.reduction) + needs_compares(part.reduction));
+    if (frame->remaining >= body) {
+        serve(peer, &part, frame->at);
+        return;
+    }
+    struct accumulation *kept = peer->sink.accumulation = malloc(sizeof part + body);
+    if (!kept) {
+        peer_no_memory(peer);
+        return;
+    }
+    *kept = part;
+    peer->sink.own = cursor_of(kept->bytes, body);
+    sink_open(peer, &peer->sink.own, body, frame, gathered);
 }

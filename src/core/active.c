@@ -3,6 +3,7 @@
 #include "core/backlog.h"
 #include "core/credit.h"
 #include "core/receive.h"
+#include "core/unhandled.h"
 
 #include <stdlib.h>
 
@@ -25,7 +26,9 @@ bool active_announce(struct peer *peer, struct op *op)
                       write_bytes(write_u64(at, op->id), op->out.header, header_length), 0))
         return false;
     peer->announced = op;
+    peer->put_off = false;
     peer->messages_sent++;
+    peer->offered++;
     peer->bytes_sent += header_length;
     return true;
 }
@@ -160,23 +163,35 @@ weft_status weft_am_set_handler(weft_worker *worker, unsigned id, const weft_am_
     weft_status status = worker->handlers ? WEFT_OK : cause_no_memory(last_error());
     if (worker->handlers)
         worker->handlers[id] = handler ? *handler : (weft_am_handler){0};
+    unhandled_review(worker);
     worker_leave(worker);
     return status;
 }
 
-static inline const weft_am_handler *find_handler(struct peer *peer, uint64_t id)
+static inline const weft_am_handler *handler_for(const weft_worker *worker, uint64_t id)
 {
-    const weft_am_handler *handlers = peer->worker->handlers;
-    if (likely(handlers && handlers[id].handle))
-        return &handlers[id];
-    endpoint_fail(peer->endpoint, WEFT_ERR_PROTOCOL, "no handler is set for active message %u",
-                  (unsigned)id);
-    return NULL;
+    return likely(worker->handlers && worker->handlers[id].handle) ? &worker->handlers[id] : NULL;
 }
 
-const weft_am_handler *active_find_handler(struct peer *peer, uint64_t id)
+static __attribute__((cold)) void fail_unhandled(struct peer *peer, uint64_t id)
 {
-    return find_handler(peer, id);
+    endpoint_fail(peer->endpoint, WEFT_ERR_PROTOCOL, "no handler is set for active message %u",
+                  (unsigned)id);
+}
+
+static inline const weft_am_handler *find_handler(struct peer *peer, uint64_t id, const void *frame,
+                                                  size_t length)
+{
+    const weft_am_handler *handler = handler_for(peer->worker, id);
+    if (unlikely(!handler) && !unhandled_wait(peer, frame, length))
+        fail_unhandled(peer, id);
+    return handler;
+}
+
+const weft_am_handler *active_find_handler(struct peer *peer, uint64_t id, const void *frame,
+                                           size_t length)
+{
+    return find_handler(peer, id, frame, length);
 }
 
 /* Returns a copy with the header and, if `with_payload`, room for the payload. */
@@ -235,8 +250,11 @@ void active_finish(struct peer *peer, struct message *message, struct placement 
                    weft_status status)
 {
     uint64_t id = message->outer.envelope.tag;
-    peer->dropped |= status == WEFT_OK && !peer->worker->handlers[id].handle;
-    const weft_am_handler *handler = status == WEFT_OK ? find_handler(peer, id) : NULL;
+    const weft_am_handler *handler = status == WEFT_OK ? handler_for(peer->worker, id) : NULL;
+    if (status == WEFT_OK && !handler) {
+        peer->dropped = true;
+        fail_unhandled(peer, id);
+    }
     if (handler)
         handler->handle(handler->context, &message->outer);
     else if (placed.abandon)
@@ -301,7 +319,7 @@ void active_on_frame(struct peer *peer, const void *bytes, size_t length)
         peer_protocol_error(peer, "an active message that is cut short or too long");
         return;
     }
-    const weft_am_handler *handler = find_handler(peer, outer->envelope.tag);
+    const weft_am_handler *handler = find_handler(peer, outer->envelope.tag, bytes, length);
     if (!handler || !credit_charge(peer, outer->header_length + outer->envelope.length))
         return;
 

@@ -24,8 +24,9 @@ static inline void active_read_head(struct peer *peer, struct reader *frame, wef
     message->envelope.length = read_u64(frame);
 }
 
-/* Returns NULL, having failed the peer, if there is none. */
-const weft_am_handler *active_find_handler(struct peer *peer, uint64_t id);
+/* If there is none, returns NULL, having kept the frame for later or failed the peer. */
+const weft_am_handler *active_find_handler(struct peer *peer, uint64_t id, const void *frame,
+                                           size_t length);
 
 /* Asks the handler where a payload goes, which may be nowhere. Returns false if that failed the
  * peer. */

@@ -1,6 +1,7 @@
 #include "core/announcement.h"
 
 #include "core/active.h"
+#include "core/backlog.h"
 #include "core/credit.h"
 #include "core/offer.h"
 
@@ -16,6 +17,7 @@ struct announcement {
     struct peer *peer;
     struct list node; /* while it waits */
     struct placement placed;
+    bool put_off;
 };
 
 static struct announcement *waiting_at(struct list *node)
@@ -62,14 +64,28 @@ void announcement_drop(struct peer *peer)
     announcement_abandon(peer);
 }
 
+/* Only the program can make room now, so the sender's flushes must not wait for that. */
+static void put_off(struct peer *peer)
+{
+    struct announcement *announcement = peer->announcement;
+    if (announcement->put_off)
+        return;
+    announcement->put_off = true;
+    uint8_t frame[24];
+    uint8_t *at = write_u64(write_u8(frame, FRAME_FETCH), announcement->offer.id);
+    backlog_control(peer, frame, write_u64(at, 0));
+}
+
 /* May take the one place past the budget. */
 static bool find_room(struct peer *peer, size_t length)
 {
     struct announcements *all = &peer->worker->announcements;
     if (credit_has_room(peer->worker, length))
         return true;
-    if (peer->endpoint->kept >= CREDIT_BASE)
+    if (peer->endpoint->kept >= CREDIT_BASE) {
+        put_off(peer);
         return false;
+    }
     if (length <= CREDIT_BASE)
         return true;
     if (all->oversize)
@@ -148,6 +164,7 @@ void announcements_init(weft_worker *worker)
 
 void announcement_on_frame(struct peer *peer, struct reader *frame)
 {
+    struct reader whole = reader_of(frame->at - 1, frame->remaining + 1);
     struct message head = {.kind = MESSAGE_BORROWED};
     weft_message *outer = &head.outer;
     active_read_head(peer, frame, outer);
@@ -158,7 +175,8 @@ void announcement_on_frame(struct peer *peer, struct reader *frame)
         peer_protocol_error(peer, "an active message that is cut short or too long");
         return;
     }
-    const weft_am_handler *handler = active_find_handler(peer, outer->envelope.tag);
+    const weft_am_handler *handler =
+        active_find_handler(peer, outer->envelope.tag, whole.at, whole.remaining);
     struct offer *offer = handler ? offer_new(peer, &outer->envelope, MESSAGE_ACTIVE, id,
                                               sizeof(struct announcement), outer->header_length)
                                   : NULL;

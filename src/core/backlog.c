@@ -242,7 +242,8 @@ static bool start_transfer(struct peer *peer)
         return false;
     peer->bytes_sent += slice;
     if (is_message)
-        peer->flushed_messages = 0; /* a flush that saw only the offer has not seen this */
+        peer->flushed_messages = peer->offered =
+            0; /* a flush that saw only the offer has not seen this */
     return true;
 }
 
@@ -304,7 +305,9 @@ static bool start_flush(struct peer *peer)
     bool queued = first_sequence(&peer->message_ops) < op->sequence;
     bool parked = peer->parked && first_sequence(&peer->parked->ops) < op->sequence;
     bool announced = peer->announced && peer->announced->sequence < op->sequence;
-    bool waits = peer->full ? queued && !peer->announced : queued || parked || announced;
+    bool held_up =
+        peer->announced && peer->announced->state == OP_AWAITING && (peer->full || peer->put_off);
+    bool waits = (parked && !peer->full) || ((queued || announced) && !held_up);
     return (!waits || op->kind == OP_CONFIRM) && access_start_flush(peer, op);
 }
 

@@ -29,14 +29,12 @@ static bool is_the_programs_before(const struct op *op, uint64_t sequence)
 }
 
 /* The other side of a connection by address may still want it, and may only be computing. */
-void close_give_up(struct op *op, weft_status status)
+bool close_give_up(struct op *op, weft_status status)
 {
     struct endpoint *endpoint = op->endpoint;
     struct peer *peer = endpoint->peer;
-    if (op->state != OP_PARKED) {
-        backlog_withdraw(peer, op, status);
-        return;
-    }
+    if (op->state != OP_PARKED)
+        return backlog_withdraw(peer, op, status);
     if (!endpoint->addressed && !peer->worker->closing) {
         if (peer->dialed)
             endpoint_fail(endpoint, status, "closing %s",
@@ -44,10 +42,11 @@ void close_give_up(struct op *op, weft_status status)
         else
             backlog_sweep(peer, is_the_programs_before, op->sequence, status);
         if (endpoint->failure)
-            return;
+            return endpoint->failure == status && !endpoint->closed_cleanly;
     }
     close_end(op, status);
     backlog_pump(peer);
+    return true;
 }
 
 static void close_is_due(struct task *task)
@@ -121,6 +120,20 @@ static bool give_up_offers(struct peer *peer)
     return peer->ids.first_free != before;
 }
 
+/* True if we cannot close before the other program has received something that we must not give up.
+ * It may be waiting for our answer first. */
+static bool needs_their_program(const struct peer *peer)
+{
+    if ((peer->announced && peer->put_off) || (peer->parked && peer->full))
+        return peer->closing || (!peer->dialed && (peer->unobserved || peer->announced));
+    if (!peer->closing || backlog_is_sending(peer) || list_empty(&peer->awaiting))
+        return false;
+    for (struct list *at = peer->awaiting.previous; at != &peer->awaiting; at = at->previous)
+        if (op_at(at)->kind != OP_SEND)
+            return false;
+    return true;
+}
+
 static void send_close(struct peer *peer)
 {
     uint8_t frame[] = {FRAME_CLOSE};
@@ -148,7 +161,7 @@ bool close_advance(struct peer *peer)
         return false;
     }
     if (!peer->close_sent) {
-        if (peer->close_received && peer->endpoint->addressed) {
+        if (peer->close_received && (peer->endpoint->addressed || needs_their_program(peer))) {
             peer->close_received = false;
             send_verdict(peer, FRAME_KEEP);
             return true;
@@ -188,8 +201,7 @@ static bool read_verdict(struct peer *peer, struct reader *frame, bool expected)
         return false;
     }
     peer->our_fault = (int16_t)access_take_fault(peer, fault);
-    peer->unconfirmed = false;
-    peer->flushed_messages = peer->messages_sent;
+    peer_confirm_all(peer);
     op_end_all(&peer->held, WEFT_OK); /* they have arrived, whether or not the link has said so */
     return true;
 }
@@ -261,7 +273,8 @@ void close_on_bye(struct peer *peer, struct reader *frame)
     peer->endpoint->closed_cleanly |= status == WEFT_ERR_CANCELED && has_all &&
                                       !peer->unconfirmed && !backlog_is_sending(peer) &&
                                       list_empty(&peer->awaiting);
-    peer->link->all_read = has_all && served_all;
+    peer->said_bye = true;
+    peer->has_all = has_all && served_all;
     peer->link_failed = true;
     endpoint_fail(peer->endpoint,
                   status == WEFT_ERR_PROTOCOL || status == WEFT_ERR_LIMIT ? status

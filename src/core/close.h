@@ -30,8 +30,8 @@ static inline bool close_refuses_more(const struct peer *peer)
     return (peer->close_sent || peer->close_received) && !peer->endpoint->addressed;
 }
 
-/* A close operation has passed its deadline or was canceled. */
-void close_give_up(struct op *op, weft_status status);
+/* A close operation has passed its deadline or was canceled. Returns as op_abort(). */
+bool close_give_up(struct op *op, weft_status status);
 
 /* Ends a close operation, and before it the receives that it covers. */
 void close_end(struct op *op, weft_status status);

@@ -11,6 +11,7 @@ enum {
     LEAN_SHARE = 2,      /* past this part of the budget, payloads stay at their senders */
     LEAN_EAGER = 32,     /* except those too small to matter beside MESSAGE_COST */
     OVERDRAFT_SHARE = 3, /* for eager limits that are larger than their windows */
+    FETCH_SHARE = 8,     /* not granted, so that offers within the eager limit can be fetched */
     UNNAMED_SHARE = 8,
 };
 #define IDLE (100 * MILLISECOND)
@@ -74,7 +75,8 @@ static uint32_t choose_eager_limit(struct peer *peer, int64_t window)
     set_overdraft(peer, 0);
     if (credit_is_lean(worker))
         return (uint32_t)larger(LEAN_EAGER, (CREDIT_BASE - peer->endpoint->held) / 2);
-    if (window / 2 >= whole || !credit_has_room(worker, (size_t)whole) ||
+    if (window / 2 >= whole ||
+        !credit_has_room(worker, (size_t)(whole + budget_size(worker) / FETCH_SHARE)) ||
         worker->budget.overdrafts + whole > budget_size(worker) / OVERDRAFT_SHARE)
         return (uint32_t)(window / 2);
     set_overdraft(peer, (uint32_t)whole);
@@ -100,7 +102,9 @@ static void recall_idle_credit(weft_worker *worker, uint64_t now)
 static int64_t affordable_window(const struct peer *peer)
 {
     const struct budget *budget = &peer->worker->budget;
-    int64_t size = budget_size(peer->worker), share = (size - budget->used) / WINDOW_SHARE;
+    int64_t size = budget_size(peer->worker);
+    int64_t kept_free = credit_is_lean(peer->worker) ? 0 : size / FETCH_SHARE;
+    int64_t share = (size - kept_free - budget->used) / WINDOW_SHARE;
     int64_t base = budget->held[OF_DEPARTED] + budget->held[OF_UNNAMED] < size ? CREDIT_BASE : 0;
     return larger(base - peer->endpoint->held, share < WINDOW_MAX ? share : WINDOW_MAX);
 }

@@ -19,7 +19,7 @@ static struct peer *live_peer(struct list *node)
 static bool owes_delivery(const struct peer *peer)
 {
     struct link *link = peer->link;
-    return peer->unobserved || (link && peer_has_unconfirmed(peer) && link->class->in_transit &&
+    return peer->unobserved || (link && peer_may_lose(peer) && link->class->in_transit &&
                                 link->class->in_transit(link));
 }
 

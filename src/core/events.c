@@ -5,6 +5,7 @@
 #include "core/backlog.h"
 #include "core/connector.h"
 #include "core/receive.h"
+#include "core/unhandled.h"
 
 static void on_connected(struct link *link)
 {
@@ -25,6 +26,8 @@ static void on_frame(struct link *link, const void *bytes, size_t length)
         struct peer *peer = link->owner;
         receive_frame(peer, bytes, length);
         run_callbacks(peer->worker);
+    } else if (link->role == LINK_OF_WAITING_PEER) {
+        unhandled_keep(link->owner, false, bytes, length);
     } else if (link->role == LINK_OF_ATTEMPT) {
         attempt_frame(link->owner, bytes, length);
     } else if (link->role == LINK_OF_STRANGER) {
@@ -43,18 +46,25 @@ static void on_body(struct link *link, const void *bytes, size_t length)
         struct peer *peer = link->owner;
         receive_body(peer, bytes, length);
         run_callbacks(peer->worker);
+    } else if (link->role == LINK_OF_WAITING_PEER) {
+        unhandled_keep(link->owner, true, bytes, length);
     }
+}
+
+static bool has_peer(const struct link *link)
+{
+    return link->role == LINK_OF_PEER || link->role == LINK_OF_WAITING_PEER;
 }
 
 static void on_writable(struct link *link)
 {
-    if (link->role == LINK_OF_PEER)
+    if (has_peer(link))
         backlog_writable(link->owner);
 }
 
 static void on_accessed(struct link *link, void *token, weft_status status, uint64_t old)
 {
-    if (link->role == LINK_OF_PEER)
+    if (has_peer(link))
         access_done_natively(link->owner, token, status, old);
 }
 
@@ -70,6 +80,8 @@ static void on_failed(struct link *link, const struct cause *cause)
             endpoint_fail(peer->endpoint,
                           cause->status == WEFT_ERR_AGAIN ? WEFT_ERR_PEER_LOST : cause->status,
                           "%s", cause->text);
+    } else if (link->role == LINK_OF_WAITING_PEER) {
+        unhandled_failed(link->owner, cause);
     } else if (link->role == LINK_OF_ATTEMPT) {
         attempt_failed(link->owner, cause);
     } else if (link->role == LINK_OF_STRANGER) {

@@ -19,7 +19,7 @@ enum frame_type {
     FRAME_ABORT,      /* the rest of the body will not come */
 
     FRAME_OFFER,    /* flags:1 channel:2 zero:4 tag:8 data:8 length:8 id:8 [offset:8 descriptor] */
-    FRAME_FETCH,    /* offer_id:8 length:8; asks for the next bytes of an offer */
+    FRAME_FETCH,    /* offer_id:8 length:8; the next bytes of an offer; 0: not for now */
     FRAME_WITHDRAW, /* offer_id:8 */
 
     FRAME_GET,    /* id:8 key:8 offset:8 length:8 */

@@ -7,7 +7,7 @@
 
 #include <stdlib.h>
 
-enum { SIGHTINGS_MAX = 64 };
+enum { SIGHTINGS_MAX = 1 << 16 };
 
 /* A message at the sender. */
 struct shown {
@@ -18,9 +18,9 @@ struct shown {
 
 /* What is known for a probe's filter. */
 struct sighting {
-    struct list node;
+    struct list node; /* among the unasked or the matched; in neither if nothing matches */
     struct tag_filter filter;
-    enum { SIGHTING_UNASKED, SIGHTING_ASKED, SIGHTING_KNOWN } state;
+    uint64_t news; /* lookahead->news at its answer */
     struct shown shown;
 };
 
@@ -33,8 +33,9 @@ struct lookahead {
     bool outdated; /* the answer may name a message that we have taken since */
     struct list early;
     size_t returned; /* early offers that nobody has */
-    struct list sightings;
-    size_t sighting_count;
+    uint64_t news;   /* counts messages that were parked or given back */
+    struct map sightings;
+    struct list unasked, matched;
 };
 
 static struct sighting *sighting_at(struct list *node)
@@ -59,12 +60,21 @@ static bool concerns(const struct peer *peer, uint64_t source)
 
 /* ---- Taking ---- */
 
+static void ask_again(struct lookahead *lookahead, struct sighting *sighting)
+{
+    sighting->shown.id = 0;
+    list_remove(&sighting->node);
+    list_append(&lookahead->unasked, &sighting->node);
+}
+
+/* For the sightings of one message, or with 0 of all. */
 static void reconsider(struct lookahead *lookahead, uint64_t id)
 {
-    for (struct list *at = lookahead->sightings.next; at != &lookahead->sightings; at = at->next) {
+    for (struct list *at = lookahead->matched.next; at != &lookahead->matched;) {
         struct sighting *sighting = sighting_at(at);
-        if (sighting->state == SIGHTING_KNOWN && (!id || sighting->shown.id == id))
-            sighting->state = SIGHTING_UNASKED;
+        at = at->next;
+        if (!id || sighting->shown.id == id)
+            ask_again(lookahead, sighting);
     }
 }
 
@@ -131,6 +141,7 @@ void lookahead_returned(struct offer *offer)
     struct lookahead *lookahead = peer->lookahead;
     offer->returned = true;
     lookahead->returned++;
+    lookahead->news++;
     lookahead->examined.after = &matcher_of(lookahead)->posted;
     reconsider(lookahead, 0);
     lookahead_pursue(peer);
@@ -177,30 +188,20 @@ static struct op *next_unexamined(struct lookahead *lookahead)
     return next == end ? NULL : op_at(next);
 }
 
-static struct sighting *find_in_state(struct lookahead *lookahead, unsigned state)
-{
-    for (struct list *at = lookahead->sightings.next; at != &lookahead->sightings; at = at->next)
-        if (sighting_at(at)->state == state)
-            return sighting_at(at);
-    return NULL;
-}
-
 void lookahead_pursue(struct peer *peer)
 {
     struct lookahead *lookahead = peer->lookahead;
     if (!lookahead || !peer->starved || lookahead->asking || peer->state != PEER_READY)
         return;
     struct op *op = next_unexamined(lookahead);
-    struct sighting *sighting;
     if (op && may_serve(peer, op)) {
         struct tag_filter filter = receive_filter(op);
         lookahead->asking = ASKING_FOR_RECEIVE;
         lookahead->asked_sequence = op->sequence;
         send_ask(lookahead, &filter);
-    } else if ((sighting = find_in_state(lookahead, SIGHTING_UNASKED))) {
+    } else if (!list_empty(&lookahead->unasked)) {
         lookahead->asking = ASKING_FOR_PROBE;
-        sighting->state = SIGHTING_ASKED;
-        send_ask(lookahead, &sighting->filter);
+        send_ask(lookahead, &sighting_at(lookahead->unasked.next)->filter);
     }
 }
 
@@ -228,10 +229,12 @@ static void take_answer(struct lookahead *lookahead, const struct shown *answer)
     bool valid = peer->starved && !(answer->id && lookahead->outdated);
     bool for_receive = lookahead->asking == ASKING_FOR_RECEIVE;
     struct op *op = for_receive ? next_unexamined(lookahead) : NULL;
-    struct sighting *sighting = for_receive ? NULL : find_in_state(lookahead, SIGHTING_ASKED);
-    if (sighting) {
-        sighting->state = valid ? SIGHTING_KNOWN : SIGHTING_UNASKED;
+    if (!for_receive && valid && !list_empty(&lookahead->unasked)) {
+        struct sighting *sighting = sighting_at(list_pop(&lookahead->unasked));
+        sighting->news = lookahead->news;
         sighting->shown = oldest_match(lookahead, &sighting->filter, answer);
+        if (sighting->shown.id)
+            list_append(&lookahead->matched, &sighting->node);
     } else if (valid && op && op->sequence == lookahead->asked_sequence) {
         struct tag_filter filter = receive_filter(op);
         struct shown match = oldest_match(lookahead, &filter, answer);
@@ -260,11 +263,7 @@ static void take_news(struct lookahead *lookahead, const struct shown *shown)
         }
         lookahead->examined.after = op->node.previous;
     }
-    for (struct list *at = lookahead->sightings.next; at != &lookahead->sightings; at = at->next) {
-        struct sighting *sighting = sighting_at(at);
-        if (!sighting->shown.id && tag_filter_matches(&sighting->filter, &entry))
-            sighting->shown = *shown;
-    }
+    lookahead->news++;
 }
 
 static struct lookahead *lookahead_new(struct peer *peer)
@@ -274,7 +273,8 @@ static struct lookahead *lookahead_new(struct peer *peer)
         return NULL;
     lookahead->peer = peer;
     list_init(&lookahead->early);
-    list_init(&lookahead->sightings);
+    list_init(&lookahead->unasked);
+    list_init(&lookahead->matched);
     matcher_add_bookmark(matcher_of(lookahead), &lookahead->examined);
     peer->quiet_ticks = 0;
     return peer->lookahead = lookahead;
@@ -307,40 +307,56 @@ static bool filters_equal(const struct tag_filter *a, const struct tag_filter *b
     return a->mask == b->mask && !((a->tag ^ b->tag) & a->mask) && a->channel == b->channel;
 }
 
-/* Past the limit the oldest goes, but for one whose message has yet to be looked at. */
-static struct sighting *spare_sighting(struct lookahead *lookahead)
+/* Frees all sightings, or those for which nothing matches. */
+static void forget_sightings(struct lookahead *lookahead, bool all)
 {
-    struct list *all = &lookahead->sightings, *spare = all->next;
-    if (lookahead->sighting_count < SIGHTINGS_MAX) {
-        struct sighting *sighting = malloc(sizeof *sighting);
-        lookahead->sighting_count += sighting != NULL;
-        return sighting;
+    struct map old = lookahead->sightings;
+    lookahead->sightings = (struct map){0};
+    size_t position = 0;
+    for (struct sighting *sighting; (sighting = map_next(&old, &position));) {
+        if (!all && list_linked(&sighting->node) &&
+            map_put(&lookahead->sightings, old.slots[position - 1].key, sighting))
+            continue;
+        list_remove(&sighting->node);
+        free(sighting);
     }
-    while (spare != all &&
-           (sighting_at(spare)->state != SIGHTING_KNOWN || sighting_at(spare)->shown.id))
-        spare = spare->next;
-    if (spare == all && sighting_at(spare = all->next)->state != SIGHTING_KNOWN)
+    map_free(&old);
+    if (lookahead->asking == ASKING_FOR_PROBE)
+        lookahead->asking = ASKING_NOTHING;
+}
+
+static struct sighting *add_sighting(struct lookahead *lookahead, uint64_t key,
+                                     const struct tag_filter *filter)
+{
+    if (lookahead->sightings.count == SIGHTINGS_MAX) {
+        forget_sightings(lookahead, false);
+        if (lookahead->sightings.count > SIGHTINGS_MAX / 2)
+            forget_sightings(lookahead, true);
+    }
+    struct sighting *sighting = calloc(1, sizeof *sighting);
+    if (!sighting || !map_put(&lookahead->sightings, key, sighting)) {
+        free(sighting);
         return NULL;
-    list_remove(spare);
-    return sighting_at(spare);
+    }
+    sighting->filter = *filter;
+    sighting->news = lookahead->news - 1;
+    return sighting;
 }
 
 /* Returns what is known to match the filter, or NULL. */
 static const struct shown *sight(struct lookahead *lookahead, const struct tag_filter *filter)
 {
-    for (struct list *at = lookahead->sightings.next; at != &lookahead->sightings; at = at->next) {
-        const struct sighting *sighting = sighting_at(at);
-        if (filters_equal(&sighting->filter, filter))
-            return sighting->state == SIGHTING_KNOWN && sighting->shown.id ? &sighting->shown
-                                                                           : NULL;
-    }
-    struct sighting *sighting = spare_sighting(lookahead);
-    if (sighting) {
-        *sighting = (struct sighting){.filter = *filter};
-        list_append(&lookahead->sightings, &sighting->node);
-        lookahead_pursue(lookahead->peer);
-    }
-    return NULL;
+    uint64_t key = hash_mix(hash_mix(filter->tag & filter->mask) + filter->mask) + filter->channel;
+    struct sighting *sighting;
+    while ((sighting = map_find(&lookahead->sightings, key)) &&
+           !filters_equal(&sighting->filter, filter))
+        key++;
+    if (!sighting && !(sighting = add_sighting(lookahead, key, filter)))
+        return NULL;
+    if (!list_linked(&sighting->node) && sighting->news != lookahead->news)
+        ask_again(lookahead, sighting);
+    lookahead_pursue(lookahead->peer);
+    return sighting->shown.id ? &sighting->shown : NULL;
 }
 
 bool lookahead_probe(weft_worker *worker, const struct tag_filter *filter, weft_envelope *envelope,
@@ -370,12 +386,8 @@ bool lookahead_probe(weft_worker *worker, const struct tag_filter *filter, weft_
 
 void lookahead_on_grant(struct peer *peer)
 {
-    struct lookahead *lookahead = peer->lookahead;
-    if (!lookahead)
-        return;
-    for (struct list *node; (node = list_pop(&lookahead->sightings));)
-        free(sighting_at(node));
-    lookahead->sighting_count = 0;
+    if (peer->lookahead && peer->lookahead->sightings.slots)
+        forget_sightings(peer->lookahead, true);
 }
 
 /* ---- Back in order ---- */
@@ -399,7 +411,7 @@ void lookahead_end(struct peer *peer)
     struct lookahead *lookahead = peer->lookahead;
     if (!lookahead)
         return;
-    lookahead->asking = ASKING_FOR_PROBE; /* so that no more is asked */
+    lookahead->asking = ASKING_FOR_RECEIVE; /* so that no more is asked */
     pass(lookahead, UINT64_MAX);
     lookahead_on_grant(peer);
     matcher_remove_bookmark(matcher_of(lookahead), &lookahead->examined);

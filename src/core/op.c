@@ -106,10 +106,8 @@ bool op_abort(struct op *op, weft_status status)
         op_end(op, status);
         return true;
     }
-    if (op->kind == OP_CLOSE) {
-        close_give_up(op, status);
-        return true;
-    }
+    if (op->kind == OP_CLOSE)
+        return close_give_up(op, status);
     return op->kind == OP_RECV ? receive_give_back(op, status)
                                : backlog_withdraw(op->endpoint->peer, op, status);
 }

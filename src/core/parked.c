@@ -115,6 +115,7 @@ void parked_on_take(struct peer *peer, struct reader *frame)
         return;
     }
     peer->messages_sent++;
+    peer->offered++;
     if (!op)
         return;
     parked_remove(peer, op);

@@ -8,6 +8,7 @@
 #include "core/receive.h"
 #include "core/remote.h"
 #include "core/transports.h"
+#include "core/unhandled.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -148,7 +149,7 @@ void peer_disconnect(struct peer *peer)
     struct endpoint *endpoint = peer->endpoint;
     struct link *link = peer->link;
     if (endpoint->failure && !endpoint->closed_cleanly &&
-        ((link && peer_has_unconfirmed(peer) && !link->all_read) ||
+        ((link && peer_may_lose(peer) && !(peer->said_bye ? peer->has_all : link->all_read)) ||
          (peer->worker->drains && backlog_is_sending(peer))))
         note_loss(peer, endpoint->failure);
     if (!link)
@@ -203,6 +204,7 @@ void peer_reap(struct peer *peer)
 
     /* The link goes first: only then has the device let go of the buffers. */
     peer_disconnect(peer);
+    unhandled_free(peer);
     sink_abort(peer, cause);
     offers_abort(peer, cause);
     lookahead_end(peer);

@@ -14,7 +14,13 @@ enum peer_state {
 };
 
 /* What a link's `owner` is. */
-enum link_role { LINK_RETIRED, LINK_OF_PEER, LINK_OF_ATTEMPT, LINK_OF_STRANGER };
+enum link_role {
+    LINK_RETIRED,
+    LINK_OF_PEER,
+    LINK_OF_WAITING_PEER, /* see unhandled.h */
+    LINK_OF_ATTEMPT,
+    LINK_OF_STRANGER,
+};
 
 /* The body that is coming in; see receive.h. */
 struct sink {
@@ -28,6 +34,7 @@ struct sink {
     struct cursor own;   /* for a body that no operation takes */
     weft_region *region; /* that a put writes; NULL if it is refused */
     union {
+        struct accumulation *accumulation;
         struct {
             uint64_t id, offset, length, data;
             uint8_t flags;
@@ -82,6 +89,7 @@ struct peer {
     bool link_full;     /* the link has just refused a frame, so no later one may slip in */
     bool paused;        /* the queues are being swept */
     bool heard;         /* the other side has the connection too */
+    bool put_off;       /* the other side has no room for `announced` */
     bool dropped;       /* we have given up a message that had begun to arrive */
 
     /* Receiving: receive.h, offer.h, lookahead.h and announcement.h. */
@@ -89,6 +97,7 @@ struct peer {
     struct map offers; /* of the other side, by id */
     struct lookahead *lookahead;
     struct announcement *announcement;
+    struct unhandled *unhandled;
     uint64_t stopped_at;       /* when a receive last gave its message back */
     uint32_t stopped_progress; /* and sink.progress then */
     uint32_t asks;
@@ -108,9 +117,10 @@ struct peer {
     int16_t their_fault; /* of one of theirs */
     int16_t verdict;     /* the failure that a look at the link foretold, before its event */
     uint32_t flushes;    /* in flight */
-    uint32_t writes_sent, writes_served; /* frames that change memory */
+    uint32_t writes_sent, writes_served; /* frames that change memory, and get no answer */
     uint32_t unobserved;                 /* open operations whose callers were told "done" */
-    uint32_t writes_at_attach;
+    uint32_t writes_at_attach, flushed_writes;
+    uint32_t offered; /* messages since the last FLUSH whose senders still wait */
     uint64_t flushed_messages;
     uint64_t attach_key;
     struct op *attach_op;
@@ -122,7 +132,8 @@ struct peer {
     bool closing, close_sent, close_received, closed_sent, closed_received;
     bool dialed;
     bool link_failed;
-    struct list closes; /* operations, in the order started */
+    bool said_bye, has_all; /* its last words, which tell more than the link can */
+    struct list closes;     /* operations, in the order started */
     struct task close_task;
 
     struct connector *connector;
@@ -160,6 +171,21 @@ void peer_unobserved_ended(struct peer *peer, const struct op *op, weft_status s
 static inline bool peer_has_unconfirmed(const struct peer *peer)
 {
     return peer->unconfirmed || peer->flushes || peer->flushed_messages != peer->messages_sent;
+}
+
+/* The same, for those that the program may have been told are done. */
+static inline bool peer_may_lose(const struct peer *peer)
+{
+    return peer->flushes || peer->flushed_writes != peer->writes_sent ||
+           peer->flushed_messages + peer->offered != peer->messages_sent;
+}
+
+static inline void peer_confirm_all(struct peer *peer)
+{
+    peer->unconfirmed = false;
+    peer->flushed_messages = peer->messages_sent;
+    peer->flushed_writes = peer->writes_sent;
+    peer->offered = 0;
 }
 
 __attribute__((cold)) void peer_protocol_error(struct peer *peer, const char *problem);

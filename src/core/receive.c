@@ -168,7 +168,8 @@ static void (*const handlers[FRAME_TYPE_COUNT])(struct peer *peer, struct reader
 /* These start a body, or have a place in the order of messages. */
 static const uint64_t between_bodies = FRAME_SET(TAGGED) | FRAME_SET(ACTIVE) | FRAME_SET(PUT) |
                                        FRAME_SET(DATA) | FRAME_SET(SLICE) | FRAME_SET(OFFER) |
-                                       FRAME_SET(ANNOUNCE) | FRAME_SET(SHOW) | FRAME_SET(PASSED);
+                                       FRAME_SET(ANNOUNCE) | FRAME_SET(SHOW) | FRAME_SET(PASSED) |
+                                       FRAME_SET(ACCUMULATE);
 
 /* These help our own frames to leave, and promise the other side nothing. */
 static const uint64_t while_closing = FRAME_SET(DATA) | FRAME_SET(REPLY) | FRAME_SET(ATTACHED) |

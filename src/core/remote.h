@@ -39,10 +39,11 @@ static inline bool remote_is_alive(const struct peer *peer)
 /* Asks the link, and returns WEFT_OK or the failure that its event will bring. */
 weft_status remote_probe(struct peer *peer);
 
-/* For any peer. */
+/* For any peer. One that we have asked to close may hang up and still be there. */
 static inline weft_status remote_owner_status(struct peer *peer)
 {
-    return !peer->alive_until || peer->state != PEER_READY || remote_is_alive(peer)
+    return !peer->alive_until || peer->state != PEER_READY || peer->close_sent ||
+                   remote_is_alive(peer)
                ? peer->verdict
                : remote_probe(peer);
 }

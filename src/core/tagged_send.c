@@ -36,6 +36,7 @@ static bool start_offer(struct peer *peer, struct op *op)
     if (end != at)
         op->state = OP_ON_DEVICE;
     credit_spend(peer, 0);
+    peer->offered++;
     return true;
 }
 
@@ -72,8 +73,14 @@ void tagged_on_fetch(struct peer *peer, struct reader *frame)
 {
     struct op *op;
     uint64_t length;
-    if (find_offered(peer, frame, &op, &length) && op && length)
+    if (!find_offered(peer, frame, &op, &length) || !op)
+        return;
+    if (length) {
         backlog_transfer(peer, op, length);
+    } else if (op == peer->announced) {
+        peer->put_off = true;
+        backlog_pump(peer);
+    }
 }
 
 void tagged_on_done(struct peer *peer, struct reader *frame)

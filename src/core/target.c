@@ -31,7 +31,7 @@ static void put_finished(struct peer *peer, weft_status status)
     struct sink *sink = &peer->sink;
     weft_region *region = sink->region;
     sink->region = NULL;
-    peer->writes_served += status == WEFT_OK || !peer->worker->closing;
+    peer->writes_served += !sink->put.id && (status == WEFT_OK || !peer->worker->closing);
     answer(peer, sink->put.id, region ? status : WEFT_ERR_ACCESS, 0);
     if (!region || status != WEFT_OK)
         return;
@@ -102,7 +102,7 @@ void target_on_atomic(struct peer *peer, struct reader *frame)
         peer_protocol_error(peer, "a bad atomic");
         return;
     }
-    peer->writes_served++;
+    peer->writes_served += !id;
     weft_region *region = region_resolve(peer->worker, key, offset, width, WEFT_ACCESS_ATOMIC);
     if (!region || (uintptr_t)(region->base + offset) % width)
         answer(peer, id, WEFT_ERR_ACCESS, 0);

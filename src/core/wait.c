@@ -8,37 +8,33 @@
 
 /* ---- Signals ----
  *
- * Only a system call can tell that a handler has run. So a wait that a signal ends, once it has
- * lasted a little, blocks signals and lets them in while it sleeps, and now and then if it never
- * does. */
+ * Only a system call can tell that a handler has run. So a wait that a signal ends blocks signals,
+ * and lets them in while it sleeps, and now and then if it never does. */
 
-#define SIGNALS_AFTER (20 * MICROSECOND)
 #define SIGNALS_EVERY MILLISECOND
 
 struct signals {
-    bool blocked;
     uint64_t due;
     sigset_t allowed;
 };
 
-static void look_for_signals(struct waiter *waiter, struct signals *signals, uint64_t now,
-                             bool about_to_sleep)
+static void block_signals(struct signals *signals)
 {
-    if (!signals->due)
-        signals->due = now + SIGNALS_AFTER;
-    if (now < signals->due && !(about_to_sleep && !signals->blocked))
-        return;
-    signals->due = now + SIGNALS_EVERY;
-    if (signals->blocked) {
-        waiter->interrupted |= ppoll(NULL, 0, &(struct timespec){0}, &signals->allowed) < 0;
-        return;
-    }
     static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS};
     sigset_t blocked;
     sigfillset(&blocked);
     for (size_t i = 0; i < sizeof faults / sizeof *faults; i++)
         sigdelset(&blocked, faults[i]);
-    signals->blocked = pthread_sigmask(SIG_BLOCK, &blocked, &signals->allowed) == 0;
+    pthread_sigmask(SIG_BLOCK, &blocked, &signals->allowed);
+    signals->due = clock_now() + SIGNALS_EVERY;
+}
+
+static bool handle_signals(struct signals *signals, uint64_t now)
+{
+    if (now < signals->due)
+        return false;
+    signals->due = now + SIGNALS_EVERY;
+    return ppoll(NULL, 0, &(struct timespec){0}, &signals->allowed) < 0;
 }
 
 /* ---- Blocking ---- */
@@ -53,7 +49,7 @@ static void sleep_until(weft_worker *worker, struct waiter *waiter, const struct
     if (threads)
         threads_before_sleep(threads);
     if (ppoll(descriptors, threads ? 2 : 1, waiter->deadline == NEVER ? NULL : &left,
-              signals->blocked ? &signals->allowed : NULL) < 0 &&
+              signals ? &signals->allowed : NULL) < 0 &&
         errno == EINTR)
         waiter->interrupted = waiter->interruptible;
     if (threads)
@@ -80,7 +76,7 @@ static weft_status lead(weft_worker *worker, struct waiter *waiter, struct signa
             return status;
         if (worked)
             idle_since = 0;
-        if (waiter->deadline && !spinner_is_due(&worker->spinner, round))
+        if (waiter->deadline && !(signals && worked) && !spinner_is_due(&worker->spinner, round))
             continue;
 
         uint64_t now = clock_now();
@@ -89,8 +85,7 @@ static weft_status lead(weft_worker *worker, struct waiter *waiter, struct signa
         if (!idle_since)
             idle_since = now;
         enum spin_step step = spinner_next(&worker->spinner, idle_since, now);
-        if (waiter->interruptible)
-            look_for_signals(waiter, signals, now, step == SPIN_SLEEP);
+        waiter->interrupted = signals && handle_signals(signals, now);
         if (step == SPIN_YIELD)
             spinner_give_way(&worker->spinner, false);
         else if (step == SPIN_SLEEP && !waiter->interrupted && worker_arm(worker))
@@ -102,12 +97,12 @@ static weft_status lead(weft_worker *worker, struct waiter *waiter, struct signa
 
 static weft_status lead_with_signals(weft_worker *worker, struct waiter *waiter)
 {
+    if (!waiter->interruptible)
+        return lead(worker, waiter, NULL);
     struct signals signals;
-    signals.blocked = false;
-    signals.due = 0;
+    block_signals(&signals);
     weft_status status = lead(worker, waiter, &signals);
-    if (signals.blocked)
-        pthread_sigmask(SIG_SETMASK, &signals.allowed, NULL);
+    pthread_sigmask(SIG_SETMASK, &signals.allowed, NULL);
     return status;
 }
 

@@ -14,6 +14,7 @@
 #include "core/region.h"
 #include "core/threads.h"
 #include "core/transports.h"
+#include "core/unhandled.h"
 
 #include <sodium.h>
 #include <stdlib.h>
@@ -97,11 +98,11 @@ bool worker_arm(weft_worker *worker)
 
 static void init_lists(weft_worker *worker)
 {
-    struct list *lists[] = {&worker->ended,     &worker->unused,          &worker->endpoints,
-                            &worker->failed,    &worker->retired,         &worker->timers,
-                            &worker->taken,     &worker->regions,         &worker->accessors,
-                            &worker->strangers, &worker->connect_queue,   &worker->requests,
-                            &worker->listeners, &worker->spare_endpoints, &worker->worn_endpoints};
+    struct list *lists[] = {
+        &worker->ended,     &worker->unused,          &worker->endpoints,      &worker->failed,
+        &worker->retired,   &worker->timers,          &worker->taken,          &worker->regions,
+        &worker->accessors, &worker->strangers,       &worker->connect_queue,  &worker->requests,
+        &worker->listeners, &worker->spare_endpoints, &worker->worn_endpoints, &worker->unhandled};
     for (size_t i = 0; i < sizeof lists / sizeof lists[0]; i++)
         list_init(lists[i]);
 }
@@ -184,6 +185,7 @@ static bool end_operations_of(struct peer *peer)
     close_finish(peer, true, WEFT_ERR_CANCELED);
     sink_abort(peer, WEFT_ERR_CANCELED);
     announcement_drop(peer);
+    unhandled_end(peer);
     backlog_pump(peer);
     for (struct list *at = peer->awaiting.next; at != &peer->awaiting; at = at->next)
         if (!op_at(at)->internal)

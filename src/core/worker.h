@@ -60,6 +60,7 @@ struct weft_worker {
     struct budget budget;
     weft_am_handler *handlers; /* WEFT_AM_HANDLERS of them, once one is set */
     struct announcements announcements;
+    struct list unhandled;
     uint64_t news;          /* counts rounds that did work, and operations that ended outside one */
     uint64_t wakes;         /* counts weft_worker_wake(), as far as rounds have noticed it */
     struct viewer viewer;   /* of a worker that is not thread-safe */

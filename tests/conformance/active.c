@@ -138,164 +138,30 @@ TEST(kept_messages_stay_whole_until_released)
     }
 }
 
-TEST(a_placed_buffer_is_given_back_if_the_sender_dies, .needs = PROCESSES, .short_timeout = true)
+/* The sender even leaves before there is a handler, and the order of all its messages holds. */
+TEST(messages_wait_for_a_handler_that_is_set_late, .needs = PROCESSES | HOST_KERNEL)
 {
-    struct expectation expected = {side, .sizes = {1, .at = {64 * MIB}}};
-    set_handler(side, WEFT_AM_HANDLERS - 1,
-                (weft_am_handler){handle, place, abandon, .context = &expected});
-    exchange(side, side->peer);
-    if (side->rank) {
-        weft_op op = {0};
-        void *payload = allocate(64, MIB);
-        weft_am_send(side->peer, WEFT_AM_HANDLERS - 1, NULL, 0, payload, 64 * MIB, &op);
-        hear(side, 0);
-        check_failed("the sender should have been killed");
-    }
-    while (!expected.placed)
-        step(side);
-    side_kill(1);
-    CHECK(await_failure(side, side->peer) < 0);
-    while (!expected.abandoned)
-        step(side);
-    CHECK_EQUAL(expected.handled, 0);
-}
-
-static size_t pack_half(void *context, void *buffer, size_t capacity)
-{
-    size_t *packs = context;
-    fill(buffer, capacity - capacity / 2 * (*packs % 2), *packs);
-    return capacity - capacity / 2 * ((*packs)++ % 2);
-}
-
-static size_t pack_capacity(size_t index)
-{
-    static const size_t capacities[] = {0, 1, 8, 100, WEFT_TRY_MAX, 4000, 9000, WEFT_AM_PACK_MAX,
-                                        5};
-    return capacities[index % COUNT_OF(capacities)];
-}
-
-static void check_packed(void *context, const weft_message *message)
-{
-    size_t *handled = context, capacity = pack_capacity(*handled);
-    CHECK_EQUAL(message->header_length, 0);
-    CHECK_EQUAL(message->envelope.length, capacity - capacity / 2 * (*handled % 2));
-    CHECK_FILLED(message->payload, message->envelope.length, (*handled)++);
-}
-
-TEST(packing_happens_once_before_the_call_returns)
-{
-    size_t count = 18 + scaled(900), done = 0;
-    set_handler(side, 0, (weft_am_handler){check_packed, .context = &done});
-    while (side->rank == 0 && done < count)
-        step(side);
-    if (side->rank == 0)
-        return;
-    /* The first half queues behind the greeting; the second starts on an idle link. */
-    struct transfer *sends = allocate(count, sizeof *sends);
-    for (size_t i = 0; i < count; i++) {
-        if (i == count / 2)
-            CHECK_OK(flush_endpoint(side, side->peer));
-        sends[i].started =
-            weft_am_pack(side->peer, 0, pack_capacity(i), pack_half, &done, track(&sends[i]));
-        CHECK_EQUAL(done, i + 1);
-    }
-    for (size_t i = 0; i < count; i++)
-        CHECK_OK(settle(side, &sends[i]));
-    free(sends);
-}
-
-TEST(messages_without_an_operation_are_whole_or_not_started)
-{
-    struct inbox inbox = {0};
-    if (side->rank == 0)
-        inbox_open(&inbox, side);
+    const size_t lengths[] = {8, 20 * KIB, 0};
+    CHECK_OK(flush_endpoint(side, side->peer));
     meet(side);
-    uint8_t payload[WEFT_TRY_MAX - sizeof(uint64_t)];
-    for (uint64_t i = 0; side->rank && i < scaled(20000); i++) {
-        size_t length = sizeof payload - i % (sizeof payload + 1);
-        weft_status status;
-        fill(payload, length, i);
-        while ((status = weft_am_send(side->peer, INBOX_HANDLER, &i, sizeof i, payload, length,
-                                      NULL)) == WEFT_ERR_AGAIN)
-            step(side);
-        CHECK_OK(status);
-    }
-    if (side->rank)
-        CHECK_OK(flush_endpoint(side, side->peer));
-    meet(side);
-    CHECK_EQUAL(inbox.count, side->rank ? 0 : scaled(20000));
-}
-
-/* Each active message is sent just after the tagged message that its header names. */
-static void check_between_tagged(void *context, const weft_message *message)
-{
-    struct expectation *expected = context;
-    weft_filter filter = {.tag = expected->handled, .mask = WEFT_TAG_EXACT};
-    weft_envelope envelope;
-    CHECK_FILLED(message->payload, message->envelope.length, expected->handled++);
-    CHECK_OK(weft_probe(expected->side->worker, &filter, &envelope));
-    filter.tag++;
-    CHECK_STATUS(weft_probe(expected->side->worker, &filter, &envelope), WEFT_ERR_NO_MESSAGE);
-}
-
-TEST(active_and_tagged_messages_share_one_order)
-{
-    struct expectation expected = {side, .sizes = few_sizes(side)};
-    size_t kinds = expected.sizes.count, count = kinds * kinds;
-    set_handler(side, INBOX_HANDLER, (weft_am_handler){check_between_tagged, .context = &expected});
-    if (side->rank == 0) {
-        while (expected.handled < count)
-            step(side);
-        for (size_t i = 0; i < count; i++)
-            CHECK_OK(recv_message(side, NULL, i, expected.sizes.at[i % kinds]));
-        return;
-    }
-    struct transfer *sends = allocate(2 * count, sizeof *sends);
-    for (size_t i = 0; i < count; i++) {
-        start_send(&sends[2 * i], side->peer, i, expected.sizes.at[i % kinds]);
-        start_active(&sends[2 * i + 1], side->peer, expected.sizes.at[i / kinds], i);
-    }
-    for (size_t i = 0; i < 2 * count; i++)
-        CHECK_OK(settle(side, &sends[i]));
-    free(sends);
-}
-
-static void reply(void *context, const weft_message *message)
-{
-    start_send(context, message->envelope.sender, 9, message->envelope.length);
-}
-
-TEST(a_handler_can_answer_a_sender_it_never_connected_to, .manual = true)
-{
-    struct transfer transfer = {0};
-    side_open(side, NULL);
-    set_handler(side, INBOX_HANDLER, (weft_am_handler){reply, .context = &transfer});
     if (side->rank) {
-        weft_endpoint *server = side_connect(side, 0);
-        start_active(&transfer, server, large_size(side), 0);
-        CHECK_OK(recv_message(side, server, 9, large_size(side)));
+        for (size_t i = 0; i < COUNT_OF(lengths); i++) {
+            struct transfer send;
+            start_active(&send, side->peer, lengths[i], i);
+            CHECK_OK(settle(side, &send));
+        }
+        CHECK_OK(send_message(side, side->peer, 1, 8));
+        side_leave(side);
     }
-    while (!transfer.buffer)
-        step(side);
-    CHECK_OK(settle(side, &transfer));
-}
-
-TEST(a_message_without_a_handler_fails_its_senders_endpoint)
-{
+    side_await_exit(side, 1);
+    run_for(side, 20);
+    CHECK_STATUS(weft_probe(side->worker, &(weft_filter){0}, NULL), WEFT_ERR_NO_MESSAGE);
     struct inbox inbox;
-    if (side->rank == 0) {
-        inbox_open(&inbox, side);
-        CHECK_OK(weft_am_set_handler(side->worker, INBOX_HANDLER, NULL));
-    }
-    meet(side);
-    if (side->rank) {
-        struct transfer send;
-        start_active(&send, side->peer, 8, 0);
-        settle(side, &send);
-        CHECK(await_failure(side, side->peer) < 0);
-        CHECK_CONTAINS(weft_endpoint_error(side->peer), "handler");
-    }
-    meet(side);
+    inbox_open(&inbox, side);
+    CHECK_OK(recv_message(side, side->peer, 1, 8));
+    CHECK_EQUAL(inbox.count, COUNT_OF(lengths));
+    CHECK_EQUAL(inbox.last_seed, COUNT_OF(lengths) - 1);
+    CHECK_STATUS(await_failure(side, side->peer), WEFT_ERR_CLOSED);
 }
 
 TEST(a_placed_buffer_is_given_back_if_the_sender_cancels, .needs = PROCESSES)

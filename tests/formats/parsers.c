@@ -1,5 +1,4 @@
-/* Stored records of format version 1, through the parsers and writers; later versions are refused.
- */
+/* Stored records, through the parsers and writers; versions that cannot be read are refused. */
 #include "stored.h"
 
 #include "core/address.h"
@@ -154,7 +153,7 @@ static struct record step_of(const struct exchange *exchange, const char *step)
 {
     char name[32];
     snprintf(name, sizeof name, "%s-%s", exchange->name, step);
-    return stored("greetings", name);
+    return stored(GREETINGS, name);
 }
 
 static void assert_data(struct private_data data, struct private_data expected)
@@ -254,7 +253,7 @@ static void a_greeting_at_a_listener_is_read_and_written(void **state)
 static void a_rejection_brings_its_private_data(void **state)
 {
     (void)state;
-    struct record verdict = stored("greetings", "rejection");
+    struct record verdict = stored(GREETINGS, "rejection");
     struct private_data data;
     assert_int_equal(greeting_read_verdict(&(struct greeting){0}, &(struct secret){0},
                                            verdict.bytes, verdict.length, &data, &cause),
@@ -271,22 +270,34 @@ static weft_status take_challenge(struct record frame)
 static void a_later_greeting_is_refused_by_either_side(void **state)
 {
     (void)state;
-    struct record hello = stored("greetings", "dial-hello");
-    struct record challenge = stored("greetings", "dial-challenge");
-    hello.bytes[4] = 2;
-    challenge.bytes[4] = 3;
+    struct record hello = stored(GREETINGS, "dial-hello");
+    struct record challenge = stored(GREETINGS, "dial-challenge");
+    hello.bytes[4] = 3;
+    challenge.bytes[4] = 4;
     assert_int_equal(greeting_read_hello(&(struct greeting){0}, hello.bytes, hello.length, &cause),
                      WEFT_ERR_VERSION);
-    assert_contains(cause.text, "protocol version 2, and this Weft speaks version 1");
+    assert_contains(cause.text, "protocol version 3, and this Weft speaks version 2");
     assert_int_equal(take_challenge(challenge), WEFT_ERR_VERSION);
-    assert_contains(cause.text, "protocol version 3, and this Weft speaks version 1");
+    assert_contains(cause.text, "protocol version 4, and this Weft speaks version 2");
 }
 
 static void a_server_may_refuse_our_version_in_our_version(void **state)
 {
     (void)state;
+    assert_int_equal(take_challenge(stored(GREETINGS, "version-refusal")), WEFT_ERR_VERSION);
+    assert_contains(cause.text, "version 2");
+}
+
+static void a_worker_of_version_1_is_refused_with_both_versions(void **state)
+{
+    (void)state;
+    static const char expected[] = "protocol version 1, and this Weft speaks version 2";
+    struct record hello = stored("greetings", "hello");
+    assert_int_equal(greeting_read_hello(&(struct greeting){0}, hello.bytes, hello.length, &cause),
+                     WEFT_ERR_VERSION);
+    assert_contains(cause.text, expected);
     assert_int_equal(take_challenge(stored("greetings", "version-refusal")), WEFT_ERR_VERSION);
-    assert_contains(cause.text, "version 1");
+    assert_contains(cause.text, expected);
 }
 
 /* ---- Packets ---- */
@@ -353,6 +364,7 @@ int main(void)
         cmocka_unit_test(a_rejection_brings_its_private_data),
         cmocka_unit_test(a_later_greeting_is_refused_by_either_side),
         cmocka_unit_test(a_server_may_refuse_our_version_in_our_version),
+        cmocka_unit_test(a_worker_of_version_1_is_refused_with_both_versions),
         cmocka_unit_test(packets_are_read_and_written),
         cmocka_unit_test(of_a_later_handshake_only_the_version_is_read),
     };

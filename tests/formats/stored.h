@@ -1,5 +1,5 @@
-/* The records in version-1/, which never change: see docs/formats.md. In a file NAME.hex, a word at
- * the start of a line names the record that the indented lines spell. */
+/* The records in version-1/, which never change, and in version-2/: see docs/formats.md. In a file
+ * NAME.hex, a word at the start of a line names the record that the indented lines spell. */
 #ifndef WEFT_TESTS_FORMATS_STORED_H
 #define WEFT_TESTS_FORMATS_STORED_H
 
@@ -9,6 +9,9 @@
 
 /* The stored secrets and nonces are 16 bytes that count up from these. */
 enum { SERVER_SECRET = 0, CLIENT_SECRET = 16, CLIENT_NONCE = 32, SERVER_NONCE = 48 };
+
+#define GREETINGS "../version-2/greetings"
+#define FRAMES "../version-2/frames"
 
 #define SERVER_ID UINT64_C(0x13f60d75221151d8)
 #define CLIENT_ID UINT64_C(0xafee69eef88be4e4)

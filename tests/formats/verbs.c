@@ -45,7 +45,7 @@ static void a_roce_address_gives_its_queue(void **state)
 static void a_descriptor_gives_its_address_and_key(void **state)
 {
     (void)state;
-    struct record record = stored("frames", "verbs-descriptor");
+    struct record record = stored(FRAMES, "verbs-descriptor");
     struct link_remote remote = {.descriptor_length = record.length};
     memcpy(remote.descriptor, record.bytes, sizeof remote.descriptor);
     assert_true(verbs_region_attach(NULL, &remote));

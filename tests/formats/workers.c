@@ -1,4 +1,4 @@
-/* Stored records of format version 1, against a running worker that has the stored secret. */
+/* Stored records, against a running worker that has the stored secret. */
 #include "stored.h"
 
 #include "base/timer.h"
@@ -96,8 +96,8 @@ static void ask(const char *name)
 {
     char answer[32];
     snprintf(answer, sizeof answer, "%s-answer", name);
-    say("frames", name);
-    expect("frames", answer);
+    say(FRAMES, name);
+    expect(FRAMES, answer);
 }
 
 static void connect_to_server(void)
@@ -115,16 +115,17 @@ static void connect_to_server(void)
 
 static void greet(void)
 {
-    enum { CHALLENGE_BEFORE_LOCATOR = 56, CREDIT = 17, CREDIT_LENGTH = 13 };
+    enum { CHALLENGE_BEFORE_LOCATOR = 56, CREDIT = 17, CREDIT_LENGTH = 17 };
     connect_to_server();
     fix_random(SERVER_NONCE);
-    say("greetings", "address-hello");
-    struct record challenge = stored("greetings", "address-challenge"), frame = hear();
+    say(GREETINGS, "address-hello");
+    struct record challenge = stored(GREETINGS, "address-challenge"), frame = hear();
     assert_memory_equal(frame.bytes, challenge.bytes, CHALLENGE_BEFORE_LOCATOR);
-    say("greetings", "address-proof");
-    expect("greetings", "address-verdict");
+    say(GREETINGS, "address-proof");
+    expect(GREETINGS, "address-verdict");
     frame = hear();
     assert_true(frame.bytes[0] == CREDIT && frame.length == CREDIT_LENGTH);
+    say(FRAMES, "credit");
 }
 
 static void a_stored_remote_key_opens_its_region(void **state)
@@ -144,6 +145,8 @@ static void a_stored_remote_key_opens_its_region(void **state)
     assert_int_equal(words[2], 42);
     ask("get");
     ask("wrong-key");
+    ask("accumulate");
+    assert_int_equal(words[2], 50);
     weft_region_close(region);
     close(client_fd);
 }
@@ -163,8 +166,8 @@ static void stored_messages_are_received(void **state)
     weft_am_set_handler(server, 4, &(weft_am_handler){.handle = spell_out, .context = active});
     weft_recvv(server, &filter, &(struct iovec){tagged, sizeof tagged}, 1, &receive);
     greet();
-    say("frames", "tagged");
-    say("frames", "active");
+    say(FRAMES, "tagged");
+    say(FRAMES, "active");
     ask("flush");
 
     assert_int_equal(receive.status, WEFT_OK);

@@ -17,7 +17,7 @@ static struct {
     struct slot slots[SLOTS];
     weft_message *kept[KEPT_MAX];
     unsigned kept_count, failures;
-    void *placed;
+    unsigned placed;
     weft_region *regions[2];
     uint8_t *memory[2], *lent;
 } program;
@@ -49,24 +49,26 @@ static void handle(void *context, const weft_message *message)
     touch(message->payload, message->envelope.length);
     if (message->envelope.tag == 2 && program.kept_count < KEPT_MAX)
         program.kept[program.kept_count++] = weft_am_keep(message);
-    free(program.placed);
-    program.placed = NULL;
+    if (message->envelope.flags & WEFT_PLACED) {
+        REQUIRE(program.placed--);
+        free((void *)message->payload);
+    }
 }
 
 static void *place(void *context, const weft_message *message)
 {
     (void)context;
-    REQUIRE(!program.placed);
     size_t length = message->envelope.length;
-    return program.placed = length <= PLACED_MAX ? malloc(length) : NULL;
+    void *buffer = length <= PLACED_MAX ? malloc(length) : NULL;
+    program.placed += buffer != NULL;
+    return buffer;
 }
 
 static void abandon(void *context, void *buffer)
 {
     (void)context;
-    REQUIRE(buffer == program.placed);
+    REQUIRE(program.placed--);
     free(buffer);
-    program.placed = NULL;
 }
 
 static void on_put(void *context, const weft_envelope *put, uint64_t offset)
@@ -127,6 +129,19 @@ static weft_status start_local(unsigned call, unsigned plan, struct slot *slot, 
                    : weft_recvv(program.worker, &filter, slot->pieces, count, &slot->op);
 }
 
+static weft_status accumulate(struct slot *slot, weft_key key, size_t length, unsigned plan,
+                              struct reader *input)
+{
+    weft_accumulation what = {.type = (weft_type)(plan % 16),
+                              .reduction = (weft_reduction)(read_u8(input) % 19),
+                              .operands = slot->buffer,
+                              .compares = slot->buffer,
+                              .old = plan & 128 ? slot->buffer : NULL};
+    size_t width = weft_accumulate_width(what.type, what.reduction);
+    what.count = width ? length / width : 0;
+    return weft_accumulate(program.endpoint, key, read_amount(input), &what, &slot->op);
+}
+
 static weft_status start(unsigned call, struct slot *slot, size_t length, struct reader *input)
 {
     weft_endpoint *to = program.endpoint;
@@ -150,6 +165,8 @@ static weft_status start(unsigned call, struct slot *slot, size_t length, struct
     case 8:
         return weft_get(to, key, read_amount(input), slot->buffer, length, op);
     case 9:
+        if (plan & 64)
+            return accumulate(slot, key, length, plan, input);
         return weft_atomic64(to, key, read_amount(input), (weft_atomic)(plan % 6), 1, 0,
                              length >= 8 ? (uint64_t *)slot->buffer : NULL, op);
     case 10:
@@ -180,6 +197,10 @@ static void call_without_operation(unsigned call)
         weft_send(to, 0, "try", 3, NULL);
     } else if (call == 4 && to) {
         weft_put(to, PUPPET_KEY, 0, "try", 3, NULL);
+    } else if (call == 6) {
+        weft_discard(program.worker, &(weft_filter){.channel = program.kept_count % 2});
+    } else if (call == 7 && to) {
+        weft_am_send(to, 0, "try", 3, "try", 3, NULL);
     } else if (call == 5 && to) {
         weft_atomic64(to, PUPPET_KEY, 0, WEFT_ATOMIC_XOR, 1, 0, NULL, NULL);
     }
@@ -190,7 +211,7 @@ void program_step(struct reader *input)
     unsigned choice = read_u8(input), call = choice / SLOTS;
     struct slot *slot = &program.slots[choice % SLOTS];
     if (call > 12) {
-        call_without_operation(choice % 6);
+        call_without_operation(choice % 8);
     } else if (slot->open) {
         weft_cancel(program.worker, &slot->op);
     } else {

@@ -12,11 +12,14 @@ enum { FRAME_LIMIT = 1024, ACCESSES_MAX = 4, QUESTIONS_MAX = 8, RANK = TRANSPORT
 struct question {
     unsigned type;
     uint64_t id, length;
+    bool fetches;
 };
 
 static struct {
     struct link link;
     bool full, gone;
+    atomic_uint hang_ups[2];
+    uint64_t shown;
     enum puppet_device device;
     uint8_t *reserved;
     size_t reserved_length;
@@ -41,9 +44,10 @@ static void note_question(const uint8_t *frame, size_t length)
     static const struct {
         uint8_t id_at, length_at;
     } places[FRAME_TYPE_COUNT] = {
-        [FRAME_PUT] = {8, 8},    [FRAME_OFFER] = {32, 24}, [FRAME_FETCH] = {9, 17},
-        [FRAME_GET] = {1, 25},   [FRAME_ATOMIC] = {3, 3},  [FRAME_FLUSH] = {2, 2},
-        [FRAME_ATTACH] = {1, 1},
+        [FRAME_PUT] = {8, 8},    [FRAME_OFFER] = {32, 24},   [FRAME_FETCH] = {1, 9},
+        [FRAME_GET] = {1, 25},   [FRAME_ATOMIC] = {3, 3},    [FRAME_FLUSH] = {2, 2},
+        [FRAME_ATTACH] = {1, 1}, [FRAME_ANNOUNCE] = {16, 8}, [FRAME_ACCUMULATE] = {8, 4},
+        [FRAME_SHOW] = {32, 24}, [FRAME_ASK] = {4, 4},
     };
     unsigned type = frame[0];
     if (!places[type].id_at || puppet.question_count == QUESTIONS_MAX)
@@ -51,7 +55,7 @@ static void note_question(const uint8_t *frame, size_t length)
     struct reader id = reader_of(frame, length), amount = id;
     read_bytes(&id, places[type].id_at);
     read_bytes(&amount, places[type].length_at);
-    struct question question = {type, read_u64(&id), read_u64(&amount)};
+    struct question question = {type, read_u64(&id), read_u64(&amount), length > 3 && frame[3]};
     REQUIRE(!id.overrun && !amount.overrun);
     if (question.id && question.length)
         puppet.questions[puppet.question_count++] = question;
@@ -74,6 +78,12 @@ static void disconnect(struct link *link)
     REQUIRE(!puppet.gone);
     puppet.gone = true;
     puppet.access_count = 0;
+}
+
+static bool is_gone(struct link *link)
+{
+    (void)link;
+    return false;
 }
 
 static size_t share(struct link *link, const struct link_memory *memory, void *registration,
@@ -134,13 +144,35 @@ static void close_transport(struct transport *transport)
 
 /* A letter for each field: a digit is a number that wide, z a zero byte, i an id, k a key. */
 static const char *const layouts[FRAME_TYPE_COUNT] = {
-    [FRAME_TAGGED] = "12488",   [FRAME_ACTIVE] = "12zzzz8", [FRAME_PUT] = "1zzzzzzik888",
-    [FRAME_DATA] = "zzz4i",     [FRAME_MORE] = "1",         [FRAME_OFFER] = "12zzzz888i",
-    [FRAME_FETCH] = "ii8",      [FRAME_WITHDRAW] = "i",     [FRAME_GET] = "ik88",
-    [FRAME_ATOMIC] = "11ik888", [FRAME_FLUSH] = "1i",       [FRAME_REPLY] = "1i8",
-    [FRAME_ATTACH] = "k",       [FRAME_ATTACHED] = "1118",  [FRAME_DETACH] = "k",
-    [FRAME_CREDIT] = "84",      [FRAME_RETURN] = "8",       [FRAME_KEEP] = "1",
-    [FRAME_CLOSED] = "1",       [FRAME_BYE] = "18",
+    [FRAME_TAGGED] = "12488",
+    [FRAME_ACTIVE] = "12zzzz8",
+    [FRAME_PUT] = "1zzzzzzik888",
+    [FRAME_DATA] = "zzz4i",
+    [FRAME_MORE] = "1",
+    [FRAME_OFFER] = "12zzzz888i",
+    [FRAME_FETCH] = "i8",
+    [FRAME_WITHDRAW] = "i",
+    [FRAME_GET] = "ik88",
+    [FRAME_ATOMIC] = "11ik888",
+    [FRAME_FLUSH] = "1i",
+    [FRAME_REPLY] = "1i8",
+    [FRAME_ATTACH] = "k",
+    [FRAME_ATTACHED] = "1118",
+    [FRAME_DETACH] = "k",
+    [FRAME_CREDIT] = "844",
+    [FRAME_RETURN] = "8",
+    [FRAME_KEEP] = "1",
+    [FRAME_CLOSED] = "1",
+    [FRAME_BYE] = "184",
+    [FRAME_RECALL] = "4",
+    [FRAME_SLICE] = "zzz4i",
+    [FRAME_DONE] = "i8",
+    [FRAME_ANNOUNCE] = "12zzzz8i",
+    [FRAME_ACCUMULATE] = "1114ik88",
+    [FRAME_SHOW] = "12zzzz888i8",
+    [FRAME_ASK] = "z2488",
+    [FRAME_TAKE] = "i",
+    [FRAME_PASSED] = "8",
 };
 
 uint64_t read_amount(struct reader *input)
@@ -188,11 +220,21 @@ static void give_answer(struct reader *input)
     if (asked.type == FRAME_ATTACH) {
         at = write_u8(write_u16(frame, FRAME_ATTACHED), WEFT_ACCESS_ALL);
         at = write_u64(write_u8(at, puppet.device == RDMA_DEVICE), PUPPET_REGION) + 12;
-    } else if (asked.type == FRAME_OFFER) {
-        at = write_u64(write_u64(write_u8(frame, FRAME_FETCH), asked.id), 1);
-        at = write_u64(at, asked.length);
+    } else if (asked.type == FRAME_OFFER || asked.type == FRAME_ANNOUNCE) {
+        at = write_u64(write_u8(frame, FRAME_FETCH), asked.id);
+        at = write_u64(at, asked.length / (plan & 16 ? 2 : 1));
+    } else if (asked.type == FRAME_SHOW) {
+        at = write_u64(write_u8(frame, FRAME_TAKE), asked.id);
+    } else if (asked.type == FRAME_ASK) {
+        at = write_tagged_head(frame, FRAME_SHOW, 0, 0, (uint32_t)asked.id, plan % 4, 0);
+        at = write_u64(write_u64(at, read_amount(input) % 4096), plan & 16 ? 0 : ++puppet.shown);
+        at = write_u64(at, read_u8(input));
+    } else if (asked.type == FRAME_ACCUMULATE) {
+        at = write_u64(write_u64(write_u16(frame, FRAME_REPLY), asked.id), 0);
+        at += asked.fetches ? (uint32_t)asked.length : 0;
     } else if (asked.type == FRAME_FETCH || asked.type == FRAME_GET) {
-        at = write_u64(write_u32(write_u32(frame, FRAME_DATA), (uint32_t)asked.length), asked.id);
+        at = write_u32(frame, asked.type == FRAME_GET ? FRAME_DATA : FRAME_SLICE);
+        at = write_u64(write_u32(at, (uint32_t)asked.length), asked.id);
         at += min_size(asked.length, 4096) / (plan & 16 ? 2 : 1);
     } else {
         at = write_u64(write_u64(write_u16(frame, FRAME_REPLY), asked.id), 0);
@@ -227,6 +269,19 @@ static void give_body(struct reader *input)
     core_link_events.body(&puppet.link, place ? NULL : bytes, length);
 }
 
+/* Fills the budget with messages that the program's exact filters do not match, and shows one more.
+ */
+static void overfill(struct peer *peer)
+{
+    uint8_t frame[TAGGED_HEAD + 1000] = {0};
+    for (unsigned i = 0; i < 200 && peer->state == PEER_READY && peer->allowance > 0; i++) {
+        write_tagged_head(frame, FRAME_TAGGED, 0, 1, 1000, 0, 0);
+        give(frame, sizeof frame);
+    }
+    uint8_t *at = write_tagged_head(frame, FRAME_SHOW, 0, 1, 0, 0, 0);
+    give(frame, (size_t)(write_u64(write_u64(write_u64(at, 8), 1), 0) - frame));
+}
+
 /* ---- The play ---- */
 
 static void link_step(unsigned step, struct reader *input, const uint8_t *types, size_t type_count)
@@ -251,7 +306,7 @@ static void link_step(unsigned step, struct reader *input, const uint8_t *types,
     }
 }
 
-static void connect_puppet(weft_worker *worker, bool addressed)
+static struct peer *connect_puppet(weft_worker *worker, bool addressed)
 {
     static struct transport_class class;
     static struct transport transport;
@@ -260,6 +315,7 @@ static void connect_puppet(weft_worker *worker, bool addressed)
                                      .disconnect = disconnect,
                                      .reserve = reserve,
                                      .commit = commit,
+                                     .is_gone = is_gone,
                                      .share = puppet.device ? share : NULL,
                                      .attach = puppet.device ? attach : NULL,
                                      .access = puppet.device == RDMA_DEVICE ? start_access : NULL};
@@ -267,13 +323,18 @@ static void connect_puppet(weft_worker *worker, bool addressed)
     worker->transports[RANK].transport = &transport;
     link_init(&puppet.link, &transport, FRAME_LIMIT);
 
-    weft_endpoint *endpoint = endpoint_new(worker, 1);
+    puppet.link.our_hang_up = &puppet.hang_ups[0];
+    puppet.link.their_hang_up = &puppet.hang_ups[1];
+
+    struct endpoint *endpoint = endpoint_new(worker, 1);
     REQUIRE(endpoint && peer_new(endpoint));
     endpoint->handles = 1;
     endpoint->owned = true;
     endpoint->addressed = addressed;
+    endpoint->peer->heard = true;
     peer_connected(endpoint->peer, &puppet.link);
-    program_start(worker, endpoint);
+    program_start(worker, endpoint->handle);
+    return endpoint->peer;
 }
 
 void puppet_play(struct reader *input, enum puppet_device device, const uint8_t *types,
@@ -285,12 +346,16 @@ void puppet_play(struct reader *input, enum puppet_device device, const uint8_t 
     REQUIRE(weft_worker_open(&options, &worker) == WEFT_OK);
     memset(&puppet, 0, sizeof puppet);
     puppet.device = device;
-    connect_puppet(worker, plan & 2);
-    if (!(plan & 4)) {
-        uint8_t credit[13];
-        write_u32(write_u64(write_u8(credit, FRAME_CREDIT), 1 << 20), PUPPET_EAGER);
-        core_link_events.frame(&puppet.link, credit, sizeof credit);
-    }
+    puppet.shown = 100;
+    struct peer *peer = connect_puppet(worker, plan & 2);
+    uint8_t credit[17];
+    write_u32(write_u32(write_u64(write_u8(credit, FRAME_CREDIT), 1 << 20), PUPPET_EAGER), 0);
+    if (!(plan & 4))
+        give(credit, sizeof credit);
+    else if (plan & 8)
+        give(&(uint8_t){FRAME_FULL}, 1);
+    if ((plan & 17) == 17)
+        overfill(peer);
 
     while (input->remaining) {
         unsigned step = read_u8(input);
@@ -304,7 +369,7 @@ void puppet_play(struct reader *input, enum puppet_device device, const uint8_t 
             worker->in_round = false;
         }
     }
-    weft_worker_close(worker);
+    weft_worker_abort(worker);
     REQUIRE(puppet.gone);
     program_finish();
 }

@@ -69,6 +69,7 @@ TEST(a_close_that_times_out_spares_an_endpoint_in_use_again, .needs = PROCESSES)
     weft_op close = {.timeout_ms = 50};
     begin_pause(side);
     CHECK_STATUS(weft_endpoint_close(side->peer, &close), WEFT_PENDING);
+    weft_progress(side->worker);
     weft_endpoint *again = side_connect(side, 0);
     CHECK_STATUS(finish(side, &close), WEFT_ERR_TIMEOUT);
     meet_idle(side);

@@ -53,7 +53,18 @@ static const struct {
     {FRAME_ACTIVE, FRAME_ACTIVE, 3, 4, "cut short or too long"},
     {FRAME_ACTIVE, FRAME_ACTIVE, 8, 0, "cut short or too long"},
     {FRAME_ACTIVE, FRAME_ACTIVE, 15, 255, "cut short or too long"},
-    {FRAME_ACTIVE, FRAME_ACTIVE, 12, 1, "WEFT_AM_UNPLACED_MAX"},
+    {FRAME_ACTIVE, FRAME_ACTIVE, 10, 17, "cut short or too long"},
+    {FRAME_ANNOUNCE, FRAME_ANNOUNCE, 12, 1, "WEFT_AM_UNPLACED_MAX"},
+    {FRAME_ANNOUNCE, FRAME_ANNOUNCE, 15, 255, "cut short or too long"},
+    {FRAME_ANNOUNCE, FRAME_SLICE, 16, 8, "cut short or too long"},
+    {FRAME_SLICE, FRAME_SLICE, 4, 2, "data that was not asked for"},
+    {FRAME_OFFER, FRAME_WITHDRAW, 0, 0, "an offer whose id is in use"},
+    {FRAME_SHOW, FRAME_SHOW, 31, 255, "a bad header"},
+    {FRAME_SHOW, FRAME_MORE, 0, 0, "a message inside another"},
+    {FRAME_TAKE, FRAME_FETCH, 1, 1, "a message that was not shown"},
+    {FRAME_ACCUMULATE, FRAME_ACCUMULATE, 1, 200, "a bad accumulate"},
+    {FRAME_ACCUMULATE, FRAME_ACCUMULATE, 1, WEFT_TYPE_UINT16, "a bad accumulate"},
+    {FRAME_ACCUMULATE, FRAME_ACCUMULATE, 32, 0, "a bad accumulate"},
     {FRAME_TAGGED, FRAME_TAGGED, 4, 7, "more bytes than it announced"},
     {FRAME_TAGGED, FRAME_TAGGED, 7, 255, "cut short or too long"},
     {FRAME_TAGGED, FRAME_MORE, 0, 0, "a message inside another"},
@@ -66,7 +77,8 @@ static const struct {
     {FRAME_ABORT, FRAME_DATA, 0, 0, "ABORT outside a body"},
     {FRAME_REPLY, FRAME_DATA, 2, 2, "a reply that fits no request"},
     {FRAME_REPLY, FRAME_FETCH, 0, 0, "a reply that fits no request"},
-    {FRAME_FETCH, FRAME_FETCH, 17, 9, "a fetch that fits no offer"},
+    {FRAME_DONE, FRAME_FETCH, 9, 9, "a fetch that fits no offer"},
+    {FRAME_FETCH, FRAME_FETCH, 9, 9, "a fetch that fits no offer"},
     {FRAME_FETCH, FRAME_DATA, 1, 2, "a fetch that fits no offer"},
     {FRAME_ATOMIC, FRAME_ATOMIC, 1, 6, "a bad atomic"},
     {FRAME_ATOMIC, FRAME_ATOMIC, 2, 16, "a bad atomic"},
@@ -126,17 +138,46 @@ TEST(a_peer_that_ignores_its_credit_fails, .manual = true, .sides = 1)
     struct talk talk;
     talk_open(&talk, side);
     talk_begin(&talk);
-    for (unsigned i = 0; i < 1000; i++)
+    for (unsigned i = 1; i <= 1000; i++) {
+        write_u64(offer.bytes + 32, i);
         raw_send(&talk.raw, offer.bytes, offer.length);
+    }
     talk_end(&talk);
     CHECK_CONTAINS(weft_endpoint_error(talk.endpoint), "a message without credit");
+    window_close(&talk.window);
+}
+
+/* Each message that is cut off frees its cost at once, and so calls for more credit. */
+TEST(a_peer_that_never_reads_gets_no_more_credit, .manual = true, .sides = 1)
+{
+    lines = capture_log();
+    struct line active = script[line_of(FRAME_ACTIVE)], abort = script[line_of(FRAME_ABORT)];
+    write_u64(active.bytes + 8, ACTIVE_MAX);
+    struct talk talk;
+    talk_open(&talk, side);
+    talk_begin(&talk);
+    struct line get = script[line_of(FRAME_GET)];
+    write_u64(write_u64(write_u64(get.bytes + 9, 9), 0), 16 * MIB); /* fills the link */
+    struct window window = window_open(side, REGISTERED, 16 * MIB, WEFT_ACCESS_READ,
+                                       &(weft_region_options){.key = 9, .has_key = true});
+    raw_send(&talk.raw, get.bytes, get.length);
+    for (unsigned i = 0; weft_endpoint_status(talk.endpoint) == WEFT_OK; i++) {
+        CHECK_AT_MOST(i, 100000);
+        raw_send(&talk.raw, active.bytes, active.length);
+        raw_send(&talk.raw, abort.bytes, abort.length);
+        weft_progress(side->worker);
+    }
+    CHECK_CONTAINS(weft_endpoint_error(talk.endpoint), "a message without credit");
+    raw_close(&talk.raw);
+    weft_progress(side->worker);
+    window_close(&window);
     window_close(&talk.window);
 }
 
 TEST(a_peers_last_words_stay_on_one_line, .manual = true, .sides = 1)
 {
     lines = capture_log();
-    static const uint8_t bye[] = "?\x12\0\0\0\0\0\0\0\0a\nweft[1]: \x1b[2J%s";
+    static const uint8_t bye[] = "?\x12\0\0\0\0\0\0\0\0\0\0\0\0a\nweft[1]: \x1b[2J%s";
     uint8_t frame[sizeof bye];
     memcpy(frame, bye, sizeof bye);
     frame[0] = FRAME_BYE;

@@ -211,9 +211,9 @@ TEST(dialing_another_kind_of_server_says_so, .manual = true, .sides = 1, .unconn
 {
     side_open(side, NULL);
     check_dial_fails(side, "HTTP/1.1 400 Bad Request\r\n", 26, WEFT_ERR_PROTOCOL, "does not speak");
-    check_dial_fails(side, "\7\0\0\0WEFT\1\0\2", 11, WEFT_ERR_PROTOCOL, "does not speak");
-    check_dial_fails(side, "\10\0\0\0WEFT\1\0\4\0", 12, WEFT_ERR_PROTOCOL, "does not speak");
-    check_dial_fails(side, "\10\0\0\0WEFT\1\0\4\7", 12, WEFT_ERR_LIMIT, "out of memory");
+    check_dial_fails(side, "\7\0\0\0WEFT\2\0\2", 11, WEFT_ERR_PROTOCOL, "does not speak");
+    check_dial_fails(side, "\10\0\0\0WEFT\2\0\4\0", 12, WEFT_ERR_PROTOCOL, "does not speak");
+    check_dial_fails(side, "\10\0\0\0WEFT\2\0\4\7", 12, WEFT_ERR_LIMIT, "out of memory");
     check_dial_fails(side, "\10\0\0\0WEFT\11\0\4\6", 12, WEFT_ERR_VERSION,
-                     "version 9, and this Weft speaks version 1");
+                     "version 9, and this Weft speaks version 2");
 }

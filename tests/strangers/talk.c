@@ -6,14 +6,17 @@ enum { KEY = 7, TAG = 5, HANDLER = 3, WINDOW = 64 };
 
 /* The worker's send has the id 1, its get 2 and its atomic 3. */
 const struct line script[] = {
-    {13, 13, {FRAME_CREDIT, 0, 0, 1, 0, 0, 0, 0, 0, 0, 4, 0, 0}, false},
+    {17, 17, {FRAME_CREDIT, 0, 0, 1, 0, 0, 0, 0, 0, 0, 4, 0, 0, 0, 4, 0, 0}, false},
     {12, 12, {FRAME_ATTACHED, 0, WEFT_ACCESS_ALL, 0, WORD(WINDOW)}, false},
     {16, 20, {FRAME_DATA, 0, 0, 0, 8, 0, 0, 0, WORD(2), 41, 0, 0, 0}, false},
     {4, 8, {FRAME_MORE, 2, 0, 0, 0, 0, 0, 0}, false},
     {18, 18, {FRAME_REPLY, 0, WORD(3), WORD(42)}, false},
-    {25, 25, {FRAME_FETCH, WORD(1), WORD(9), WORD(8)}, false},
+    {17, 17, {FRAME_FETCH, WORD(1), WORD(8)}, false},
+    {17, 17, {FRAME_DONE, WORD(1), WORD(0)}, false},
     {24, 32, {FRAME_TAGGED, 0, 0, 0, 8, 0, 0, 0, WORD(TAG), WORD(0), WORD(43)}, false},
     {18, 19, {FRAME_ACTIVE, HANDLER, 2, 0, 0, 0, 0, 0, WORD(1), 1, 2, 3}, false},
+    {26, 26, {FRAME_ANNOUNCE, HANDLER, 2, 0, 0, 0, 0, 0, WORD(1), WORD(9), 1, 2}, false},
+    {16, 17, {FRAME_SLICE, 0, 0, 0, 1, 0, 0, 0, WORD(9), 3}, false},
     {48,
      49,
      {FRAME_PUT, 0, 0, 0, 0, 0, 0, 0, WORD(1), WORD(KEY), WORD(8), WORD(2), WORD(0), 44},
@@ -26,11 +29,24 @@ const struct line script[] = {
      43,
      {FRAME_ATOMIC, WEFT_ATOMIC_SWAP, 8, WORD(4), WORD(KEY), WORD(0), WORD(45), WORD(0)},
      false},
+    {40,
+     41,
+     {FRAME_ACCUMULATE, WEFT_TYPE_UINT8, WEFT_REDUCE_MAX, 1, 1, 0, 0, 0, WORD(5), WORD(KEY),
+      WORD(16), WORD(1), 46},
+     false},
+    {1, 1, {FRAME_FULL}, false},
+    {48,
+     48,
+     {FRAME_SHOW, 0, 0, 0, 0, 0, 0, 0, WORD(6), WORD(0), WORD(99), WORD(3), WORD(1)},
+     false},
+    {24, 24, {FRAME_ASK, 0, 0, 0, 1, 0, 0, 0, WORD(6), WORD(0)}, false},
+    {9, 9, {FRAME_TAKE, WORD(77)}, false},
+    {9, 9, {FRAME_PASSED, WORD(2)}, false},
     {9, 9, {FRAME_ATTACH, WORD(KEY)}, false},
     {9, 9, {FRAME_DETACH, WORD(KEY)}, false},
-    {1, 1, {FRAME_RECALL}, false},
+    {5, 5, {FRAME_RECALL, 0, 4, 0, 0}, false},
     {9, 9, {FRAME_RETURN, WORD(1)}, false},
-    {10, 11, {FRAME_BYE, -WEFT_ERR_CANCELED, WORD(0), '\n'}, true},
+    {14, 15, {FRAME_BYE, -WEFT_ERR_CANCELED, WORD(0), 0, 0, 0, 0, '\n'}, true},
     {10, 10, {FRAME_FLUSH, 1, WORD(77)}, false},
     {2, 2, {FRAME_KEEP, 0}, false},
     {1, 1, {FRAME_CLOSE}, false},
@@ -92,7 +108,8 @@ void talk_check_effect(struct talk *talk)
     CHECK(talk->get.status == WEFT_OK && talk->got == 41);
     CHECK(talk->atomic.status == WEFT_OK && talk->old == 42);
     CHECK(talk->receive.status == WEFT_OK && talk->received == 43);
-    CHECK(talk->window.bytes[8] == 44 && talk->window.bytes[0] == 45 && talk->handled == 1);
+    CHECK(talk->window.bytes[8] == 44 && talk->window.bytes[0] == 45 && talk->handled == 2);
+    CHECK(talk->window.bytes[16] == 46);
 }
 
 void talk_until(struct talk *talk, size_t line)
@@ -102,6 +119,7 @@ void talk_until(struct talk *talk, size_t line)
             talk_check_effect(talk);
             CHECK_STARTED(weft_endpoint_close(talk->endpoint, &talk->close));
             talk->endpoint = NULL;
+            weft_progress(talk->side->worker); /* sends the CLOSE */
         }
         if (i < line && !script[i].last_word)
             raw_send(&talk->raw, script[i].bytes, script[i].length);
