@@ -1,9 +1,20 @@
-# The model has no lost wake-up, and has one without any of its steps on either side.
-add_test(NAME model-doze COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check sound)
+# Each model has no lost wake-up, and has one without any of its steps.
+add_test(NAME model-doze COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check doze sound)
 foreach(step NO_SLEEPER_FENCE NO_WAKER_FENCE NO_RECHECK)
     foreach(side WRITER READER)
         string(TOLOWER ${step}-${side} name)
         add_test(NAME model-doze-${name}
-                 COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check loses -D${step}=${side})
+                 COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check doze loses -D${step}=${side})
     endforeach()
 endforeach()
+
+add_test(NAME model-threads COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check threads sound)
+add_test(NAME model-threads-progress-thread
+         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check threads sound -DPROGRESS_THREAD)
+foreach(step KICK HANDOVER VIEWERS NOTICE HOLD)
+    string(TOLOWER ${step} name)
+    add_test(NAME model-threads-without-${name}
+             COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check threads loses -DWITHOUT=${step})
+endforeach()
+add_test(NAME model-threads-without-rouse
+         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check threads loses -DWITHOUT=ROUSE -DPROGRESS_THREAD)
