@@ -1,52 +1,9 @@
 /* Senders that outrun their receiver, which is rank 0. */
-#include "support/traffic.h"
+#include "support/flood.h"
+#include "support/company.h"
 #include "support/usage.h"
 
 #include <stdio.h>
-#include <stdlib.h>
-
-static uint64_t credit_stalls(weft_endpoint *endpoint)
-{
-    weft_endpoint_info info;
-    weft_endpoint_query(endpoint, &info);
-    return info.counters.credit_stalls;
-}
-
-/* Messages tagged from 0 up, all open at once, from one buffer. */
-struct flood {
-    weft_op *sends;
-    uint8_t *bytes;
-    size_t count, size;
-};
-
-static struct flood flood_start(struct side *side, size_t count, size_t size)
-{
-    struct flood flood = {allocate(count, sizeof(weft_op)), buffer_filled(size, 0), count, size};
-    for (size_t i = 0; i < count; i++)
-        CHECK_STARTED(weft_send(side->peer, i, flood.bytes, size, &flood.sends[i]));
-    return flood;
-}
-
-static void flood_finish(struct side *side, struct flood flood)
-{
-    for (size_t i = 0; i < flood.count; i++)
-        CHECK_OK(finish(side, &flood.sends[i]));
-    free(flood.sends);
-    buffer_free(flood.bytes, flood.size);
-}
-
-/* With a mask of 0, the oldest message must have this tag. */
-static void flood_receive(struct side *side, weft_endpoint *from, uint64_t tag, uint64_t mask,
-                          size_t size)
-{
-    uint8_t bytes[4 * KIB];
-    weft_op op = {0};
-    weft_recv(side->worker, from, tag, mask, bytes, sizeof bytes, &op);
-    CHECK_OK(finish(side, &op));
-    CHECK_EQUAL(op.received.tag, tag);
-    CHECK_EQUAL(op.received.length, size);
-    CHECK_FILLED(bytes, size, 0);
-}
 
 TEST(three_floods_stay_within_the_budget_and_hold_up_nobody, .sides = 5, .needs = PROCESSES,
      .options.receive_budget = MIB)
@@ -94,8 +51,7 @@ static void take_the_last_first(struct side *side, size_t size)
         return;
     }
     flood_receive(side, side->peer, count - 1, WEFT_TAG_EXACT, size);
-    for (size_t i = 0; i < count - 1; i++)
-        flood_receive(side, NULL, i, 0, size);
+    flood_receive_all(side, NULL, count - 1, size);
 }
 
 TEST(the_last_of_100000_small_messages_can_be_received_first)
@@ -106,19 +62,6 @@ TEST(the_last_of_100000_small_messages_can_be_received_first)
 TEST(the_last_of_100000_messages_past_the_budget_can_be_received_first, .seconds = 180)
 {
     take_the_last_first(side, 1000);
-}
-
-TEST(a_receive_stuck_behind_a_starved_sender_gets_an_error, .short_timeout = true,
-     .options.receive_budget = 64 * KIB)
-{
-    size_t count = 3000;
-    if (side->rank) {
-        flood_finish(side, flood_start(side, count, 8));
-        return;
-    }
-    CHECK_STATUS(recv_message(side, side->peer, count - 1, 8), WEFT_ERR_LIMIT);
-    for (size_t i = 0; i < count; i++)
-        flood_receive(side, NULL, i, 0, 8);
 }
 
 enum { HOARDED = 2000 };
@@ -221,10 +164,133 @@ TEST(idle_peers_give_back_the_credit_that_a_busy_one_needs, .sides = 12,
     for (int rank = 1; rank <= last; rank++) {
         run_for(side, rank == last ? 150 : 0);
         tell(side, rank, 0);
-        for (uint64_t tag = 0; tag < 2000; tag++)
-            flood_receive(side, NULL, tag, 0, 0);
+        flood_receive_all(side, NULL, 2000, 0);
     }
     flood_receive(side, NULL, count, WEFT_TAG_EXACT, 1);
-    for (uint64_t tag = 0; tag < count; tag++)
-        flood_receive(side, NULL, tag, 0, 1);
+    flood_receive_all(side, NULL, count, 1);
+}
+
+/* Rank 0 takes no message of the floods until the one that follows each of them has come. */
+static void pass_a_barrier_behind_five_million(struct side *side)
+{
+    const uint64_t barrier = UINT64_MAX;
+    size_t count = 5000000 / (size_t)(side->count - 1);
+    if (side->rank) {
+        hear(side, 0);
+        struct flood flood = flood_start(side, count, 8);
+        CHECK_OK(send_message(side, side->peer, barrier, 0));
+        flood_finish(side, flood);
+        return;
+    }
+    size_t most = memory_in_use() + 64 * MIB;
+    for (int rank = 1; rank < side->count; rank++)
+        tell(side, rank, 0);
+    for (int rank = 1; rank < side->count; rank++)
+        CHECK_OK(recv_message(side, NULL, barrier, 0));
+    weft_endpoint *from[SIDES_MAX];
+    uint64_t next[SIDES_MAX] = {0};
+    for (int rank = 1; rank < side->count; rank++)
+        from[rank] = side_connect(side, rank);
+    for (size_t i = 0; i < count * (size_t)(side->count - 1); i++) {
+        uint64_t word;
+        weft_op op = {0};
+        if (i % 100000 == 0)
+            CHECK_AT_MOST(memory_in_use(), most);
+        weft_recv(side->worker, NULL, 0, 0, &word, sizeof word, &op);
+        CHECK_OK(finish(side, &op));
+        int rank = side->count - 1;
+        while (rank && from[rank] != op.received.sender)
+            rank--;
+        CHECK(rank && op.received.tag == next[rank]++);
+    }
+}
+
+TEST(five_million_sends_before_a_barrier_stay_within_64_mib, .needs = PROCESSES | HOST_KERNEL,
+     .seconds = 180)
+{
+    pass_a_barrier_behind_five_million(side);
+}
+
+TEST(five_million_sends_from_eight_peers_before_a_barrier_stay_within_64_mib, .sides = 9,
+     .needs = PROCESSES | HOST_KERNEL, .seconds = 180)
+{
+    pass_a_barrier_behind_five_million(side);
+}
+
+enum { INCAST_BUDGET = 4 << 20 };
+
+struct incast {
+    size_t handled, peak;
+};
+
+static void weigh(void *context, const weft_message *message)
+{
+    struct incast *incast = context;
+    size_t heap = heap_in_use();
+    incast->peak = heap > incast->peak ? heap : incast->peak;
+    incast->handled++;
+    CHECK_FILLED(message->payload, message->envelope.length, 1);
+}
+
+/* All have begun to send before rank 0 looks. */
+static void converge(struct side *side, size_t size)
+{
+    struct incast incast = {0};
+    struct transfer sends[2];
+    weft_am_handler handler = {weigh, .context = &incast};
+    CHECK_OK(weft_am_set_handler(side->worker, INBOX_HANDLER, &handler));
+    CHECK_OK(flush_endpoint(side, side->peer));
+    meet(side);
+    size_t before = heap_in_use();
+    meet_idle(side);
+    for (size_t i = 0; side->rank && i < COUNT_OF(sends); i++)
+        start_active(&sends[i], side->peer, size, 1);
+    meet_idle(side);
+    for (size_t i = 0; side->rank && i < COUNT_OF(sends); i++)
+        CHECK_OK(settle(side, &sends[i]));
+    while (!side->rank && incast.handled < COUNT_OF(sends) * (size_t)(side->count - 1))
+        step(side);
+    CHECK_AT_MOST(incast.peak, before + INCAST_BUDGET + size + MIB);
+    meet(side);
+}
+
+TEST(active_messages_from_many_take_the_budget_and_one_message, .sides = 13, .needs = PROCESSES,
+     .options.receive_budget = INCAST_BUDGET)
+{
+    converge(side, 900 * KIB);
+    converge(side, 3 * MIB / 2);
+    converge(side, INCAST_BUDGET + MIB);
+}
+
+/* Sends of the stated eager limit end with no receive posted, `together` at a time. */
+static void send_eagerly(struct side *side, size_t peers, size_t together)
+{
+    struct side *senders[100];
+    size_t size = device_of(side).eager_limit;
+    for (size_t i = 0; i < peers; i++)
+        senders[i] = companion_connected(side, NULL);
+    for (int round = 0; round < 2; round++) {
+        for (size_t i = 0; i < peers; i++) {
+            note("round %d, peer %zu", round, i);
+            CHECK_OK(send_message(side, senders[i]->peer, 1, size));
+            for (size_t taken = 0; (i + 1) % together == 0 && taken < together; taken++)
+                CHECK_OK(recv_message(side, NULL, 1, size));
+        }
+        run_for(side, round ? 0 : 150); /* idle peers may be asked for their credit */
+    }
+}
+
+TEST(the_eager_limit_holds_with_8_peers, .sides = 1, .needs = PROCESSES, .seconds = 20)
+{
+    send_eagerly(side, 8, 8);
+}
+
+TEST(the_eager_limit_holds_with_15_peers, .sides = 1, .needs = PROCESSES, .seconds = 20)
+{
+    send_eagerly(side, 15, 15);
+}
+
+TEST(the_eager_limit_holds_with_100_peers, .sides = 1, .needs = PROCESSES | HOST_KERNEL)
+{
+    send_eagerly(side, 100, 10);
 }

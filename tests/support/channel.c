@@ -27,6 +27,8 @@ void step(struct side *side)
     if (transport_is("self")) {
         if (!weft_progress(side->worker))
             take_turns(side);
+    } else if (side->companion) {
+        step_company(side, WEFT_FOREVER);
     } else {
         check_status("weft_worker_wait", weft_worker_wait(side->worker, WEFT_FOREVER), WEFT_OK);
     }
@@ -43,7 +45,12 @@ void run_for(struct side *side, int milliseconds)
 {
     double end = now_ms() + milliseconds;
     do {
-        weft_worker_wait(side->worker, transport_is("self") ? 1 : (int)(end - now_ms()) / 2 + 1);
+        int left = (int)(end - now_ms());
+        int slice = transport_is("self") || left < 0 ? 1 : left / 2 + 1;
+        if (side->companion)
+            step_company(side, slice);
+        else
+            weft_worker_wait(side->worker, slice);
         if (transport_is("self"))
             take_turns(side);
     } while (now_ms() < end);

@@ -18,6 +18,7 @@ enum needs {
     NETWORK_HOOK = 4,   /* network_cut() works */
     HOST_KERNEL = 8,    /* self, shm or tcp, at full speed */
     OWN_NAMESPACE = 16, /* run by isolate.sh, so with the right to make namespaces */
+    MAPPED_MEMORY = 32, /* shm only */
 };
 
 struct side {
@@ -27,6 +28,9 @@ struct side {
     weft_worker *worker;
     weft_endpoint *peer; /* not yet connected: from rank 0 to rank 1, from all others to rank 0 */
     uint64_t random;     /* state for random_below() */
+
+    struct side *companion; /* the next in a ring; see company.h */
+    bool computing;         /* the waits of its company leave it out */
 };
 
 struct test {

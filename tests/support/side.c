@@ -1,4 +1,5 @@
 /* The life of one side: its worker, the test function, and the audit of the transport. */
+#include "support/company.h"
 #include "support/stage.h"
 
 #include <malloc.h>
@@ -25,12 +26,19 @@ void take_turns(struct side *side)
     sem_wait(&turns[side->rank]);
 }
 
-void side_open(struct side *side, const weft_worker_options *options)
+weft_worker *worker_for_test(const weft_worker_options *options)
 {
+    weft_worker *worker;
     weft_worker_options chosen = options ? *options : stage->test->options;
     if (stage->test->short_timeout && !chosen.peer_timeout_ms)
         chosen.peer_timeout_ms = short_timeout_ms();
-    CHECK_OK(weft_worker_open(&chosen, &side->worker));
+    CHECK_OK(weft_worker_open(&chosen, &worker));
+    return worker;
+}
+
+void side_open(struct side *side, const weft_worker_options *options)
+{
+    side->worker = worker_for_test(options);
     side_publish(side, NULL);
 }
 
@@ -122,6 +130,8 @@ static void play(struct side *side)
     }
     stage->test->run(side);
     note("finished");
+    while (side->companion)
+        companion_dismiss(side->companion);
     if (!side->life) {
         meet(side);
         meet_idle(side); /* no side closes while another may still run a callback */

@@ -66,6 +66,12 @@ void check_as(int rank);
 /* The life of a child process. On self it plays every rank. */
 _Noreturn void side_main(int rank);
 
+/* Opens a worker. With NULL, the test's options apply. */
+weft_worker *worker_for_test(const weft_worker_options *options);
+
+/* Drives a side and its companions once, or sleeps until one of them has work. */
+void step_company(struct side *side, int timeout_ms);
+
 /* On self: lets the other sides run. */
 void take_turns(struct side *side);
 

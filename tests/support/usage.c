@@ -14,7 +14,7 @@
 
 __attribute__((weak, visibility("default"))) size_t __sanitizer_get_current_allocated_bytes(void);
 
-static size_t heap_in_use(void)
+size_t heap_in_use(void)
 {
     if (__sanitizer_get_current_allocated_bytes)
         return __sanitizer_get_current_allocated_bytes();
@@ -79,7 +79,7 @@ size_t memory_in_use(void)
     return strtoul(line + strcspn(line, " "), NULL, 10) * (size_t)sysconf(_SC_PAGESIZE);
 }
 
-static double cpu_ms(void)
+double cpu_ms(void)
 {
     struct timespec used;
     clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);

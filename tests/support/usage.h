@@ -19,6 +19,12 @@ struct usage usage_baseline(struct side *side);
 /* With no worker open: checks that Weft holds no more than at the baseline. */
 void check_nothing_held(struct usage baseline);
 
+/* The heap of usage_now() alone, which is quicker. */
+size_t heap_in_use(void);
+
+/* The CPU time that this process has used. */
+double cpu_ms(void);
+
 /* Resident bytes; under a sanitizer, whose own memory would drown them, heap bytes. */
 size_t memory_in_use(void);
 

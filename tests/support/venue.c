@@ -53,6 +53,8 @@ bool venue_offers(const struct test *test)
         offered |= NETWORK_HOOK;
     if (venue.slowdown == 1 && (transport_is("self") || transport_is("shm") || transport_is("tcp")))
         offered |= HOST_KERNEL;
+    if (transport_is("shm"))
+        offered |= MAPPED_MEMORY;
     if (venue.isolated)
         offered |= OWN_NAMESPACE;
     return !((test->needs | (test->manual ? PROCESSES : 0)) & ~offered);
