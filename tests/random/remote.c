@@ -51,6 +51,12 @@ static void note_put(void *context, const weft_envelope *put, uint64_t offset)
     pulse();
 }
 
+/* Shows ThreadSanitizer an order that otherwise only another process knows of. */
+static void pass_through_worker(struct home *home)
+{
+    EXPECT_OK(weft_worker_counters(home->worker, NULL, &(weft_counters){0}));
+}
+
 static void issue_fickle_key(struct home *home)
 {
     struct host_model *host = &model->hosts[home->rank];
@@ -100,6 +106,7 @@ void await_notices(struct actor *actor)
 void regions_check(struct home *home)
 {
     doing("checks its regions");
+    pass_through_worker(home);
     for (int kind = 0; kind < REGION_KINDS; kind++) {
         const struct region_model *region = &model->hosts[home->rank].regions[kind];
         const struct region_layout *memory = weft_region_base(home->regions[kind]);
@@ -407,5 +414,6 @@ void call_revoke(struct actor *actor)
     call_progress(actor);
     doing("checks that no put by an old key has landed");
     check_all(weft_region_base(home->fickle), FICKLE_SIZE, BLANK);
+    pass_through_worker(home);
     issue_fickle_key(home);
 }
