@@ -61,7 +61,8 @@ void peer_connected(struct peer *peer, struct link *link)
     link->owner = peer;
     peer->link = link;
     peer->state = PEER_READY;
-    peer->worker->process = getpid();
+    if (peer->worker->process != getpid()) /* a close reads it without the lock */
+        peer->worker->process = getpid();
     loop_withhold(&peer->worker->loop); /* until now, a daemon's child could take over */
     peer->rank = peer->endpoint->rank = (uint8_t)transports_rank(peer->worker, link);
     if (peer->worker->log.level >= LOG_LEVEL_INFO) {

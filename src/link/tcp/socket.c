@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 extern const struct transport_class tcp_transport;
@@ -116,7 +117,9 @@ static void socket_ready(struct watch *watch, uint32_t events)
 static bool discard_unread(int fd)
 {
     unsigned reads = 0;
-    while (reads < 4 && recv(fd, NULL, 16 << 20, MSG_DONTWAIT | MSG_TRUNC) > 0)
+    /* The sanitizers' recv() takes this for a write to address 0. */
+    while (reads < 4 &&
+           syscall(SYS_recvfrom, fd, NULL, 16L << 20, MSG_DONTWAIT | MSG_TRUNC, NULL, NULL) > 0)
         reads++;
     return reads > 0;
 }
