@@ -60,7 +60,8 @@ set(orphans PROGRAM test-places TESTS */a_parents_death*)
 set(suite TESTS conformance/* scenarios/connect* scenarios/closing/* scenarios/failing_calls/*
     scenarios/restart/* scenarios/killed/* scenarios/partition/* scenarios/stalled/*)
 
-guest_command(rc rxe rc ${suite} scenarios/access/* scenarios/callbacks/* scenarios/sleeping/*)
+guest_command(rc rxe rc ${suite} scenarios/access/* scenarios/callbacks/* scenarios/sleeping/*
+              scenarios/overlap/* scenarios/timeouts/* scenarios/reconnecting/* scenarios/leaving/*)
 guest_command(rc_own rxe rc ${own} * -verbs/ud/*)
 guest_command(rc_orphans rxe rc ${orphans})
 add_guest(rc rxe 2 rc)
