@@ -291,6 +291,7 @@ static void abandon_requests(struct endpoint *endpoint)
             if (request->reported || kind == OUTLET_RECEIVE)
                 weft_cancel(endpoint->worker, &request->op);
     }
+    weft_cancel(endpoint->worker, &endpoint->overflow.probe);
     request = LIST_FIRST(set_dissolve(&endpoint->claimed));
     for (; request; request = LIST_NEXT(request, link)) {
         weft_message_release(request->claim);
@@ -420,6 +421,7 @@ int endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep
     endpoint->caps = info_complete_caps(info->caps);
     endpoint->transmit_flags = info->tx_attr ? info->tx_attr->op_flags : 0;
     endpoint->receive_flags = info->rx_attr ? info->rx_attr->op_flags : 0;
+    endpoint->overflow.wanted = mpi_insists_on_injects();
     endpoint->min_multi_receive = DEFAULT_MIN_MULTI_RECEIVE;
     endpoint->domain = (struct domain *)domain;
     endpoint->domain->users++;

@@ -145,6 +145,6 @@ FI_EXT_INI
     provider.fi_version = fi_version();
     fi_param_define(&provider, "counters", FI_PARAM_BOOL,
                     "Print the traffic of each transport when an endpoint closes (default: no)");
-    open_mpi_choose_windows();
+    mpi_choose_windows();
     return &provider;
 }

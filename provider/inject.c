@@ -25,15 +25,42 @@ ssize_t send_in_turn(struct endpoint *endpoint, const struct fi_msg_tagged *mess
                             .address = message->addr,
                             .context = message->context,
                             .local = pieces_of(message->msg_iov, message->iov_count),
+                            .in_one_piece = flags & SILENT,
                             .tag = message->tag,
                             .data = message->data};
     endpoint->refused = false;
     return transmit_post(endpoint, &send);
 }
 
-/* The first refusal is passed on with nothing else done. In the middle of a burst on TCP that makes
- * Open MPI post an ordinary send, which is gathered with the next ones; progress here would end the
- * burst. A caller that comes back instead may be one that never reads its queue. */
+/* A caller that insists would wait for ever if the receiver waits for a later message. That is
+ * taken to be so when it has made no room for a while and yet answers a flush. Each time, as many
+ * injects more are taken as there have been since the last of them left. */
+static bool may_overflow(struct endpoint *endpoint, fi_addr_t address)
+{
+    enum { STALL_MS = 200, FIRST_ALLOWANCE = 4096 };
+    struct overflow *overflow = &endpoint->overflow;
+    weft_endpoint *peer = peer_ready(endpoint, address);
+    if (overflow->taken && !set_has_address(&endpoint->outlets[OUTLET_SEND].open, address))
+        overflow->taken = overflow->allowed = 0;
+    if (overflow->taken < overflow->allowed)
+        return true;
+    if (!endpoint->refused) {
+        overflow->due = deadline_after(STALL_MS);
+        overflow->probing = false;
+    }
+    if (!peer || deadline_remaining(overflow->due) > 0 || overflow->probe.status == WEFT_PENDING)
+        return false;
+    if (overflow->probing && overflow->probe.status == WEFT_OK) {
+        overflow->allowed = 2 * overflow->taken + FIRST_ALLOWANCE;
+        return true;
+    }
+    overflow->probing = true;
+    weft_flush(peer, &overflow->probe);
+    return false;
+}
+
+/* The first refusal is passed on with nothing else done, which makes Open MPI post an ordinary send
+ * instead. A caller that comes back may be one that never reads its queue. */
 ssize_t send_refused(struct endpoint *endpoint, const struct fi_msg_tagged *message,
                      const weft_send_options *options, weft_status status)
 {
@@ -43,6 +70,13 @@ ssize_t send_refused(struct endpoint *endpoint, const struct fi_msg_tagged *mess
         if (peer)
             status =
                 weft_sendv(peer, message->tag, message->msg_iov, message->iov_count, options, NULL);
+    }
+    if (status == WEFT_ERR_AGAIN && endpoint->overflow.wanted &&
+        may_overflow(endpoint, message->addr)) {
+        endpoint->overflow.taken++;
+        return send_in_turn(endpoint, message,
+                            options->channel == CHANNEL_TAGGED ? FI_TAGGED : FI_MSG,
+                            SILENT | (options->flags & WEFT_WITH_DATA ? FI_REMOTE_CQ_DATA : 0));
     }
     endpoint->refused = status == WEFT_ERR_AGAIN;
     if (status == WEFT_OK)

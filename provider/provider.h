@@ -148,6 +148,14 @@ struct peer {
     struct hold *hold;        /* transmits that may not start yet */
 };
 
+/* Injects beyond those that Weft takes; see inject.c. */
+struct overflow {
+    bool wanted, probing;
+    int64_t due; /* when the present refusals will have lasted too long */
+    size_t allowed, taken;
+    weft_op probe;
+};
+
 struct endpoint {
     struct fid_ep handle;
     struct domain *domain;
@@ -161,6 +169,7 @@ struct endpoint {
     struct outlet outlets[OUTLETS];
     struct request_set claimed;
     size_t copies; /* open requests that hold a copy of injected data */
+    struct overflow overflow;
     size_t min_multi_receive;
     struct vector *vector;
     weft_listener *listener;
@@ -199,8 +208,11 @@ ssize_t unsupported(void);
         .ops_set = UNSUPPORTED                                                                     \
     }
 
-/* open_mpi.c */
-void open_mpi_choose_windows(void);
+/* mpi.c */
+void mpi_choose_windows(void);
+
+/* True of an MPI whose MPI_Isend tries an inject until it is taken. */
+bool mpi_insists_on_injects(void);
 
 /* info.c */
 int info_get(uint32_t version, const char *node, const char *service, uint64_t flags,

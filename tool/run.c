@@ -28,7 +28,7 @@ static const char *const forced[][2] = {
     {"OMPI_MCA_mtl", "ofi"},
     {"OMPI_MCA_btl", "self,ofi"},
     {"OMPI_MCA_osc", "sm,rdma"},
-    {"FI_WEFT_PROPOSED_OSC", "sm,rdma"},  /* see provider/open_mpi.c */
+    {"FI_WEFT_PROPOSED_OSC", "sm,rdma"},  /* see provider/mpi.c */
     {"OMPI_MCA_osc_rdma_priority", "50"}, /* below osc/sm, for the windows that it can serve */
     /* btl/ofi aborts on most operations in 4.1, and takes every integer as unsigned in 5. So one
      * element changes by compare-and-swap, and more by a read and a write under a lock. */
@@ -37,8 +37,6 @@ static const char *const forced[][2] = {
     {"OMPI_MCA_mtl_ofi_provider_include", "weft"},
     {"MPIR_CVAR_CH4_NETMOD", "ofi"},
     {"MPIR_CVAR_NOLOCAL", "1"},
-    /* Else MPI_Isend of a short message blocks while the receiver's budget is full. */
-    {"MPIR_CVAR_CH4_OFI_ENABLE_INJECT", "0"},
     /* An MPICH that was built for UCX alone ignores the netmod. UCX quotes this as it gives up. */
     {"UCX_TLS", "none-because-weft-run-needs-an-mpi-built-with-libfabric"},
 };

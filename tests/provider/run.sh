@@ -15,7 +15,6 @@ test_it_leaves_an_mpi_no_other_choice() {
     output_has '^OMPI_MCA_pml=cm$'
     output_has '^FI_PROVIDER=weft$'
     output_has '^MPIR_CVAR_CH4_NETMOD=ofi$'
-    output_has '^MPIR_CVAR_CH4_OFI_ENABLE_INJECT=0$'
     output_has '^UCX_TLS=none-'
     output_has '^WEFT_TRANSPORTS=shm,tcp$'
     [[ -f $(sed -n 's/^FI_PROVIDER_PATH=//p' output)/libweft-fi.so ]] || fail "no provider there"
