@@ -299,13 +299,29 @@ static void abandon_requests(struct endpoint *endpoint)
     }
 }
 
+static int drain(struct endpoint *endpoint)
+{
+    if (injects_finish(endpoint) != WEFT_OK) {
+        error_print("a peer took none of the injected messages within WEFT_PEER_TIMEOUT");
+        return -FI_ETIMEDOUT;
+    }
+    weft_status status = weft_worker_drain(endpoint->worker);
+    if (status != WEFT_OK)
+        return error_logged(status);
+    if (endpoint->lost == WEFT_OK)
+        return 0;
+    char text[ERROR_TEXT_SIZE];
+    snprintf(text, sizeof text, "an inject has not arrived: %s", weft_status_text(endpoint->lost));
+    error_print(text);
+    return -error_number(endpoint->lost);
+}
+
 /* Waits outside the domain, so requests that end meanwhile go to a pool of their own. */
 static int drain_and_free(struct endpoint *endpoint)
 {
     struct domain pool = {0};
     endpoint->domain = &pool;
-    weft_status status = weft_worker_drain(endpoint->worker);
-    int error = status == WEFT_OK ? 0 : error_logged(status);
+    int error = drain(endpoint);
     report_traffic(endpoint->worker);
     weft_worker_abort(endpoint->worker);
     requests_free_spare(&pool);

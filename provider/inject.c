@@ -3,6 +3,7 @@
 #include "message.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static void start_send(struct request *whole, weft_endpoint *peer, const struct transmit *send)
 {
@@ -84,4 +85,31 @@ ssize_t send_refused(struct endpoint *endpoint, const struct fi_msg_tagged *mess
     else if (status != WEFT_ERR_AGAIN)
         free(peer_explain_failure(endpoint, message->addr, status));
     return -error_number(status);
+}
+
+static void take_peer_timeout(void *milliseconds, const char *name, const char *value)
+{
+    if (strcmp(name, "WEFT_PEER_TIMEOUT") != 0)
+        return;
+    char *unit;
+    double number = strtod(value, &unit);
+    int scale = *unit == 'h' ? 3600000 : *unit == 's' ? 1000 : strcmp(unit, "min") == 0 ? 60000 : 1;
+    *(int *)milliseconds = (int)(number * scale);
+}
+
+/* To Weft these are sends with an op, which a drain leaves if they wait for their receive. */
+weft_status injects_finish(struct endpoint *endpoint)
+{
+    int timeout = 0;
+    weft_worker_settings(endpoint->worker, take_peer_timeout, &timeout);
+    while (endpoint->injects > 0) {
+        size_t before = endpoint->injects;
+        for (int64_t deadline = deadline_after(timeout); endpoint->injects == before;) {
+            int left = deadline_remaining(deadline);
+            if (left == 0)
+                return WEFT_ERR_TIMEOUT;
+            weft_worker_wait(endpoint->worker, left);
+        }
+    }
+    return WEFT_OK;
 }

@@ -168,7 +168,9 @@ struct endpoint {
     LIST_HEAD(, hold) holds;
     struct outlet outlets[OUTLETS];
     struct request_set claimed;
-    size_t copies; /* open requests that hold a copy of injected data */
+    size_t copies;    /* open requests that hold a copy of injected data */
+    size_t injects;   /* open sends that the program was told are done */
+    weft_status lost; /* why an inject of any kind failed, once no queue could say so */
     struct overflow overflow;
     size_t min_multi_receive;
     struct vector *vector;
@@ -268,6 +270,10 @@ int driver_start(struct domain *domain);
 void driver_stop(struct domain *domain);
 int driver_attach(struct endpoint *endpoint);
 void driver_detach(struct endpoint *endpoint);
+
+/* inject.c: for an endpoint that is closing. Returns WEFT_ERR_TIMEOUT if none of its injects has
+ * left for the peer timeout. */
+weft_status injects_finish(struct endpoint *endpoint);
 
 /* transmit.c */
 void holds_release(struct endpoint *endpoint);

@@ -53,7 +53,11 @@ void request_release_parts(struct request *whole)
 {
     if (--whole->parts > 0)
         return;
-    whole->endpoint->copies -= whole->copied;
+    struct endpoint *endpoint = whole->endpoint;
+    endpoint->copies -= whole->copied;
+    endpoint->injects -= whole->silent && (whole->entry.flags & FI_SEND);
+    if (whole->silent && endpoint->state != ENDPOINT_ENABLED && endpoint->lost == WEFT_OK)
+        endpoint->lost = whole->first_failure;
     free(whole->gathered);
     request_end(whole, whole->first_failure);
 }

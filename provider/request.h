@@ -23,7 +23,7 @@ struct request {
     struct request *whole;
     size_t parts;
     weft_status first_failure;
-    bool copied;
+    bool copied, silent;
     bool full, slices_reported; /* of a multi-receive buffer */
 
     struct notices *notices; /* if it stands in a queue for the writes of peers */

@@ -57,7 +57,9 @@ static struct request *open_whole(struct endpoint *endpoint, struct transmit *tr
         request_free(endpoint->domain, whole);
         return NULL;
     }
+    whole->silent = transmit->flags & SILENT;
     endpoint->copies += whole->copied;
+    endpoint->injects += whole->silent && transmit->outlet == OUTLET_SEND;
     return whole;
 }
 

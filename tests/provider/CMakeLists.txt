@@ -2,6 +2,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_executable(weft-provider-test ${sources})
 target_link_libraries(weft-provider-test PRIVATE PkgConfig::FABRIC PkgConfig::CMOCKA Threads::Threads)
+set_target_properties(weft-provider-test PROPERTIES ENABLE_EXPORTS ON) # mpich.c poses as an MPI
 add_dependencies(weft-provider-test weft-fi)
 
 foreach(transport shm tcp)
