@@ -141,6 +141,18 @@ static void ignore(void *context, const weft_message *message)
     (void)context, (void)message;
 }
 
+/* Spares the allocation for each message that is announced and then withdrawn. */
+static void *place_in_context(void *context, const weft_message *message)
+{
+    (void)message;
+    return context;
+}
+
+static void abandon_nothing(void *context, void *buffer)
+{
+    CHECK(buffer == context);
+}
+
 TEST(giving_up_on_a_peer_that_does_not_read_takes_bounded_memory, .sides = 1,
      .needs = PROCESSES | HOST_KERNEL, .options.receive_budget = 64 * KIB)
 {
@@ -148,10 +160,11 @@ TEST(giving_up_on_a_peer_that_does_not_read_takes_bounded_memory, .sides = 1,
         weft_endpoint *peer;
         struct side *idler = companion_connected(side, &peer);
         struct window window = window_open(idler, REGISTERED, 2 * MIB, WEFT_ACCESS_ALL, NULL);
+        weft_am_handler handler = {ignore, place_in_context, abandon_nothing,
+                                   .context = window.bytes};
         struct transfer offer;
         note("chore %d", chore);
-        CHECK_OK(weft_am_set_handler(idler->worker, INBOX_HANDLER,
-                                     &(weft_am_handler){.handle = ignore}));
+        CHECK_OK(weft_am_set_handler(idler->worker, INBOX_HANDLER, &handler));
         start_send(&offer, idler->peer, TAG_REQUEST, window.length);
         struct flood flood = flood_start(idler, 1000, 8);
         run_until_quiet(side);

@@ -185,7 +185,7 @@ enum { TAG_BYSTANDER = 99 };
 /* More than one call of the sender can put into the buffers of a new connection. */
 static size_t endless_size(void)
 {
-    return slowdown() < 10 && transport_is("tcp") ? 12 * MIB : 3 * MIB;
+    return transport_is("tcp") ? 12 * MIB : 3 * MIB;
 }
 
 /* Starts a send and its receive, and stops the sender after `turns` turns. */
