@@ -67,7 +67,7 @@ weft_op *job_op_or_null(struct job *job, bool opless)
 
 static const char *job_text(const struct job *job)
 {
-    static _Thread_local char text[200];
+    static _Thread_local char text[240];
     unsigned message = job->message ? job->message : job->wanted;
     char peer[32] = "";
     if (job->rank != NOBODY)

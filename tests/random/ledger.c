@@ -31,14 +31,15 @@ unsigned message_write(const struct message *draft)
 const char *message_text(unsigned number)
 {
     static const char *const fates[] = {"starting", "open", "reported sent", "failed", "not sent"};
-    static _Thread_local char text[140];
+    static _Thread_local char text[160];
     const struct message *message = message_at(number);
     bool guest = message->from == NOBODY;
     enum fate fate = message->fate;
-    snprintf(text, sizeof text, "%smessage %u (%zu bytes, flags %u, %s %d to host %d, %s%s)",
+    snprintf(text, sizeof text, "%smessage %u (%zu bytes, flags %u, %s %d to host %d, %s%s%s%s)",
              message->reader == NOBODY ? "active " : "", number, message->length, message->flags,
              guest ? "guest" : "host", guest ? message->sender % RANKS_MAX : message->from,
-             message->to, fates[fate], message->vouched ? ", vouched for" : "");
+             message->to, fates[fate], message->vouched ? ", vouched for" : "",
+             message->copied ? ", no op" : "", message->exposed ? ", exposed" : "");
     return text;
 }
 

@@ -150,7 +150,7 @@ struct host_model {
 };
 
 struct actor_model {
-    char doing[240];
+    char doing[300];
     atomic_uint asking;  /* receives, claims and discards under way */
     atomic_uint gave_up; /* those that may have matched, and failed */
 };
