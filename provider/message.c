@@ -43,10 +43,6 @@ INLINE ssize_t start_send(struct endpoint *endpoint, struct fi_msg_tagged messag
         weft_sendv(peer, message.tag, pieces, message.iov_count, &options, &request->op);
     if (!request_pending(request, status, request_done))
         request_end(request, status);
-    /* Nobody will wait for this send, such as Open MPI's answer to MPI_Ssend, so do not leave it
-     * in a burst that only the next progress would end. */
-    else if (!request->reported && !request->outlet->counter && !(flags & FI_MORE))
-        endpoint_progress(endpoint);
     return 0;
 }
 
