@@ -26,13 +26,19 @@ struct operation {
 #define TYPES(X)                                                                                   \
     X(INT8_T, int8_t, INTEGER)                                                                     \
     X(UINT8_T, uint8_t, INTEGER)                                                                   \
-    X(SHORT, short, INTEGER) X(UNSIGNED_SHORT, unsigned short, INTEGER) X(INT, int, INTEGER)       \
-        X(UNSIGNED, unsigned, INTEGER) X(LONG, long, INTEGER) X(UINT64_T, uint64_t, INTEGER)       \
-            X(FLOAT, float, REAL) X(DOUBLE, double, REAL) X(LONG_DOUBLE, long double, REAL)        \
-                X(C_FLOAT_COMPLEX, float complex, COMPLEX)                                         \
-                    X(C_DOUBLE_COMPLEX, double complex, COMPLEX)                                   \
-                        X(C_LONG_DOUBLE_COMPLEX, long double complex, COMPLEX)                     \
-                            X(C_BOOL, bool, BOOLEAN)
+    X(SHORT, short, INTEGER)                                                                       \
+    X(UNSIGNED_SHORT, unsigned short, INTEGER)                                                     \
+    X(INT, int, INTEGER)                                                                           \
+    X(UNSIGNED, unsigned, INTEGER)                                                                 \
+    X(LONG, long, INTEGER)                                                                         \
+    X(UINT64_T, uint64_t, INTEGER)                                                                 \
+    X(FLOAT, float, REAL)                                                                          \
+    X(DOUBLE, double, REAL)                                                                        \
+    X(LONG_DOUBLE, long double, REAL)                                                              \
+    X(C_FLOAT_COMPLEX, float complex, COMPLEX)                                                     \
+    X(C_DOUBLE_COMPLEX, double complex, COMPLEX)                                                   \
+    X(C_LONG_DOUBLE_COMPLEX, long double complex, COMPLEX)                                         \
+    X(C_BOOL, bool, BOOLEAN)
 
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define DEFINE(name, T, family)                                                                    \
