@@ -70,7 +70,7 @@ races:
 	@scripts/install-packages build test
 	$(call build,$(BUILD)-tsan,$(RACED),weft-suite weft-random)
 	for transport in self shm tcp; do \
-	    $(ISOLATE) $(BUILD)-tsan/bin/weft-suite $$transport '*/threads/*' || exit; done
+	    $(ISOLATE) $(BUILD)-tsan/bin/weft-suite $$transport '*/threads*/*' || exit; done
 	$(call random,$(BUILD)-tsan,$(RACE_SEEDS))
 
 SANITIZED = -DWEFT_TESTS=ON -DWEFT_SANITIZE=address,undefined

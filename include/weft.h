@@ -165,7 +165,7 @@ weft_status weft_worker_open(const weft_worker_options *options, weft_worker **w
 
 /* Closes a worker and frees its endpoints, listeners, regions and messages. Open operations end
  * with WEFT_ERR_CANCELED, their callbacks run, and threads that wait on the worker return. What was
- * reported sent is delivered first, as by weft_worker_drain(), which can take the peer timeout.
+ * reported sent is delivered first, as by weft_worker_drain(), for at most the peer timeout.
  * From a callback, it takes effect when that progress call ends. In a forked child it only closes
  * that child's copies of the sockets. */
 void weft_worker_close(weft_worker *worker);
@@ -176,10 +176,10 @@ void weft_worker_abort(weft_worker *worker);
 
 /* Makes progress until all that was started has left, and has reached a place where it outlasts
  * this worker: shared memory, or on tcp the peer's host. Unlike closing an endpoint, that needs no
- * answer from a peer that is computing, if it has room. A send that waits for its receive does not
- * count. Returns WEFT_ERR_TIMEOUT after the peer timeout. If a peer has failed or left since the
- * last drain, without all that was reported sent to it, returns that cause. Not for use inside a
- * callback. */
+ * answer from a peer that is computing, if it has room. An open send that waits for its receive
+ * does not count. Returns WEFT_ERR_TIMEOUT after the peer timeout. If a peer has failed or left
+ * since the last drain, without all that was reported sent to it, returns that cause;
+ * weft_endpoint_abort() does not count. Not for use inside a callback. */
 weft_status weft_worker_drain(weft_worker *worker);
 
 /* Does the work that is ready, without blocking, and runs callbacks. Returns 0 if there was none.
@@ -202,7 +202,8 @@ int weft_worker_fd(weft_worker *worker);
 weft_status weft_worker_arm(weft_worker *worker);
 
 /* Ends the current or next sleep in weft_worker_wait(), in weft_await() or on the descriptor; on a
- * thread-safe worker, that of every thread. Safe from any thread and from a signal handler. */
+ * thread-safe worker, that of every thread, even a new one. Safe from any thread and from a signal
+ * handler. */
 void weft_worker_wake(weft_worker *worker);
 
 /* ---- Discovery ---- */
@@ -442,8 +443,9 @@ weft_status weft_probe(weft_worker *worker, const weft_filter *filter, weft_enve
 weft_status weft_claim(weft_worker *worker, const weft_filter *filter, weft_message **message);
 
 /* Posts a standing claim, which takes its place among the receives and hands each matching message
- * to `take`, from this call for those already here and from progress for later ones. When `take`
- * returns false, `op` ends with WEFT_OK. `take` may only receive or release that message. */
+ * to `take`, from this call for those already here and from progress or a cancel for later ones.
+ * When `take` returns false, `op` ends with WEFT_OK. `take` may only receive or release that
+ * message. */
 weft_status weft_claim_each(weft_worker *worker, const weft_filter *filter,
                             bool (*take)(weft_op *op, weft_message *message), weft_op *op);
 
@@ -619,7 +621,9 @@ typedef enum weft_reduction {
     WEFT_REDUCE_SWAP_MASKED /* the operand's bits where `compare` has a 1 */
 } weft_reduction;
 
-/* Three arrays of `count` elements, at any alignment. They must last as long as the operation. */
+/* Three local arrays of `count` elements, at any alignment. They must last as long as the
+ * operation.
+ */
 typedef struct weft_accumulation {
     weft_type type;
     weft_reduction reduction;
@@ -636,7 +640,9 @@ size_t weft_accumulate_width(weft_type type, weft_reduction reduction);
 
 /* Combines operands into an array in a peer's region, and ends when that has taken effect. Each
  * element changes atomically, and accumulates run in the order started, as atomics do. The region
- * needs WEFT_ACCESS_ATOMIC, or else the right to write if it changes and to read if it fetches. */
+ * needs WEFT_ACCESS_ATOMIC, or else the right to write if it changes and to read if it fetches.
+ * The elements there must be aligned to their size (for complex types, of one part) or to 8 bytes.
+ * `op` must not be NULL. */
 weft_status weft_accumulate(weft_endpoint *endpoint, weft_key key, uint64_t offset,
                             const weft_accumulation *accumulation, weft_op *op);
 

@@ -167,7 +167,7 @@ static bool start_access(struct peer *peer, struct op *op)
         return op->kind == OP_ACCUMULATE ? accumulate_start(peer, op, remote_find(peer, op->tag))
                                          : emulate(peer, op);
     struct remote *remote = current_remote(peer, op->tag);
-    if (!remote && peer->remotes.count < REMOTE_LIMIT) {
+    if (!remote && peer->regions->remotes.count < REMOTE_LIMIT) {
         remote_ask(peer, op->tag, op);
         return false;
     }
@@ -193,7 +193,7 @@ static bool start_access(struct peer *peer, struct op *op)
 static bool start_import(struct peer *peer, struct op *op)
 {
     const struct remote *remote = current_remote(peer, op->tag);
-    if (!remote && peer->remotes.count < REMOTE_LIMIT) {
+    if (!remote && peer->regions->remotes.count < REMOTE_LIMIT) {
         remote_ask(peer, op->tag, op);
         return false;
     }
@@ -252,6 +252,6 @@ bool access_start(struct peer *peer, struct op *op)
 
 void access_unqueue(struct peer *peer, struct op *op)
 {
-    if (peer->attach_op == op)
-        peer->attach_op = NULL;
+    if (peer->regions->attach_op == op)
+        peer->regions->attach_op = NULL;
 }

@@ -85,7 +85,8 @@ put_slowly(struct endpoint *endpoint, weft_key key, uint64_t offset, const void 
         return backlog_not_now(endpoint, length);
     write_bytes(write_put(frame, options->flags, 0, key, offset, length, data), buffer, length);
     weft_status status = commit_unobserved(peer, PUT_HEAD + length, length);
-    if (plain_put && !remote && peer->link->class->attach && peer->remotes.count < REMOTE_LIMIT)
+    if (plain_put && !remote && peer->link->class->attach &&
+        peer->regions->remotes.count < REMOTE_LIMIT)
         remote_ask(peer, key, NULL);
     return status;
 }

@@ -195,7 +195,7 @@ static void serve(struct peer *peer, const struct accumulation *part, const uint
 
 static void gathered(struct peer *peer, weft_status status)
 {
-    struct accumulation *part = peer->sink.accumulation;
+    struct accumulation *part = peer->sink->accumulation;
     if (status == WEFT_OK)
         serve(peer, part, part->bytes);
     free(part);
@@ -223,12 +223,12 @@ void accumulate_on_frame(struct peer *peer, struct reader *frame)
         serve(peer, &part, frame->at);
         return;
     }
-    struct accumulation *kept = peer->sink.accumulation = malloc(sizeof part + body);
+    struct accumulation *kept = peer->sink->accumulation = malloc(sizeof part + body);
     if (!kept) {
         peer_no_memory(peer);
         return;
     }
     *kept = part;
-    peer->sink.own = cursor_of(kept->bytes, body);
-    sink_open(peer, &peer->sink.own, body, frame, gathered);
+    peer->sink->own = cursor_of(kept->bytes, body);
+    sink_open(peer, &peer->sink->own, body, frame, gathered);
 }

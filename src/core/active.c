@@ -179,19 +179,13 @@ static __attribute__((cold)) void fail_unhandled(struct peer *peer, uint64_t id)
                   (unsigned)id);
 }
 
-static inline const weft_am_handler *find_handler(struct peer *peer, uint64_t id, const void *frame,
-                                                  size_t length)
+const weft_am_handler *active_find_handler(struct peer *peer, uint64_t id, const void *frame,
+                                           size_t length)
 {
     const weft_am_handler *handler = handler_for(peer->worker, id);
     if (unlikely(!handler) && !unhandled_wait(peer, frame, length))
         fail_unhandled(peer, id);
     return handler;
-}
-
-const weft_am_handler *active_find_handler(struct peer *peer, uint64_t id, const void *frame,
-                                           size_t length)
-{
-    return find_handler(peer, id, frame, length);
 }
 
 /* Returns a copy with the header and, if `with_payload`, room for the payload. */
@@ -270,22 +264,25 @@ void active_finish(struct peer *peer, struct message *message, struct placement 
 
 static void assembled(struct peer *peer, weft_status status)
 {
-    active_finish(peer, peer->sink.message, peer->sink.placed, status);
+    active_finish(peer, peer->sink->message, peer->sink->placed, status);
 }
 
 static __attribute__((noinline)) void assemble(struct peer *peer, const weft_am_handler *handler,
                                                const weft_message *head, const void *start,
                                                size_t start_length)
 {
-    struct sink *sink = &peer->sink;
+    peer->dropped = true; /* until it has a place */
+    if (!sink_borrow(peer))
+        return;
+    struct sink *sink = peer->sink;
     size_t length = head->envelope.length;
     void *buffer;
-    peer->dropped = true; /* until it has a place */
     active_place(peer, handler, head, &buffer, &sink->placed);
     struct message *message = copy_head(head, !buffer);
     if (!message) {
         if (sink->placed.abandon)
             sink->placed.abandon(sink->placed.context, buffer);
+        sink_return(peer);
         peer_no_memory(peer);
         return;
     }
@@ -319,7 +316,7 @@ void active_on_frame(struct peer *peer, const void *bytes, size_t length)
         peer_protocol_error(peer, "an active message that is cut short or too long");
         return;
     }
-    const weft_am_handler *handler = find_handler(peer, outer->envelope.tag, bytes, length);
+    const weft_am_handler *handler = active_find_handler(peer, outer->envelope.tag, bytes, length);
     if (!handler || !credit_charge(peer, outer->header_length + outer->envelope.length))
         return;
 

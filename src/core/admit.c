@@ -116,8 +116,7 @@ static struct endpoint *welcome(weft_request *request, struct endpoint *endpoint
         return NULL;
     }
     if (fresh && dialed) {
-        if (endpoint_details(endpoint))
-            endpoint->details->name = strdup(request->name);
+        endpoint->name = strdup(request->name);
         endpoint_register_if_first(endpoint);
     }
     if (!endpoint->has_address)

@@ -71,9 +71,7 @@ static void put_off(struct peer *peer)
     if (announcement->put_off)
         return;
     announcement->put_off = true;
-    uint8_t frame[24];
-    uint8_t *at = write_u64(write_u8(frame, FRAME_FETCH), announcement->offer.id);
-    backlog_control(peer, frame, write_u64(at, 0));
+    offer_fetch(peer, &announcement->offer, 0);
 }
 
 /* May take the one place past the budget. */
@@ -82,7 +80,7 @@ static bool find_room(struct peer *peer, size_t length)
     struct announcements *all = &peer->worker->announcements;
     if (credit_has_room(peer->worker, length))
         return true;
-    if (peer->endpoint->kept >= CREDIT_BASE) {
+    if (credit_is_hoarded(peer->endpoint)) {
         put_off(peer);
         return false;
     }
@@ -91,7 +89,7 @@ static bool find_room(struct peer *peer, size_t length)
     if (all->oversize)
         return false;
     all->oversize = peer;
-    all->oversize_progress = peer->sink.progress;
+    all->oversize_progress = peer->progress;
     all->oversize_ticks = 0;
     return true;
 }
@@ -103,7 +101,7 @@ static bool try_to_fetch(struct announcement *announcement)
     struct message *message = &announcement->offer.message;
     size_t length = message->outer.envelope.length;
     bool placed = message->outer.envelope.flags & WEFT_PLACED;
-    if (peer->state != PEER_READY || peer->worker->closing ||
+    if (peer->state != PEER_READY || peer->worker->closing || backlog_must_wait(peer) ||
         (peer->lookahead && peer->quiet_ticks < QUIET_TICKS) ||
         !find_room(peer, placed ? 0 : length))
         return false;
@@ -144,8 +142,8 @@ static void tick(struct timer *timer)
         hopeful |= peer->quiet_ticks < QUIET_TICKS;
         peer->quiet_ticks += peer->quiet_ticks < QUIET_TICKS;
     }
-    if (all->oversize && all->oversize->sink.progress != all->oversize_progress) {
-        all->oversize_progress = all->oversize->sink.progress;
+    if (all->oversize && all->oversize->progress != all->oversize_progress) {
+        all->oversize_progress = all->oversize->progress;
         all->oversize_ticks = 0;
     } else if (++all->oversize_ticks >= STOPPED_TICKS) {
         all->oversize = NULL;

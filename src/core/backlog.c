@@ -2,8 +2,10 @@
 
 #include "core/access.h"
 #include "core/active.h"
+#include "core/announcement.h"
 #include "core/close.h"
 #include "core/credit.h"
+#include "core/lookahead.h"
 #include "core/parked.h"
 #include "core/tagged.h"
 
@@ -29,7 +31,8 @@ struct control {
 static bool is_aside(unsigned type)
 {
     return (type >= FRAME_CREDIT && type <= FRAME_RETURN) || type == FRAME_FULL ||
-           type == FRAME_ASK || type == FRAME_DETACH || type >= FRAME_TYPE_COUNT;
+           type == FRAME_ASK || type == FRAME_DETACH || type == FRAME_LEAVING ||
+           type >= FRAME_TYPE_COUNT;
 }
 
 bool link_send(struct link *link, const uint8_t *frame, size_t length)
@@ -241,9 +244,11 @@ static bool start_transfer(struct peer *peer)
     if (!backlog_send(peer, op, head, write_u64(at, is_message ? op->id : op->out.get_id), slice))
         return false;
     peer->bytes_sent += slice;
-    if (is_message)
-        peer->flushed_messages = peer->offered =
-            0; /* a flush that saw only the offer has not seen this */
+    if (is_message) {
+        /* A flush that saw only the offer has not seen this. */
+        peer->flushed_messages = 0;
+        peer->offered = 0;
+    }
     return true;
 }
 
@@ -325,8 +330,11 @@ static bool start_next(struct peer *peer)
 static bool advance(struct peer *peer)
 {
     bool sent = send_queued_controls(peer);
-    if (sent && peer->credit_owed) {
+    if (sent && peer->deferred) {
+        peer->deferred = false;
         credit_refill(peer);
+        announcements_review(peer->worker);
+        lookahead_pursue(peer);
         return true;
     }
     if (sent && peer->stream && continue_stream(peer))
@@ -350,8 +358,9 @@ void backlog_pump(struct peer *peer)
     } while (close_is_under_way(peer) && close_advance(peer));
     peer->paused = false;
 
-    bool open = peer->state == PEER_READY && peer->heard && !peer->worker->closing &&
-                !peer->close_sent && !peer->close_received && !peer->closing;
+    bool open = peer->state == PEER_READY && peer->heard && !peer->verdict &&
+                !peer->worker->closing && !peer->close_sent && !peer->close_received &&
+                !peer->closing;
     peer->accessible = open && !peer->fenced && list_empty(&peer->access_ops);
     peer->clear = peer->accessible && !peer->stream && !peer->parked && !peer->announced &&
                   list_empty(&peer->message_ops) && list_empty(&peer->flush_ops) &&

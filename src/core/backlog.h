@@ -30,6 +30,15 @@ static inline void backlog_resume(struct peer *peer)
         backlog_pump(peer);
 }
 
+/* True while control frames wait for room. Whatever a peer can make us send without limit waits
+ * meanwhile, and is tried again once they have left. */
+static inline bool backlog_must_wait(struct peer *peer)
+{
+    bool waits = !list_empty(&peer->controls);
+    peer->deferred |= waits;
+    return waits;
+}
+
 /* The link's event. */
 void backlog_writable(struct peer *peer);
 
@@ -69,7 +78,7 @@ static inline bool backlog_has_queued(const struct peer *peer)
            !list_empty(&peer->flush_ops);
 }
 
-/* True if anything has yet to leave, other than what waits to be fetched. */
+/* True if anything has yet to leave, other than the payloads of offered tagged messages. */
 static inline bool backlog_is_sending(const struct peer *peer)
 {
     return backlog_has_queued(peer) || peer->stream || peer->parked || peer->announced ||

@@ -11,6 +11,7 @@ enum { BYE_HEAD = 14, BYE_TEXT_MAX = 200 };
 
 void close_end(struct op *op, weft_status status)
 {
+    task_cancel(&op->due);
     if (status == WEFT_OK || !op->endpoint->addressed)
         matcher_end_posted(&op->worker->matcher, op->endpoint, op->receives,
                            status == WEFT_OK ? WEFT_ERR_CANCELED : status);
@@ -51,7 +52,7 @@ bool close_give_up(struct op *op, weft_status status)
 
 static void close_is_due(struct task *task)
 {
-    backlog_pump(container_of(task, struct peer, close_task));
+    backlog_pump(container_of(task, struct op, due)->endpoint->peer);
 }
 
 weft_status close_begin(struct peer *peer, weft_op *outer)
@@ -71,9 +72,8 @@ weft_status close_begin(struct peer *peer, weft_op *outer)
     /* Nothing is sent before the next round, so the program can still change its mind for free. */
     peer->closing = true;
     peer->clear = peer->accessible = false;
-    peer->close_task.run = close_is_due;
-    if (peer->state != PEER_FAILED)
-        loop_defer(&peer->worker->loop, &peer->close_task);
+    op->due = (struct task){.run = close_is_due};
+    loop_defer(&peer->worker->loop, &op->due);
     return outer ? op_report(op) : WEFT_OK;
 }
 
@@ -126,12 +126,15 @@ static bool needs_their_program(const struct peer *peer)
 {
     if ((peer->announced && peer->put_off) || (peer->parked && peer->full))
         return peer->closing || (!peer->dialed && (peer->unobserved || peer->announced));
-    if (!peer->closing || backlog_is_sending(peer) || list_empty(&peer->awaiting))
+    if (backlog_is_sending(peer) || !(peer->closing || (peer->unobserved && !peer->dialed)))
         return false;
-    for (struct list *at = peer->awaiting.previous; at != &peer->awaiting; at = at->previous)
+    bool any = false;
+    for (struct list *at = peer->awaiting.previous; at != &peer->awaiting; at = at->previous) {
         if (op_at(at)->kind != OP_SEND)
             return false;
-    return true;
+        any |= peer->closing || op_at(at)->internal;
+    }
+    return any;
 }
 
 static void send_close(struct peer *peer)
@@ -151,7 +154,8 @@ static void send_verdict(struct peer *peer, enum frame_type type)
 
 bool close_advance(struct peer *peer)
 {
-    if (peer->state > PEER_READY || list_linked(&peer->close_task.node))
+    if (peer->state > PEER_READY ||
+        (!list_empty(&peer->closes) && list_linked(&op_at(peer->closes.previous)->due.node)))
         return false;
     if (!peer->closing && !peer->close_sent && !peer->close_received)
         return flush_instead(peer);
@@ -224,11 +228,17 @@ void close_on_closed(struct peer *peer, struct reader *frame)
     backlog_pump(peer);
 }
 
+void close_on_leaving(struct peer *peer, struct reader *frame)
+{
+    (void)frame;
+    peer->leaving = true;
+}
+
 /* Falls short of what the other side has sent unless all of that is here, bodies too. */
 static uint64_t messages_taken(struct peer *peer)
 {
     return peer->messages_received -
-           (peer->dropped || peer->sink.finish != NULL || offers_are_partial(peer));
+           (peer->dropped || peer->sink->finish != NULL || offers_are_partial(peer));
 }
 
 void close_say_bye(struct peer *peer, const struct cause *cause)

@@ -45,6 +45,7 @@ void close_say_bye(struct peer *peer, const struct cause *cause);
 void close_on_close(struct peer *peer, struct reader *frame);
 void close_on_keep(struct peer *peer, struct reader *frame);
 void close_on_closed(struct peer *peer, struct reader *frame);
+void close_on_leaving(struct peer *peer, struct reader *frame);
 void close_on_bye(struct peer *peer, struct reader *frame);
 
 #endif

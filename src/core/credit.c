@@ -53,6 +53,12 @@ bool credit_is_lean(const weft_worker *worker)
     return held[OF_PEERS] + held[OF_DEPARTED] + held[OF_UNNAMED] > budget_size(worker) / LEAN_SHARE;
 }
 
+bool credit_is_hoarded(const struct endpoint *endpoint)
+{
+    const weft_worker *worker = endpoint->worker;
+    return endpoint->kept >= CREDIT_BASE && worker->budget.kept > budget_size(worker) / 2;
+}
+
 bool credit_has_room(const weft_worker *worker, size_t length)
 {
     return worker->budget.used + (int64_t)length <= budget_size(worker);
@@ -131,13 +137,6 @@ static void grant(struct peer *peer, int64_t window)
     recall_idle_credit(worker, peer->refilled);
 }
 
-/* Credit is granted only when it can leave, so a peer that never reads gets no more. */
-static bool must_wait(struct peer *peer)
-{
-    peer->credit_owed = !list_empty(&peer->controls);
-    return peer->credit_owed;
-}
-
 static void starve(struct peer *peer)
 {
     weft_worker *worker = peer->worker;
@@ -173,12 +172,12 @@ void credit_stop(struct peer *peer)
     list_remove(&peer->budget_node);
     set_overdraft(peer, 0);
     peer->allowance = 0;
-    peer->starved = peer->credit_owed = false;
+    peer->starved = false;
 }
 
 void credit_refill(struct peer *peer)
 {
-    if (peer->state != PEER_READY || must_wait(peer))
+    if (peer->state != PEER_READY || backlog_must_wait(peer))
         return;
     recharge(peer->endpoint);
     int64_t window = affordable_window(peer);
@@ -199,7 +198,7 @@ static bool feed(struct peer *peer)
     if (window < WINDOW_MIN)
         return false;
     list_remove(&peer->budget_node);
-    if (!must_wait(peer))
+    if (!backlog_must_wait(peer))
         grant(peer, window);
     link_push(peer->link);
     return true;
@@ -239,7 +238,7 @@ static void drop_unnamed(weft_worker *worker)
 
 void credit_review(struct endpoint *endpoint)
 {
-    bool from_listener = !endpoint->has_address && endpoint->details && endpoint->details->name;
+    bool from_listener = !endpoint->has_address && endpoint->name;
     bool unnamed = from_listener && endpoint->dismissed && !endpoint->handles && !endpoint->kept;
     int64_t *held = endpoint->worker->budget.held;
     held[endpoint->account] -= endpoint->held;

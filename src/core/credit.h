@@ -28,6 +28,9 @@ void credit_review(struct endpoint *endpoint);
 /* True if so much is held that payloads should stay at their senders. */
 bool credit_is_lean(const weft_worker *worker);
 
+/* True if the program keeps so much, of this sender's and in all, that it must release some. */
+bool credit_is_hoarded(const struct endpoint *endpoint);
+
 bool credit_has_room(const weft_worker *worker, size_t length);
 
 /* The sender's side of a message with `length` bytes of payload. */

@@ -9,8 +9,8 @@ static weft_status start_dial(weft_worker *worker, struct where *where, const st
                               const weft_dial_options *options, weft_endpoint **result)
 {
     struct endpoint *endpoint = endpoint_new(worker, 0);
-    if (!endpoint || !endpoint_details(endpoint) ||
-        !(endpoint->details->name = strdup(where->text)) || !peer_new(endpoint)) {
+    if (!endpoint || !endpoint_details(endpoint) || !(endpoint->name = strdup(where->text)) ||
+        !peer_new(endpoint)) {
         if (endpoint)
             endpoint_check_unused(endpoint);
         free(where);

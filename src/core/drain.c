@@ -11,7 +11,7 @@ enum { STEP_MS = 1 };
 
 static struct peer *live_peer(struct list *node)
 {
-    const struct endpoint *endpoint = container_of(node, struct endpoint, node);
+    const struct endpoint *endpoint = endpoint_in(node);
     return endpoint->failure ? NULL : endpoint->peer;
 }
 
@@ -73,25 +73,36 @@ weft_status weft_worker_drain(weft_worker *worker)
 }
 
 /* Returns false if some peer must be waited for. */
-static bool hang_up_where_done(weft_worker *worker)
+static bool hang_up_where_done(weft_worker *worker, bool first, bool last)
 {
     bool all = true;
     for (struct list *at = worker->endpoints.next; at != &worker->endpoints; at = at->next) {
         struct peer *peer = live_peer(at);
-        if (peer && owes_delivery(peer))
-            all = false;
-        else if (peer)
+        if (!peer)
+            continue;
+        if (peer->leaving || !owes_delivery(peer)) {
             endpoint_fail(peer->endpoint, WEFT_ERR_CANCELED, "the worker was closed");
+        } else if (last) {
+            endpoint_fail(peer->endpoint, WEFT_ERR_LIMIT,
+                          "the worker was closed, and not all that it had sent was taken within "
+                          "WEFT_PEER_TIMEOUT");
+        } else {
+            uint8_t frame[] = {FRAME_LEAVING};
+            if (first)
+                backlog_control(peer, frame, frame + 1);
+            all = false;
+        }
     }
     return all;
 }
 
 void drain_and_hang_up(weft_worker *worker)
 {
-    uint64_t deadline = clock_now() + worker->settings.peer_timeout;
-    for (uint64_t now; !hang_up_where_done(worker) && (now = clock_now()) < deadline;) {
-        uint64_t next_look = now + STEP_MS * MILLISECOND;
-        while (worker_work(worker) && clock_now() < next_look)
+    uint64_t start = clock_now(), now = start;
+    for (bool first = true;
+         !hang_up_where_done(worker, first, now - start >= worker->settings.peer_timeout);
+         first = false, now = clock_now()) {
+        while (worker_work(worker) && clock_now() < now + STEP_MS * MILLISECOND)
             continue;
         if (worker_arm(worker))
             poll(&(struct pollfd){.fd = worker->loop.epoll_fd, .events = POLLIN}, 1, STEP_MS);

@@ -9,11 +9,6 @@
 
 #define GENERATION (UINT64_C(1) << ENDPOINT_ADDRESS_BITS)
 
-static struct endpoint *endpoint_in(struct list *node)
-{
-    return container_of(node, struct endpoint, node);
-}
-
 static struct endpoint *take_struct(weft_worker *worker)
 {
     struct list *spare = list_pop(&worker->spare_endpoints);
@@ -58,11 +53,17 @@ bool endpoints_start(weft_worker *worker)
     return true;
 }
 
+/* A failure that the program has been told of may still be waiting for its link's event. */
+static bool is_doomed(const struct endpoint *endpoint)
+{
+    return endpoint->failure || (endpoint->peer && endpoint->peer->verdict);
+}
+
 bool endpoint_register(struct endpoint *endpoint, const weft_address *address)
 {
     struct map *by_id = &endpoint->worker->endpoints_by_id;
     const struct endpoint *old = map_find(by_id, endpoint->worker_id);
-    if (old && old->failure &&
+    if (old && is_doomed(old) &&
         (!address || old->has_address || address_made(address, &old->identity)))
         endpoint->source = old->source;
     return map_put(by_id, endpoint->worker_id, endpoint);
@@ -98,7 +99,7 @@ struct endpoint *endpoint_find(weft_worker *worker, uint64_t worker_id)
     struct endpoint *endpoint = map_find(&worker->endpoints_by_id, worker_id);
     if (!endpoint || (!endpoint->handles && !endpoint->references))
         return NULL;
-    if (endpoint->failure) {
+    if (is_doomed(endpoint)) {
         if (endpoint->handles || endpoint->peer || endpoint->reporting)
             return NULL;
         forget_failure(endpoint);
@@ -124,10 +125,11 @@ void endpoint_drop(struct endpoint *endpoint)
 static void free_details(struct endpoint *endpoint)
 {
     struct endpoint_details *details = endpoint->details;
+    free(endpoint->name);
+    endpoint->name = NULL;
     if (!details)
         return;
     forget_failure(endpoint);
-    free(details->name);
     free(details->path);
     free(details->data);
     free(details);
@@ -163,8 +165,8 @@ void endpoints_free_all(weft_worker *worker)
 
 void endpoint_name(const struct endpoint *endpoint, char *text, size_t size)
 {
-    if (endpoint->details && endpoint->details->name)
-        snprintf(text, size, "%s", endpoint->details->name);
+    if (endpoint->name)
+        snprintf(text, size, "%s", endpoint->name);
     else if (endpoint == endpoint->worker->departed)
         snprintf(text, size, "a peer that has gone");
     else

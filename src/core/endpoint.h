@@ -13,7 +13,7 @@ enum { ENDPOINT_ADDRESS_BITS = 48 };
 
 /* What few endpoints need. Each pointer may be NULL. */
 struct endpoint_details {
-    char *name, *error, *path;
+    char *error, *path;
     void *data;
     size_t data_length;
     weft_counters *counters; /* of a connection that has ended */
@@ -42,12 +42,18 @@ struct endpoint {
     struct list node; /* in one of the worker's lists */
     weft_failure_callback *on_failure;
     void *context;
+    char *name;                       /* of one that a listener or a dial made, or NULL */
     struct endpoint_details *details; /* may be NULL */
     union {
         weft_address address;
         struct identity identity; /* what the peer claimed, until we have its address to check */
     };
 };
+
+static inline struct endpoint *endpoint_in(struct list *node)
+{
+    return container_of(node, struct endpoint, node);
+}
 
 /* The struct behind a pointer of the program's, whatever its generation. */
 static inline struct endpoint *endpoint_at(const weft_endpoint *handle)

@@ -115,6 +115,8 @@ void weft_endpoint_abort(weft_endpoint *endpoint)
     /* One that was never used gets a peer all the same, through which its callback runs. */
     if (!inner->failure && !inner->peer && inner->handles)
         peer_new(inner);
+    if (inner->peer && !inner->failure)
+        inner->peer->aborted = true;
     endpoint_fail(inner, WEFT_ERR_CANCELED, "the endpoint was aborted");
     /* Until then the peer's adapter could still reach our memory. */
     if (inner->peer && !inner->worker->in_round)

@@ -5,6 +5,7 @@
 #include "core/backlog.h"
 #include "core/connector.h"
 #include "core/receive.h"
+#include "core/remote.h"
 #include "core/unhandled.h"
 
 static void on_connected(struct link *link)
@@ -76,6 +77,8 @@ static void on_failed(struct link *link, const struct cause *cause)
         /* A client may give up at any time before it has our welcome. */
         if (!peer->heard)
             peer_finish(peer, "the peer left during the greeting");
+        else if (link->their_hang_up && remote_has_hung_up(peer)) /* with no room for a BYE */
+            endpoint_fail(peer->endpoint, WEFT_ERR_CLOSED, "closed by the peer");
         else
             endpoint_fail(peer->endpoint,
                           cause->status == WEFT_ERR_AGAIN ? WEFT_ERR_PEER_LOST : cause->status,
@@ -110,7 +113,7 @@ static void on_frame_while_closing(struct link *link, const void *bytes, size_t 
 
 static void on_body_while_closing(struct link *link, const void *bytes, size_t length)
 {
-    if (link->role == LINK_OF_PEER && ((struct peer *)link->owner)->sink.finish)
+    if (link->role == LINK_OF_PEER && ((struct peer *)link->owner)->sink->finish)
         on_body(link, bytes, length);
 }
 

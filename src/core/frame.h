@@ -52,6 +52,8 @@ enum frame_type {
     FRAME_ASK,    /* zero:1 channel:2 ask:4 tag:8 mask:8; gets a SHOW, with id 0 for no match */
     FRAME_TAKE,   /* id:8; makes an offer of a message that was shown */
     FRAME_PASSED, /* number:8; none of the messages shown before this one is left */
+
+    FRAME_LEAVING, /* my worker is closing: I take nothing more, and only finish what I owe */
     FRAME_TYPE_COUNT
 };
 

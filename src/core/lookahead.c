@@ -31,6 +31,8 @@ struct lookahead {
     uint32_t ask;
     uint64_t asked_sequence;
     bool outdated; /* the answer may name a message that we have taken since */
+    bool skipped;  /* the bookmark is past a standing claim that was held back */
+    bool forced;   /* which must be served once all the same */
     struct list early;
     size_t returned; /* early offers that nobody has */
     uint64_t news;   /* counts messages that were parked or given back */
@@ -123,13 +125,14 @@ static struct offer *take(struct lookahead *lookahead, const struct shown *shown
 }
 
 /* A standing claim would take without end, so what the program keeps holds it back. */
-static bool may_serve(const struct peer *peer, const struct op *op)
+static bool holds_claims_back(struct peer *peer)
 {
-    return peer->starved && (op->kind == OP_RECV || peer->endpoint->kept < CREDIT_BASE);
+    return credit_is_hoarded(peer->endpoint) || backlog_must_wait(peer);
 }
 
 static void serve(struct lookahead *lookahead, const struct shown *shown, struct op *op)
 {
+    lookahead->forced = false;
     struct offer *offer = take(lookahead, shown);
     if (offer)
         tagged_hand_over(&offer->message, op);
@@ -170,7 +173,7 @@ void lookahead_withdrawn(struct peer *peer, uint64_t id)
 
 static void send_ask(struct lookahead *lookahead, const struct tag_filter *filter)
 {
-    lookahead->ask = ++lookahead->peer->asks << 1 | 1; /* never 0 */
+    lookahead->ask = ++lookahead->peer->worker->asks << 1 | 1; /* never 0 */
     lookahead->outdated = false;
     uint8_t frame[TAGGED_HEAD];
     backlog_control(lookahead->peer, frame,
@@ -182,10 +185,15 @@ static void send_ask(struct lookahead *lookahead, const struct tag_filter *filte
 static struct op *next_unexamined(struct lookahead *lookahead)
 {
     struct list *end = &matcher_of(lookahead)->posted, *next;
-    while ((next = lookahead->examined.after->next) != end &&
-           !concerns(lookahead->peer, op_at(next)->posted.source))
-        lookahead->examined.after = next;
-    return next == end ? NULL : op_at(next);
+    for (; (next = lookahead->examined.after->next) != end; lookahead->examined.after = next) {
+        if (!concerns(lookahead->peer, op_at(next)->posted.source))
+            continue;
+        if (op_at(next)->kind == OP_RECV || lookahead->forced ||
+            !holds_claims_back(lookahead->peer))
+            return op_at(next);
+        lookahead->skipped = true;
+    }
+    return NULL;
 }
 
 void lookahead_pursue(struct peer *peer)
@@ -193,8 +201,12 @@ void lookahead_pursue(struct peer *peer)
     struct lookahead *lookahead = peer->lookahead;
     if (!lookahead || !peer->starved || lookahead->asking || peer->state != PEER_READY)
         return;
+    if (lookahead->skipped && !holds_claims_back(peer)) {
+        lookahead->skipped = false;
+        lookahead->examined.after = &matcher_of(lookahead)->posted;
+    }
     struct op *op = next_unexamined(lookahead);
-    if (op && may_serve(peer, op)) {
+    if (op) {
         struct tag_filter filter = receive_filter(op);
         lookahead->asking = ASKING_FOR_RECEIVE;
         lookahead->asked_sequence = op->sequence;
@@ -223,6 +235,19 @@ static struct shown oldest_match(struct lookahead *lookahead, const struct tag_f
                  : *answer;
 }
 
+/* If a claim that was skipped wants it too, that comes first, and may want an older one. */
+static void serve_oldest(struct lookahead *lookahead, const struct shown *shown, struct op *op)
+{
+    struct tag_entry entry = entry_of(&shown->envelope);
+    struct op *oldest = matcher_find_posted(matcher_of(lookahead), &entry);
+    if (oldest == op) {
+        serve(lookahead, shown, op);
+        return;
+    }
+    lookahead->examined.after = oldest->node.previous;
+    lookahead->forced = true;
+}
+
 static void take_answer(struct lookahead *lookahead, const struct shown *answer)
 {
     struct peer *peer = lookahead->peer;
@@ -239,12 +264,14 @@ static void take_answer(struct lookahead *lookahead, const struct shown *answer)
         struct tag_filter filter = receive_filter(op);
         struct shown match = oldest_match(lookahead, &filter, answer);
         struct tag_entry entry = entry_of(&match.envelope);
-        if (!match.id)
+        if (!match.id) {
             lookahead->examined.after = &op->node;
-        else if (tag_filter_matches(&filter, &entry))
-            serve(lookahead, &match, op);
-        else
+            lookahead->forced = false;
+        } else if (!tag_filter_matches(&filter, &entry)) {
             peer_protocol_error(peer, "an answer that does not fit its question");
+        } else {
+            serve_oldest(lookahead, &match, op);
+        }
     }
     lookahead->asking = ASKING_NOTHING;
 }
@@ -257,7 +284,8 @@ static void take_news(struct lookahead *lookahead, const struct shown *shown)
     struct op *op = matcher_find_posted(matcher, &entry);
     struct list *last = lookahead->examined.after;
     if (op && last != &matcher->posted && op->sequence <= op_at(last)->sequence) {
-        if (may_serve(lookahead->peer, op)) {
+        if (lookahead->peer->starved &&
+            (op->kind == OP_RECV || (!lookahead->skipped && !holds_claims_back(lookahead->peer)))) {
             serve(lookahead, shown, op);
             return;
         }

@@ -1,7 +1,5 @@
 #include "core/matcher.h"
 
-#include "base/map.h"
-
 #include <stdlib.h>
 
 enum { SHORT_LIST = 8 };
@@ -21,6 +19,8 @@ static void drop_index(struct matcher *matcher)
 {
     free(matcher->buckets);
     free(matcher->patterns);
+    map_free(&matcher->by_mask[0]);
+    map_free(&matcher->by_mask[1]);
     matcher->buckets = NULL;
     matcher->patterns = NULL;
     matcher->pattern_count = matcher->pattern_capacity = 0;
@@ -49,15 +49,15 @@ static struct list *source_bucket(const struct matcher *matcher, const struct en
     return &matcher->buckets[count + (hash_mix((uintptr_t)source) & (count - 1))];
 }
 
-/* The newest patterns are the likeliest. */
 static struct pattern *find_pattern(struct matcher *matcher, const struct op *op)
 {
-    for (size_t i = matcher->pattern_count; i--;) {
-        struct pattern *pattern = &matcher->patterns[i];
-        if (pattern->mask == op->mask && pattern->directed == (op->endpoint != NULL))
-            return pattern;
-    }
-    return NULL;
+    return map_find(&matcher->by_mask[op->endpoint != NULL], op->mask);
+}
+
+/* For a pattern that is new, or has moved. */
+static bool map_pattern(struct matcher *matcher, struct pattern *pattern)
+{
+    return map_put(&matcher->by_mask[pattern->directed], pattern->mask, pattern);
 }
 
 static struct pattern *add_pattern(struct matcher *matcher, const struct op *op)
@@ -69,10 +69,22 @@ static struct pattern *add_pattern(struct matcher *matcher, const struct op *op)
             return NULL;
         matcher->patterns = patterns;
         matcher->pattern_capacity = capacity;
+        for (size_t i = 0; i < matcher->pattern_count; i++)
+            if (!map_pattern(matcher, &patterns[i]))
+                return NULL;
     }
     struct pattern *pattern = &matcher->patterns[matcher->pattern_count++];
     *pattern = (struct pattern){op->mask, op->mask, op->tag, op->endpoint != NULL, 0};
-    return pattern;
+    return map_pattern(matcher, pattern) ? pattern : NULL;
+}
+
+/* Returns false if memory ran out. */
+static bool remove_pattern(struct matcher *matcher, struct pattern *pattern)
+{
+    map_remove(&matcher->by_mask[pattern->directed], pattern->mask);
+    struct pattern *last = &matcher->patterns[--matcher->pattern_count];
+    *pattern = *last;
+    return pattern == last || map_pattern(matcher, pattern);
 }
 
 static void file_posted(struct matcher *matcher, struct op *op)
@@ -132,9 +144,7 @@ void matcher_untrack(struct matcher *matcher, struct op *op)
     if (op->endpoint)
         list_remove(&op->posted.by_source);
     struct pattern *pattern = find_pattern(matcher, op);
-    if (--pattern->use == 0)
-        *pattern = matcher->patterns[--matcher->pattern_count];
-    if (matcher->posted_count == 1)
+    if ((--pattern->use == 0 && !remove_pattern(matcher, pattern)) || matcher->posted_count == 1)
         drop_index(matcher);
 }
 
@@ -208,6 +218,10 @@ void matcher_end_posted(struct matcher *matcher, const struct endpoint *source, 
         }
         if (last)
             break;
+        if (indexed && !matcher->buckets) {
+            indexed = false;
+            at = (list = &matcher->posted)->next;
+        }
     }
 }
 

@@ -6,6 +6,7 @@
 #ifndef WEFT_CORE_MATCHER_H
 #define WEFT_CORE_MATCHER_H
 
+#include "base/map.h"
 #include "core/op.h"
 #include "core/tag_queue.h"
 
@@ -36,6 +37,7 @@ struct matcher {
     size_t bucket_count;
     struct pattern *patterns;
     size_t pattern_count, pattern_capacity;
+    struct map by_mask[2]; /* to a pattern; the second for those with a source */
     struct list bookmarks;
 };
 

@@ -18,12 +18,19 @@ struct message *message_new(const weft_envelope *envelope, enum message_kind kin
     return message;
 }
 
+static void count_kept(const struct message *message, int64_t change)
+{
+    struct endpoint *sender = message_sender(message);
+    sender->kept += change;
+    sender->worker->budget.kept += change;
+}
+
 static void resize(struct message *message, int64_t change)
 {
     struct endpoint *sender = message_sender(message);
     message->size += (size_t)change;
     if (list_linked(&message->node))
-        sender->kept += change;
+        count_kept(message, change);
     credit_hold(sender, change);
 }
 
@@ -49,7 +56,7 @@ void message_keep(struct message *message)
 {
     struct endpoint *sender = message_sender(message);
     list_append(&sender->worker->taken, &message->node);
-    sender->kept += (int64_t)(MESSAGE_COST + message->size);
+    count_kept(message, (int64_t)(MESSAGE_COST + message->size));
 }
 
 void message_unkeep(struct message *message)
@@ -57,7 +64,7 @@ void message_unkeep(struct message *message)
     if (!list_linked(&message->node))
         return;
     list_remove(&message->node);
-    message_sender(message)->kept -= (int64_t)(MESSAGE_COST + message->size);
+    count_kept(message, -(int64_t)(MESSAGE_COST + message->size));
 }
 
 void message_free(struct message *message)

@@ -45,9 +45,9 @@ void offer_unlink(struct peer *peer, struct offer *offer)
 {
     map_remove(&peer->offers, offer->id);
     offer->id = 0;
-    if (peer->sink.offer == offer) {
-        peer->sink.offer = NULL;
-        sink_discard(&peer->sink);
+    if (peer->sink->offer == offer) {
+        peer->sink->offer = NULL;
+        sink_discard(peer->sink);
     }
 }
 
@@ -76,7 +76,7 @@ void offer_release(struct offer *offer)
 
 /* ---- Fetching ---- */
 
-static void fetch(struct peer *peer, struct offer *offer, size_t up_to)
+void offer_fetch(struct peer *peer, struct offer *offer, size_t up_to)
 {
     uint8_t frame[24];
     uint8_t *at = write_u64(write_u8(frame, FRAME_FETCH), offer->id);
@@ -88,7 +88,7 @@ static void fetch(struct peer *peer, struct offer *offer, size_t up_to)
 void offer_fetch_all(struct peer *peer, struct offer *offer)
 {
     if (length_of(offer))
-        fetch(peer, offer, length_of(offer));
+        offer_fetch(peer, offer, length_of(offer));
     else
         send_done(peer, offer, 0);
 }
@@ -121,7 +121,7 @@ void offer_pulled(struct peer *peer, struct op *op, weft_status status)
     struct offer *offer = op->matched.offer;
     if (status != WEFT_OK) {
         op->state = OP_MATCHED;
-        fetch(peer, offer, op->length);
+        offer_fetch(peer, offer, op->length);
         return;
     }
     send_done(peer, offer, op->length);
@@ -142,7 +142,7 @@ static void serve_receive(struct offer *offer)
     }
     message_drop_buffer(&offer->message, offer->asked);
     if (!pull(peer_of(offer), offer, op))
-        fetch(peer_of(offer), offer, op->length);
+        offer_fetch(peer_of(offer), offer, op->length);
 }
 
 void offer_receive(struct offer *offer, struct op *op)
@@ -156,8 +156,8 @@ void offer_receive(struct offer *offer, struct op *op)
     receive_follow(op, offer);
     if (offer->id) {
         struct peer *peer = peer_of(offer);
-        bool stopped = offer->message.buffer && peer->stopped_progress == peer->sink.progress;
-        op->progress_seen = stopped ? peer->sink.progress : UINT64_MAX;
+        bool stopped = offer->message.buffer && peer->stopped_progress == peer->progress;
+        op->progress_seen = stopped ? peer->progress : UINT64_MAX;
         op->sequence = peer->sequence++;
         backlog_await(peer, op, OP_MATCHED);
     }
@@ -168,13 +168,13 @@ void offer_receive(struct offer *offer, struct op *op)
 /* After an aborted slice, a WITHDRAW tells why. */
 static void slice_finished(struct peer *peer, weft_status status)
 {
-    struct offer *offer = peer->sink.offer;
-    peer->sink.offer = NULL;
+    struct offer *offer = peer->sink->offer;
+    peer->sink->offer = NULL;
     if (offer && status != WEFT_OK)
         offer->failure = (int16_t)status;
     if (!offer || status != WEFT_OK)
         return;
-    offer->arrived += peer->sink.length;
+    offer->arrived += peer->sink->length;
     if (offer->arrived < offer->asked)
         return;
     if (offer->arrived == length_of(offer))
@@ -189,7 +189,7 @@ static void slice_finished(struct peer *peer, weft_status status)
 /* A slice for an offer that we no longer know has crossed our DONE. */
 void offer_on_slice(struct peer *peer, struct reader *frame)
 {
-    struct sink *sink = &peer->sink;
+    struct sink *sink = peer->sink;
     read_bytes(frame, 3);
     uint32_t length = read_u32(frame);
     struct offer *offer = map_find(&peer->offers, read_u64(frame));
@@ -255,6 +255,7 @@ bool offers_are_partial(const struct peer *peer)
 
 void offers_abort(struct peer *peer, weft_status cause)
 {
+    announcement_drop(peer); /* first, since its callback may release other offers */
     struct map offers = peer->offers;
     peer->offers = (struct map){0};
     size_t position = 0;
@@ -265,24 +266,32 @@ void offers_abort(struct peer *peer, weft_status cause)
 
 /* ---- Receives that end early ---- */
 
+enum { STOPPED_MS = 1000 };
+
+/* Never 0. */
+static uint32_t stamp(void)
+{
+    return (uint32_t)(clock_now() / MILLISECOND) | 1;
+}
+
 bool offers_have_stopped(const struct endpoint *sender)
 {
     const struct peer *peer = sender->peer;
-    return peer && peer->stopped_at && peer->stopped_progress == peer->sink.progress &&
-           clock_now() - peer->stopped_at > SECOND;
+    return peer && peer->stopped_at && peer->stopped_progress == peer->progress &&
+           stamp() - peer->stopped_at > STOPPED_MS;
 }
 
 bool receive_is_moving(struct op *op)
 {
     uint64_t before = op->progress_seen;
-    op->progress_seen = op->endpoint->peer->sink.progress;
+    op->progress_seen = op->endpoint->peer->progress;
     return op->progress_seen != before;
 }
 
 /* Moves what the receive has got to a buffer of the offer's, where the rest will go too. */
 static bool save_payload(struct peer *peer, struct offer *offer, struct op *op)
 {
-    struct sink *sink = &peer->sink;
+    struct sink *sink = peer->sink;
     if (!message_add_buffer(&offer->message, offer->asked))
         return false;
     size_t got = offer->arrived + (sink->offer == offer ? sink->length - sink->remaining : 0);
@@ -306,17 +315,17 @@ bool receive_give_back(struct op *op, weft_status status)
             offer_unlink(peer, offer);
             offer_free(offer);
         } else {
-            peer->sink.op = NULL;
-            sink_discard(&peer->sink);
+            peer->sink->op = NULL;
+            sink_discard(peer->sink);
         }
         op_end(op, status);
         return true;
     }
     if (offer ? !offer->message.buffer && !save_payload(peer, offer, op) : !tagged_save(peer, op))
         return false;
-    if (peer->stopped_progress != peer->sink.progress || !peer->stopped_at)
-        peer->stopped_at = clock_now();
-    peer->stopped_progress = peer->sink.progress;
+    if (peer->stopped_progress != peer->progress || !peer->stopped_at)
+        peer->stopped_at = stamp();
+    peer->stopped_progress = peer->progress;
     op_outer(op)->received = (weft_envelope){0};
     op_end(op, status);
     if (offer) {

@@ -37,6 +37,9 @@ void offer_release(struct offer *offer);
 /* The sender is done with it. */
 void offer_unlink(struct peer *peer, struct offer *offer);
 
+/* Asks for the bytes up to there. To ask for none says that there is no room for now. */
+void offer_fetch(struct peer *peer, struct offer *offer, size_t up_to);
+
 /* Fetches all of it into message.buffer, or for an active message into outer.payload. */
 void offer_fetch_all(struct peer *peer, struct offer *offer);
 

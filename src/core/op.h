@@ -2,8 +2,7 @@
 #ifndef WEFT_CORE_OP_H
 #define WEFT_CORE_OP_H
 
-#include "base/list.h"
-#include "base/timer.h"
+#include "base/loop.h"
 #include "core/cursor.h"
 #include "core/tag_queue.h"
 
@@ -115,6 +114,7 @@ struct __attribute__((may_alias)) op {
             uint8_t type, reduction;
         } accumulate;
         struct list fence; /* in peer->fences */
+        struct task due;   /* a close takes no step before this has run */
     };
 };
 

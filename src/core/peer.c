@@ -13,8 +13,12 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+static const struct peer_regions blank_regions;
+
 static void init_connection(struct peer *peer)
 {
+    peer->sink = (struct sink *)&blank_sink;
+    peer->regions = (struct peer_regions *)&blank_regions;
     list_init(&peer->transfers);
     list_init(&peer->controls);
     list_init(&peer->held);
@@ -38,6 +42,21 @@ struct peer *peer_new(struct endpoint *endpoint)
     endpoint->references++;
     credit_review(endpoint);
     return peer;
+}
+
+bool peer_use_regions(struct peer *peer)
+{
+    if (likely(peer->regions != &blank_regions))
+        return true;
+    struct peer_regions *regions = calloc(1, sizeof *regions);
+    if (!regions) {
+        peer_no_memory(peer);
+        return false;
+    }
+    regions->peer = peer;
+    list_append(&peer->worker->accessors, &regions->node);
+    peer->regions = regions;
+    return true;
 }
 
 weft_status peer_demand(struct endpoint *endpoint)
@@ -87,9 +106,7 @@ static void halt(struct peer *peer, enum peer_state state)
     peer->clear = peer->accessible = false;
     connector_free(peer);
     credit_stop(peer);
-    task_cancel(&peer->close_task);
-    if (!list_linked(&peer->failed_node))
-        list_append(&peer->worker->failed, &peer->failed_node);
+    list_append(&peer->worker->failed, &peer->failed_node);
     peer->worker->unsettled = true;
 }
 
@@ -128,7 +145,7 @@ void peer_no_memory(struct peer *peer)
 static void note_loss(struct peer *peer, weft_status status)
 {
     struct cause *loss = &peer->worker->loss;
-    if (loss->status != WEFT_OK || status == WEFT_ERR_CANCELED)
+    if (loss->status != WEFT_OK || peer->aborted)
         return;
     struct cause before = *last_error();
     endpoint_explain(peer->endpoint, status);
@@ -210,9 +227,10 @@ void peer_reap(struct peer *peer)
     offers_abort(peer, cause);
     lookahead_end(peer);
     backlog_abort_started(peer, cause, !endpoint->failure || endpoint->closed_cleanly);
-    remotes_free(peer);
+    if (peer->regions != &blank_regions)
+        remotes_free(peer);
+    peer->regions = (struct peer_regions *)&blank_regions;
     list_remove(&peer->failed_node); /* a callback just now may have aborted it */
-    task_cancel(&peer->close_task);
     if (!endpoint->failure) {
         start_over(peer);
         return;

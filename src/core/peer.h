@@ -29,7 +29,6 @@ struct sink {
     void (*finish)(struct peer *peer, weft_status status);
     struct op *op;
     struct offer *offer;
-    uint32_t progress;   /* changes whenever bytes for a receive or an offer come */
     uint32_t length;     /* of an offer's slice */
     struct cursor own;   /* for a body that no operation takes */
     weft_region *region; /* that a put writes; NULL if it is refused */
@@ -47,6 +46,17 @@ struct sink {
             } placed; /* for an active message in its handler's buffer */
         };
     };
+};
+
+/* What each side knows of the other's regions; see remote.h and target.h. */
+struct peer_regions {
+    struct peer *peer;
+    struct map remotes; /* theirs, by key */
+    uint64_t attach_key;
+    struct op *attach_op;
+    uint32_t writes_at_attach;
+    struct map granted; /* ours that they have attached */
+    struct list node;   /* in worker->accessors */
 };
 
 struct peer {
@@ -92,25 +102,41 @@ struct peer {
     bool put_off;       /* the other side has no room for `announced` */
     bool dropped;       /* we have given up a message that had begun to arrive */
 
+    uint8_t quiet_ticks; /* since the program last took one of its waiting messages */
+
     /* Receiving: receive.h, offer.h, lookahead.h and announcement.h. */
-    struct sink sink;
+    uint32_t progress; /* changes whenever bytes for a receive or an offer come */
+    struct sink *sink; /* a blank one while no body is open */
     struct map offers; /* of the other side, by id */
     struct lookahead *lookahead;
     struct announcement *announcement;
     struct unhandled *unhandled;
-    uint64_t stopped_at;       /* when a receive last gave its message back */
-    uint32_t stopped_progress; /* and sink.progress then */
-    uint32_t asks;
-    uint8_t quiet_ticks; /* since the program last took one of its waiting messages */
+    uint32_t stopped_at;       /* when a receive last gave its message back, in milliseconds */
+    uint32_t stopped_progress; /* and `progress` then */
+
+    struct connector *connector;
+
+    /* Closing: close.h. */
+    struct list closes; /* operations, in the order started */
+    bool closing : 1, close_sent : 1, close_received : 1, closed_sent : 1, closed_received : 1;
+    bool dialed : 1, link_failed : 1, aborted : 1;
+    bool leaving : 1;               /* its worker is closing, and takes nothing more */
+    bool said_bye : 1, has_all : 1; /* its last words, which tell more than the link can */
 
     /* Credit: credit.h. */
-    bool starved, credit_owed;
+    bool starved;
+    bool deferred; /* see backlog_must_wait() */
     uint32_t overdraft;
-    struct list budget_node;
+    union {
+        struct list budget_node;
+        struct list failed_node; /* once it has stopped */
+    };
     uint64_t refilled;
     uint64_t credit_stalls;
 
     /* Remote memory: access.h, remote.h and region.h. */
+    struct peer_regions *regions; /* a blank one until either side uses a region */
+    uint64_t flushed_messages;
     bool unconfirmed; /* an access was sent since the last FLUSH */
     bool attaching;
     int16_t our_fault;   /* of an access of ours that nobody waits for */
@@ -119,29 +145,15 @@ struct peer {
     uint32_t flushes;    /* in flight */
     uint32_t writes_sent, writes_served; /* frames that change memory, and get no answer */
     uint32_t unobserved;                 /* open operations whose callers were told "done" */
-    uint32_t writes_at_attach, flushed_writes;
+    uint32_t flushed_writes;
     uint32_t offered; /* messages since the last FLUSH whose senders still wait */
-    uint64_t flushed_messages;
-    uint64_t attach_key;
-    struct op *attach_op;
-    struct map remotes; /* their regions, by key */
-    struct map granted; /* ours that they have attached */
-    struct list accessor_node;
-
-    /* Closing: close.h. */
-    bool closing, close_sent, close_received, closed_sent, closed_received;
-    bool dialed;
-    bool link_failed;
-    bool said_bye, has_all; /* its last words, which tell more than the link can */
-    struct list closes;     /* operations, in the order started */
-    struct task close_task;
-
-    struct connector *connector;
-    struct list failed_node;
 };
 
 /* Gives the endpoint a peer that is not yet connected. Returns NULL if memory ran out. */
 struct peer *peer_new(struct endpoint *endpoint);
+
+/* Makes peer->regions writable. Returns false, having failed the peer, if memory ran out. */
+bool peer_use_regions(struct peer *peer);
 
 /* Starts to connect if this is the endpoint's first use. Returns WEFT_OK if endpoint->peer can
  * take operations, or sets the last error. */

@@ -11,24 +11,51 @@
 #include "core/remote.h"
 #include "core/target.h"
 
+#include <stdlib.h>
+
+const struct sink blank_sink;
+
+bool sink_borrow(struct peer *peer)
+{
+    struct sink *sink = peer->worker->spare_sink;
+    if (!sink && !(sink = calloc(1, sizeof *sink))) {
+        peer_no_memory(peer);
+        return false;
+    }
+    peer->worker->spare_sink = NULL;
+    peer->sink = sink;
+    return true;
+}
+
+void sink_return(struct peer *peer)
+{
+    if (peer->sink->finish || peer->sink == &blank_sink)
+        return;
+    if (unlikely(peer->worker->spare_sink))
+        free(peer->worker->spare_sink);
+    peer->worker->spare_sink = peer->sink;
+    peer->sink = (struct sink *)&blank_sink;
+}
+
 static void sink_finish(struct peer *peer, weft_status status)
 {
-    void (*finish)(struct peer *, weft_status) = peer->sink.finish;
-    peer->sink.finish = NULL;
-    peer->sink.remaining = 0;
+    void (*finish)(struct peer *, weft_status) = peer->sink->finish;
+    peer->sink->finish = NULL;
+    peer->sink->remaining = 0;
     finish(peer, status);
-    peer->sink.op = NULL;
+    peer->sink->op = NULL;
+    sink_return(peer);
 }
 
 void sink_abort(struct peer *peer, weft_status cause)
 {
-    if (peer->sink.finish)
+    if (peer->sink->finish)
         sink_finish(peer, cause);
 }
 
 void receive_body(struct peer *peer, const void *bytes, size_t length)
 {
-    struct sink *sink = &peer->sink;
+    struct sink *sink = peer->sink;
     if (!sink->finish || length > sink->remaining) {
         peer_protocol_error(peer, "more bytes than it announced");
         return;
@@ -38,14 +65,14 @@ void receive_body(struct peer *peer, const void *bytes, size_t length)
     else
         cursor_skip(sink->cursor, length);
     sink->remaining -= length;
-    sink->progress += sink->op || sink->offer;
+    peer->progress += sink->op || sink->offer;
     if (!sink->remaining)
         sink_finish(peer, WEFT_OK);
 }
 
 void *receive_place(struct peer *peer, size_t *room)
 {
-    struct sink *sink = &peer->sink;
+    struct sink *sink = peer->sink;
     *room = sink->finish ? min_size(sink->remaining, cursor_span(sink->cursor)) : 0;
     return *room ? sink->cursor->at : NULL;
 }
@@ -53,9 +80,9 @@ void *receive_place(struct peer *peer, size_t *room)
 void sink_open(struct peer *peer, struct cursor *cursor, size_t length, struct reader *frame,
                void (*finish)(struct peer *peer, weft_status status))
 {
-    peer->sink.cursor = cursor;
-    peer->sink.remaining = length;
-    peer->sink.finish = finish;
+    peer->sink->cursor = cursor;
+    peer->sink->remaining = length;
+    peer->sink->finish = finish;
     receive_body(peer, frame->at, frame->remaining);
 }
 
@@ -71,7 +98,7 @@ static void on_more(struct peer *peer, struct reader *frame)
 static void on_abort(struct peer *peer, struct reader *frame)
 {
     (void)frame;
-    if (peer->sink.finish)
+    if (peer->sink->finish)
         sink_finish(peer, WEFT_ERR_CANCELED);
     else
         peer_protocol_error(peer, "ABORT outside a body");
@@ -88,7 +115,7 @@ static void request_answered(struct peer *peer, struct op *op, weft_status statu
 /* After an aborted slice, a REPLY tells why. */
 static void slice_finished(struct peer *peer, weft_status status)
 {
-    struct op *op = peer->sink.op;
+    struct op *op = peer->sink->op;
     if (op && status == WEFT_OK && !op->length)
         request_answered(peer, op, WEFT_OK, 0);
     else if (op && status != WEFT_OK)
@@ -107,7 +134,7 @@ static void on_data(struct peer *peer, struct reader *frame)
     }
     op->length -= length;
     peer->bytes_received += length;
-    peer->sink.op = op;
+    peer->sink->op = op;
     sink_open(peer, &op->cursor, length, frame, slice_finished);
 }
 
@@ -118,7 +145,7 @@ static void on_reply(struct peer *peer, struct reader *frame)
     uint64_t value = read_u64(frame);
     bool accumulates = op && op->kind == OP_ACCUMULATE;
     if (frame->overrun || !op || (accumulates ? !op->parts : op->state != OP_AWAITING) ||
-        op->kind <= OP_ACTIVE || op == peer->sink.op ||
+        op->kind <= OP_ACTIVE || op == peer->sink->op ||
         (status == WEFT_OK && op->kind == OP_GET && op->length)) {
         peer_protocol_error(peer, "a reply that fits no request");
     } else if (accumulates) {
@@ -161,28 +188,38 @@ static void (*const handlers[FRAME_TYPE_COUNT])(struct peer *peer, struct reader
     [FRAME_ASK] = parked_on_ask,
     [FRAME_TAKE] = parked_on_take,
     [FRAME_PASSED] = lookahead_on_passed,
+    [FRAME_LEAVING] = close_on_leaving,
 };
 
 #define FRAME_SET(type) (UINT64_C(1) << FRAME_##type)
 
-/* These start a body, or have a place in the order of messages. */
-static const uint64_t between_bodies = FRAME_SET(TAGGED) | FRAME_SET(ACTIVE) | FRAME_SET(PUT) |
-                                       FRAME_SET(DATA) | FRAME_SET(SLICE) | FRAME_SET(OFFER) |
-                                       FRAME_SET(ANNOUNCE) | FRAME_SET(SHOW) | FRAME_SET(PASSED) |
-                                       FRAME_SET(ACCUMULATE);
+static const uint64_t start_bodies =
+    FRAME_SET(TAGGED) | FRAME_SET(PUT) | FRAME_SET(DATA) | FRAME_SET(SLICE) | FRAME_SET(ACCUMULATE);
+
+/* The others have a place in the order of messages. */
+static const uint64_t between_bodies = start_bodies | FRAME_SET(ACTIVE) | FRAME_SET(OFFER) |
+                                       FRAME_SET(ANNOUNCE) | FRAME_SET(SHOW) | FRAME_SET(PASSED);
 
 /* These help our own frames to leave, and promise the other side nothing. */
 static const uint64_t while_closing = FRAME_SET(DATA) | FRAME_SET(REPLY) | FRAME_SET(ATTACHED) |
                                       FRAME_SET(DETACH) | FRAME_SET(CREDIT) | FRAME_SET(FULL) |
                                       FRAME_SET(ASK) | FRAME_SET(TAKE) | FRAME_SET(FETCH) |
-                                      FRAME_SET(DONE) | FRAME_SET(BYE);
+                                      FRAME_SET(DONE) | FRAME_SET(BYE) | FRAME_SET(LEAVING);
 
 void receive_while_closing(struct peer *peer, const void *bytes, size_t length)
 {
     unsigned type = length ? *(const uint8_t *)bytes : 0;
-    bool continues = (type == FRAME_MORE || type == FRAME_ABORT) && peer->sink.finish;
+    bool continues = (type == FRAME_MORE || type == FRAME_ABORT) && peer->sink->finish;
     if (continues || (type < FRAME_TYPE_COUNT && while_closing >> type & 1))
         receive_any_frame(peer, bytes, length);
+}
+
+static void start_body(struct peer *peer, unsigned type, struct reader *frame)
+{
+    if (!sink_borrow(peer))
+        return;
+    handlers[type](peer, frame);
+    sink_return(peer);
 }
 
 void receive_any_frame(struct peer *peer, const void *bytes, size_t length)
@@ -191,10 +228,12 @@ void receive_any_frame(struct peer *peer, const void *bytes, size_t length)
     unsigned type = read_u8(&frame);
     if (unlikely(type - 1 >= FRAME_TYPE_COUNT - 1))
         peer_protocol_error(peer, "an unknown frame");
-    else if (unlikely(peer->sink.finish) && between_bodies >> type & 1)
+    else if (unlikely(peer->sink->finish) && between_bodies >> type & 1)
         peer_protocol_error(peer, "a message inside another");
     else if (type == FRAME_ACTIVE)
         active_on_frame(peer, bytes, length);
-    else
+    else if (!(start_bodies >> type & 1))
         handlers[type](peer, &frame);
+    else
+        start_body(peer, type, &frame);
 }

@@ -16,7 +16,7 @@ void receive_while_closing(struct peer *peer, const void *bytes, size_t length);
 
 static inline void receive_frame(struct peer *peer, const void *bytes, size_t length)
 {
-    unsigned type = length && !peer->sink.finish ? *(const uint8_t *)bytes : 0;
+    unsigned type = length && !peer->sink->finish ? *(const uint8_t *)bytes : 0;
     if (type == FRAME_TAGGED)
         tagged_on_frame(peer, bytes, length);
     else if (type == FRAME_ACTIVE)
@@ -28,6 +28,14 @@ static inline void receive_frame(struct peer *peer, const void *bytes, size_t le
 /* More of the body; NULL if the link has put it where receive_place() said. */
 void receive_body(struct peer *peer, const void *bytes, size_t length);
 void *receive_place(struct peer *peer, size_t *room);
+
+/* What a peer has between two bodies. Nothing is ever written to it. */
+extern const struct sink blank_sink;
+
+/* A frame that may start a body is handled between these two, which lend the peer a sink. The first
+ * returns false, having failed the peer, if memory ran out. */
+bool sink_borrow(struct peer *peer);
+void sink_return(struct peer *peer);
 
 /* Starts a body of `length` bytes with the rest of `frame`. What the cursor has no room for is
  * dropped. `finish` is called once: with WEFT_OK, or the cause if the rest will not come. */

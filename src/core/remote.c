@@ -13,13 +13,15 @@ weft_status remote_probe(struct peer *peer)
         peer->verdict = WEFT_ERR_CLOSED;
     else if (!peer->verdict && peer->link->class->is_gone(peer->link))
         peer->verdict = WEFT_ERR_PEER_LOST;
+    if (peer->verdict)
+        peer->clear = peer->accessible = false;
     peer->alive_until = peer->verdict ? 1 : clock_coarse() + TRUST;
     return peer->verdict;
 }
 
 struct remote *remote_search(struct peer *peer, weft_key key)
 {
-    struct remote *remote = map_find(&peer->remotes, key);
+    struct remote *remote = map_find(&peer->regions->remotes, key);
     if (remote)
         peer->last_remote = remote;
     return remote;
@@ -27,12 +29,12 @@ struct remote *remote_search(struct peer *peer, weft_key key)
 
 void remote_ask(struct peer *peer, weft_key key, struct op *op)
 {
-    if (peer->attaching)
+    if (peer->attaching || !peer_use_regions(peer))
         return;
     peer->attaching = true;
-    peer->attach_key = key;
-    peer->attach_op = op;
-    peer->writes_at_attach = peer->writes_sent;
+    peer->regions->attach_key = key;
+    peer->regions->attach_op = op;
+    peer->regions->writes_at_attach = peer->writes_sent;
     backlog_number(peer, FRAME_ATTACH, key);
 }
 
@@ -46,12 +48,12 @@ static void remote_free(struct remote *remote)
 void remote_forget(struct peer *peer, weft_key key)
 {
     peer->last_remote = NULL;
-    remote_free(map_remove(&peer->remotes, key));
+    remote_free(map_remove(&peer->regions->remotes, key));
 }
 
 static weft_status learn(struct peer *peer, struct reader *frame)
 {
-    struct remote known = {.key = peer->attach_key};
+    struct remote known = {.key = peer->regions->attach_key};
     known.access = read_u8(frame);
     bool device_atomics = read_u8(frame);
     known.link.length = read_u64(frame);
@@ -61,7 +63,7 @@ static weft_status learn(struct peer *peer, struct reader *frame)
     read_into(frame, known.link.descriptor, known.link.descriptor_length);
 
     struct remote *remote = malloc(sizeof *remote);
-    if (!remote || !map_put(&peer->remotes, known.key, remote)) {
+    if (!remote || !map_put(&peer->regions->remotes, known.key, remote)) {
         free(remote);
         return WEFT_ERR_NO_MEMORY;
     }
@@ -78,7 +80,7 @@ static weft_status learn(struct peer *peer, struct reader *frame)
     if (remote->link.mapped && !peer->alive_until)
         peer->alive_until = 1;
     /* Puts with no operation went on as frames meanwhile, and the next must not overtake them. */
-    if (remote->access && peer->writes_at_attach != peer->writes_sent)
+    if (remote->access && peer->regions->writes_at_attach != peer->writes_sent)
         backlog_fence_first(peer);
     /* The CPU does the atomics, unless the region chose the adapter: then only that may. */
     if (device_atomics == (remote->link.mapped != NULL))
@@ -95,10 +97,10 @@ void remote_on_attached(struct peer *peer, struct reader *frame)
         peer_protocol_error(peer, "a bad answer to an attach");
         return;
     }
-    if (status != WEFT_OK && peer->attach_op)
-        op_end(peer->attach_op, status);
+    if (status != WEFT_OK && peer->regions->attach_op)
+        op_end(peer->regions->attach_op, status);
     peer->attaching = false;
-    peer->attach_op = NULL;
+    peer->regions->attach_op = NULL;
     backlog_pump(peer);
 }
 
@@ -114,9 +116,11 @@ void remote_on_detach(struct peer *peer, struct reader *frame)
 void remotes_free(struct peer *peer)
 {
     size_t position = 0;
-    for (struct remote *remote; (remote = map_next(&peer->remotes, &position));)
+    for (struct remote *remote; (remote = map_next(&peer->regions->remotes, &position));)
         remote_free(remote);
-    map_free(&peer->remotes);
-    map_free(&peer->granted);
-    list_remove(&peer->accessor_node);
+    map_free(&peer->regions->remotes);
+    map_free(&peer->regions->granted);
+    list_remove(&peer->regions->node);
+    free(peer->regions);
+    peer->last_remote = NULL;
 }

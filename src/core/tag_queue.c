@@ -109,6 +109,26 @@ void tag_queue_restore(struct tag_queue *queue, struct tag_entry *entry)
         queue->first = entry->position;
 }
 
+void tag_queue_demote(struct tag_queue *queue, uint64_t source)
+{
+    struct tag_entry **slots = reallocarray(NULL, queue->capacity, sizeof(void *));
+    if (!slots)
+        return;
+    drop_indexes_from(queue, &queue->indexes);
+    uint32_t count = 0;
+    for (int demoted = 0; demoted < 2; demoted++) {
+        for (uint32_t from = 0; from < queue->end; from++) {
+            struct tag_entry *entry = queue->slots[from];
+            if (entry && (entry->source == source) == demoted)
+                slots[entry->position = count++] = entry;
+        }
+    }
+    free(queue->slots);
+    queue->slots = slots;
+    queue->first = 0;
+    queue->end = count;
+}
+
 static struct tag_entry *waiting_at(const struct tag_queue *queue, uint32_t position)
 {
     struct tag_entry *entry = queue->slots[position];

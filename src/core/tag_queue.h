@@ -55,6 +55,9 @@ void tag_queue_remove(struct tag_queue *queue, struct tag_entry *entry);
 void tag_queue_lend(struct tag_queue *queue, struct tag_entry *entry);
 void tag_queue_restore(struct tag_queue *queue, struct tag_entry *entry);
 
+/* Moves all entries of one source behind the others, in their order, unless memory runs out. */
+void tag_queue_demote(struct tag_queue *queue, uint64_t source);
+
 /* Returns the oldest match, and leaves it; or NULL. */
 struct tag_entry *tag_queue_find(struct tag_queue *queue, const struct tag_filter *filter);
 

@@ -36,21 +36,22 @@ static inline weft_status check_source(weft_worker *worker, struct endpoint *sou
     return likely(source->peer && !source->failure) ? WEFT_OK : peer_demand(source);
 }
 
-/* A sender that has stopped in the middle of a message does not hold up the others. */
+static bool is_stuck(struct message *message)
+{
+    return message->buffer && offer_of(message)->arrived < offer_of(message)->asked &&
+           offers_have_stopped(message_sender(message));
+}
+
+/* A sender that has stopped in the middle of a message goes behind the others. */
 static struct message *pass_stopped_senders(struct tag_queue *unexpected,
                                             const struct tag_filter *filter, struct message *first)
 {
-    const struct endpoint *stopped = message_sender(first);
-    if (!offers_have_stopped(stopped))
-        return first;
-    uint32_t position = first->entry.position;
-    for (struct message *next; (next = message_of_entry(tag_queue_next(unexpected, &position)));) {
-        if (next->entry.source == stopped->source || !tag_filter_matches(filter, &next->entry))
-            continue;
-        if (!offers_have_stopped(message_sender(next)))
-            return next;
-    }
-    return first;
+    struct message *message = first, *before;
+    do {
+        tag_queue_demote(unexpected, (before = message)->entry.source);
+        message = message_of_entry(tag_queue_find(unexpected, filter));
+    } while (message != first && message != before && is_stuck(message));
+    return message;
 }
 
 static struct message *find_unexpected(weft_worker *worker, const struct tag_filter *filter)
@@ -58,8 +59,7 @@ static struct message *find_unexpected(weft_worker *worker, const struct tag_fil
     struct tag_queue *unexpected = &worker->matcher.unexpected;
     struct message *message =
         worker->closing ? NULL : message_of_entry(tag_queue_find(unexpected, filter));
-    if (unlikely(message && message->buffer && !filter->source &&
-                 offer_of(message)->arrived < offer_of(message)->asked))
+    if (unlikely(message && !filter->source && is_stuck(message)))
         return pass_stopped_senders(unexpected, filter, message);
     return message;
 }

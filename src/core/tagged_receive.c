@@ -59,7 +59,7 @@ void tagged_deliver(struct message *message)
 
 static void receive_filled(struct peer *peer, weft_status status)
 {
-    struct op *op = peer->sink.op;
+    struct op *op = peer->sink->op;
     if (op)
         op_end(op, status == WEFT_OK ? op->result : status);
 }
@@ -67,7 +67,7 @@ static void receive_filled(struct peer *peer, weft_status status)
 /* A receive may have been posted while the message came in, so matching starts again. */
 static void message_filled(struct peer *peer, weft_status status)
 {
-    struct message *message = peer->sink.message;
+    struct message *message = peer->sink->message;
     if (status == WEFT_OK && tagged_enqueue(message))
         tagged_deliver(message);
     else
@@ -79,15 +79,15 @@ static struct message *store(struct peer *peer, const weft_envelope *envelope)
     struct message *message =
         message_new(envelope, MESSAGE_WHOLE, sizeof *message, envelope->length);
     if (message) {
-        peer->sink.message = message;
-        peer->sink.own = cursor_of(message_bytes(message), message->size);
+        peer->sink->message = message;
+        peer->sink->own = cursor_of(message_bytes(message), message->size);
     }
     return message;
 }
 
 bool tagged_save(struct peer *peer, struct op *op)
 {
-    struct sink *sink = &peer->sink;
+    struct sink *sink = peer->sink;
     struct message *message = store(peer, &op_outer(op)->received);
     if (!message)
         return false;
@@ -118,10 +118,10 @@ void tagged_on_message(struct peer *peer, struct reader *frame)
         matcher_unpost(matcher, op);
         receive_bind(op, &envelope);
         receive_follow(op, NULL);
-        peer->sink.op = op;
+        peer->sink->op = op;
         sink_open(peer, &op->matched.cursor, envelope.length, frame, receive_filled);
     } else if (store(peer, &envelope)) {
-        sink_open(peer, &peer->sink.own, envelope.length, frame, message_filled);
+        sink_open(peer, &peer->sink->own, envelope.length, frame, message_filled);
     } else {
         peer->dropped = true;
         peer_no_memory(peer);

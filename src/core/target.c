@@ -5,12 +5,6 @@
 #include "core/receive.h"
 #include "core/remote.h"
 
-static void note_accessor(struct peer *peer)
-{
-    if (!list_linked(&peer->accessor_node))
-        list_append(&peer->worker->accessors, &peer->accessor_node);
-}
-
 static void answer(struct peer *peer, uint64_t id, weft_status status, uint64_t value)
 {
     if (id)
@@ -28,7 +22,7 @@ weft_status target_take_fault(struct peer *peer)
 
 static void put_finished(struct peer *peer, weft_status status)
 {
-    struct sink *sink = &peer->sink;
+    struct sink *sink = peer->sink;
     weft_region *region = sink->region;
     sink->region = NULL;
     peer->writes_served += !sink->put.id && (status == WEFT_OK || !peer->worker->closing);
@@ -45,7 +39,7 @@ static void put_finished(struct peer *peer, weft_status status)
 
 void target_on_put(struct peer *peer, struct reader *frame)
 {
-    struct sink *sink = &peer->sink;
+    struct sink *sink = peer->sink;
     sink->put.flags = read_u8(frame);
     read_bytes(frame, 6);
     sink->put.id = read_u64(frame);
@@ -57,10 +51,11 @@ void target_on_put(struct peer *peer, struct reader *frame)
         peer_protocol_error(peer, "a short put");
         return;
     }
+    if (!peer_use_regions(peer))
+        return;
     weft_region *region = region_resolve(peer->worker, key, offset, length, WEFT_ACCESS_WRITE);
     sink->region = region;
     sink->own = region && length ? cursor_of(region->base + offset, length) : (struct cursor){0};
-    note_accessor(peer);
     sink_open(peer, &sink->own, length, frame, put_finished);
 }
 
@@ -73,6 +68,8 @@ void target_on_get(struct peer *peer, struct reader *frame)
         peer_protocol_error(peer, "a short get");
         return;
     }
+    if (!peer_use_regions(peer))
+        return;
     weft_region *region = region_resolve(peer->worker, key, offset, length, WEFT_ACCESS_READ);
     if (!region || !length) {
         backlog_reply(peer, id, region ? WEFT_OK : WEFT_ERR_ACCESS, 0);
@@ -88,7 +85,6 @@ void target_on_get(struct peer *peer, struct reader *frame)
     op->sequence = peer->sequence++;
     op->out.get_id = id;
     op->out.region = region;
-    note_accessor(peer);
     backlog_transfer(peer, op, length);
 }
 
@@ -126,18 +122,19 @@ void target_on_flush(struct peer *peer, struct reader *frame)
 void target_on_attach(struct peer *peer, struct reader *frame)
 {
     weft_key key = read_u64(frame);
-    if (frame->overrun || peer->granted.count > REMOTE_LIMIT) {
+    if (frame->overrun || peer->regions->granted.count > REMOTE_LIMIT) {
         peer_protocol_error(peer, "a short attach, or too many");
         return;
     }
+    if (!peer_use_regions(peer))
+        return;
     weft_region *region = map_find(&peer->worker->regions_by_key, key);
-    weft_status status = !region                                ? WEFT_ERR_ACCESS
-                         : map_put(&peer->granted, key, region) ? WEFT_OK
-                                                                : WEFT_ERR_NO_MEMORY;
+    weft_status status = !region                                         ? WEFT_ERR_ACCESS
+                         : map_put(&peer->regions->granted, key, region) ? WEFT_OK
+                                                                         : WEFT_ERR_NO_MEMORY;
     uint8_t reply[16 + LINK_DESCRIPTOR_MAX];
     uint8_t *at = write_status(write_u8(reply, FRAME_ATTACHED), status);
     if (status == WEFT_OK) {
-        note_accessor(peer);
         /* A device checks the offset of an atomic, which is right only if the base is aligned. */
         bool aligned = (uintptr_t)region->base % 8 == 0;
         at = write_u8(at, (uint8_t)(region->access & (aligned ? ~0 : ~WEFT_ACCESS_ATOMIC)));
@@ -156,16 +153,16 @@ void target_forget_region(weft_region *region)
 {
     struct list *accessors = &region->worker->accessors;
     for (struct list *at = accessors->next; at != accessors; at = at->next) {
-        struct peer *peer = container_of(at, struct peer, accessor_node);
-        if (peer->sink.region == region) {
-            peer->sink.region = NULL;
-            sink_discard(&peer->sink);
+        struct peer *peer = container_of(at, struct peer_regions, node)->peer;
+        if (peer->sink->region == region) {
+            peer->sink->region = NULL;
+            sink_discard(peer->sink);
         }
         if (peer->answers) {
             backlog_sweep_transfers(peer, reads, (uintptr_t)region, WEFT_ERR_ACCESS);
             backlog_pump(peer);
         }
-        if (map_remove(&peer->granted, region->key))
+        if (map_remove(&peer->regions->granted, region->key))
             backlog_number(peer, FRAME_DETACH, region->key);
     }
 }

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #define PATIENCE (2 * SECOND)
-enum { BYTES_MAX = 4 << 20 }; /* more than credit lets a peer send */
+enum { BYTES_MAX = 4 << 20 };
 
 struct kept {
     struct list node;

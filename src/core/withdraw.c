@@ -10,9 +10,9 @@
 static void leave_stand_in(struct peer *peer, struct op *op)
 {
     struct op *stand_in = op_new(peer->endpoint, op->kind, 0);
-    if (peer->sink.op == op) {
-        peer->sink.op = stand_in;
-        sink_discard(&peer->sink);
+    if (peer->sink->op == op) {
+        peer->sink->op = stand_in;
+        sink_discard(peer->sink);
     }
     if (!stand_in) {
         peer_no_memory(peer);
@@ -57,7 +57,8 @@ static void recall_from_wire(struct peer *peer, struct op *op, weft_status statu
     } else if (op->kind == OP_SEND || op->kind == OP_ACTIVE) {
         if (op->state == OP_SHOWN)
             parked_remove(peer, op);
-        if (op->id && op->state != OP_QUEUED)
+        /* A closing worker's BYE speaks for all its offers, and must find room. */
+        if (op->id && op->state != OP_QUEUED && !(op->kind == OP_SEND && peer->worker->closing))
             backlog_number(peer, FRAME_WITHDRAW, op->id);
     } else if (op->state == OP_QUEUED && !(op->kind == OP_ACCUMULATE && op->parts)) {
         access_unqueue(peer, op);

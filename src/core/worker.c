@@ -164,11 +164,6 @@ weft_status weft_worker_open(const weft_worker_options *options, weft_worker **w
     return WEFT_OK;
 }
 
-static struct endpoint *endpoint_in(struct list *node)
-{
-    return container_of(node, struct endpoint, node);
-}
-
 /* To end one that a device uses would take the connection with it. */
 static bool can_end_alone(const struct op *op, uint64_t unused)
 {
@@ -179,7 +174,7 @@ static bool can_end_alone(const struct op *op, uint64_t unused)
 /* Returns false if some of the program's operations are left. */
 static bool end_operations_of(struct peer *peer)
 {
-    peer->dropped |= peer->sink.finish || offers_are_partial(peer);
+    peer->dropped |= peer->sink->finish || offers_are_partial(peer);
     peer->closing = false;
     backlog_sweep(peer, can_end_alone, 0, WEFT_ERR_CANCELED);
     close_finish(peer, true, WEFT_ERR_CANCELED);
@@ -250,6 +245,7 @@ void worker_destroy(weft_worker *worker)
     loop_close(&worker->loop);
     settings_free(&worker->settings);
     free(worker->handlers);
+    free(worker->spare_sink);
     sodium_memzero(&worker->secret, sizeof worker->secret);
     sodium_memzero(&worker->key, sizeof worker->key);
     free(worker);

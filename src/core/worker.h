@@ -26,6 +26,7 @@ enum budget_account { OF_PEERS, OF_DEPARTED, OF_UNNAMED, BUDGET_ACCOUNTS };
 struct budget {
     int64_t used; /* held messages, unspent credit and overdrafts, beyond each peer's base */
     int64_t held[BUDGET_ACCOUNTS];
+    int64_t kept; /* of all that is held, what the program has claimed or kept */
     int64_t overdrafts;
     struct list rich;    /* peers with more than their base, least lately topped up first */
     struct list starved; /* peers that wait for credit */
@@ -61,6 +62,8 @@ struct weft_worker {
     weft_am_handler *handlers; /* WEFT_AM_HANDLERS of them, once one is set */
     struct announcements announcements;
     struct list unhandled;
+    struct sink *spare_sink;
+    uint32_t asks;
     uint64_t news;          /* counts rounds that did work, and operations that ended outside one */
     uint64_t wakes;         /* counts weft_worker_wake(), as far as rounds have noticed it */
     struct viewer viewer;   /* of a worker that is not thread-safe */
@@ -79,7 +82,7 @@ struct weft_worker {
 
     struct list regions; /* lately used first */
     struct map regions_by_key;
-    struct list accessors; /* peers that have touched a region */
+    struct list accessors; /* of the peers that have used a region */
 
     struct list connect_queue;
     size_t connects;

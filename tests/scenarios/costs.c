@@ -221,3 +221,50 @@ TEST(closing_endpoints_among_many_messages, .sides = 1, .needs = PROCESSES | HOS
 {
     compare(side, churn_among_messages, 0, CROWD);
 }
+
+static double receive_behind_a_sender(struct side *side, unsigned stopped)
+{
+    size_t size = 8 * MIB;
+    struct side *slow = companion_connected(side, NULL), *other = companion_connected(side, NULL);
+    struct flood long_one = flood_start(slow, stopped, size);
+    run_until_quiet(side);
+    flood_finish(side, flood_start(other, COUNT, 8));
+    CHECK_OK(flush_endpoint(side, other->peer));
+    uint8_t *buffer = allocate(size, 1);
+    weft_op op = {0};
+    if (stopped) {
+        weft_recv(side->worker, NULL, 0, 0, buffer, size, &op);
+        CHECK_STATUS(weft_wait(side->worker, &op, 1), WEFT_ERR_TIMEOUT);
+        sleep_for(1100);
+    }
+    double start = cpu_ms();
+    for (size_t i = 0; i < COUNT; i++)
+        CHECK_OK(weft_recv(side->worker, NULL, 0, 0, buffer, size, &op));
+    double cost = cpu_ms() - start;
+    CHECK_EQUAL(weft_discard(side->worker, &(weft_filter){0}), stopped);
+    flood_finish(side, long_one);
+    free(buffer);
+    return cost;
+}
+
+TEST(receiving_behind_a_sender_that_has_stopped, .sides = 1, .needs = PROCESSES | HOST_KERNEL)
+{
+    compare(side, receive_behind_a_sender, false, true);
+}
+
+static double cancel_with_masks(struct side *side, unsigned distinct)
+{
+    struct side *sender = companion_connected(side, NULL);
+    weft_op *receives = allocate(COUNT, sizeof *receives);
+    for (uint64_t i = 0; i < COUNT; i++)
+        weft_recv(side->worker, NULL, UINT64_MAX, ~(distinct ? i : 0), NULL, 0, &receives[i]);
+    CHECK_OK(send_message(side, sender->peer, 0, 0));
+    CHECK_OK(flush_endpoint(side, sender->peer));
+    CHECK_EQUAL(weft_discard(side->worker, &(weft_filter){0}), 1);
+    return cancel_all(side, side->worker, receives, true);
+}
+
+TEST(canceling_receives_that_each_have_their_own_mask, .sides = 1, .needs = HOST_KERNEL)
+{
+    compare(side, cancel_with_masks, false, true);
+}

@@ -236,3 +236,55 @@ TEST(a_send_is_not_delivered_if_the_receiver_had_no_memory_for_it, .sides = 1, .
         CHECK(nth > 1);
     }
 }
+
+/* Sends without operations until the peer's budget is full and some wait here as copies. */
+static void overfill(struct side *side)
+{
+    uint8_t bytes[WEFT_TRY_MAX] = {0};
+    CHECK_OK(flush_endpoint(side, side->peer));
+    for (size_t sent = 0; sent < 400;) {
+        weft_status status = weft_send(side->peer, 1, bytes, sizeof bytes, NULL);
+        if (status == WEFT_ERR_AGAIN)
+            run_for(side, 1);
+        else
+            CHECK_OK(status);
+        sent += status == WEFT_OK;
+    }
+}
+
+TEST(workers_that_close_behind_each_others_full_budget_do_not_wait, .needs = PROCESSES,
+     .options.receive_budget = 64 * KIB)
+{
+    overfill(side);
+    meet(side);
+    meet_idle(side);
+    double start = now_ms();
+    side_close(side);
+    CHECK_AT_MOST(now_ms() - start, 15000); /* half of the peer timeout */
+}
+
+TEST(a_peer_that_takes_nothing_is_told_what_a_close_gave_up, .needs = PROCESSES,
+     .short_timeout = true, .options.receive_budget = 64 * KIB)
+{
+    if (side->rank) {
+        overfill(side);
+        side_leave(side);
+    }
+    CHECK_OK(flush_endpoint(side, side->peer));
+    CHECK_STATUS(await_failure(side, side->peer), WEFT_ERR_LIMIT);
+    CHECK_CONTAINS(weft_endpoint_error(side->peer), "not all that it had sent was taken");
+}
+
+TEST(a_close_with_a_full_link_is_no_crash, .needs = PROCESSES | HOST_KERNEL)
+{
+    exchange(side, side->peer);
+    meet(side);
+    meet_idle(side);
+    if (side->rank) {
+        for (size_t sent = 0; sent < 5000 && weft_send(side->peer, 1, NULL, 0, NULL) == WEFT_OK;)
+            sent++;
+        side_leave(side);
+    }
+    sleep_for(200);
+    CHECK_STATUS(await_failure(side, side->peer), WEFT_ERR_CLOSED);
+}

@@ -1,4 +1,5 @@
 /* Direct access to a peer's memory: when it begins, and that it ends with the owner. */
+#include "support/company.h"
 #include "support/traffic.h"
 
 #include <stdatomic.h>
@@ -166,4 +167,23 @@ TEST(a_put_without_an_operation_is_native_after_an_import, .needs = PROCESSES, .
 TEST(a_put_without_an_operation_becomes_direct_by_itself, .needs = MAPPED_MEMORY, .seconds = 10)
 {
     put_past_an_idle_owner(side, false);
+}
+
+TEST(a_failure_that_a_put_has_found_holds_for_sends_but_not_for_a_new_handle, .sides = 1,
+     .needs = MAPPED_MEMORY)
+{
+    weft_endpoint *back;
+    struct window window = window_open(side, ALLOCATED, WINDOW_SIZE, WEFT_ACCESS_ALL, NULL);
+    struct side *client = companion_connected(side, &back);
+    import_key(side, client->peer, window.key);
+    weft_endpoint_abort(back);
+    weft_endpoint_close(back, NULL);
+    CHECK_STATUS(make_call(client, PUT, client->peer, window.key), WEFT_ERR_CLOSED);
+    CHECK_STATUS(weft_send(client->peer, 1, NULL, 0, NULL), WEFT_ERR_CLOSED);
+
+    weft_endpoint_close(client->peer, NULL);
+    client->peer = connect_to(client, side);
+    CHECK_OK(send_message(side, client->peer, 1, 8));
+    CHECK_OK(recv_message(side, NULL, 1, 8));
+    CHECK_OK(weft_endpoint_status(client->peer));
 }

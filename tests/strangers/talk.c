@@ -43,6 +43,7 @@ const struct line script[] = {
     {9, 9, {FRAME_TAKE, WORD(77)}, false},
     {9, 9, {FRAME_PASSED, WORD(2)}, false},
     {9, 9, {FRAME_ATTACH, WORD(KEY)}, false},
+    {1, 1, {FRAME_LEAVING}, false},
     {9, 9, {FRAME_DETACH, WORD(KEY)}, false},
     {5, 5, {FRAME_RECALL, 0, 4, 0, 0}, false},
     {9, 9, {FRAME_RETURN, WORD(1)}, false},

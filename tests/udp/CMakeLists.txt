@@ -9,7 +9,8 @@ weft_add_suite(udp-faults PROGRAM test-udp-faults TRANSPORT udp DATAGRAM
 
 set(scenarios connecting connect_limit failing_calls restart killed partition stalled)
 list(TRANSFORM scenarios REPLACE ".+" "scenarios/\\0/*")
-weft_add_suite(udp TRANSPORT udp DATAGRAM TESTS conformance/* ${scenarios} scenarios/overlap/*)
+weft_add_suite(udp TRANSPORT udp DATAGRAM TESTS conformance/* ${scenarios} scenarios/overlap/*
+               scenarios/timeouts/* scenarios/leaving/* scenarios/full_budget/*)
 weft_add_suite(udp-lossy TRANSPORT udp DATAGRAM SLOWDOWN 4
                TESTS conformance/* ${scenarios} -*stopped* scenarios/closing/*both*
                LAUNCHER ${WEFT_TEST_SUPPORT}/isolate.sh ${PROJECT_SOURCE_DIR}/scripts/lossy 3)
