@@ -142,6 +142,12 @@ static ssize_t post_message(struct fid_ep *handle, enum family family,
     size_t width = width_of(family, message->datatype, message->op);
     if (width == 0)
         return -FI_EOPNOTSUPP;
+    if (endpoint->doubts_signs && (message->op == FI_MIN || message->op == FI_MAX) &&
+        (message->datatype == FI_UINT32 || message->datatype == FI_UINT64)) {
+        error_print("Open MPI's MPI_MIN and MPI_MAX would ignore signs: use weft run, or add "
+                    "--mca osc_rdma_acc_use_amo 0");
+        return -FI_EOPNOTSUPP;
+    }
     bool reads = message->op == FI_ATOMIC_READ;
     size_t count = reads ? count_elements(results, result_count)
                          : count_elements(message->msg_iov, message->iov_count);

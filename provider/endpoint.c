@@ -438,6 +438,7 @@ int endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep
     endpoint->transmit_flags = info->tx_attr ? info->tx_attr->op_flags : 0;
     endpoint->receive_flags = info->rx_attr ? info->rx_attr->op_flags : 0;
     endpoint->overflow.wanted = mpi_insists_on_injects();
+    endpoint->doubts_signs = mpi_may_drop_signs();
     endpoint->min_multi_receive = DEFAULT_MIN_MULTI_RECEIVE;
     endpoint->domain = (struct domain *)domain;
     endpoint->domain->users++;

@@ -21,6 +21,15 @@ bool mpi_insists_on_injects(void)
     return mpi_version_is("*MPICH*");
 }
 
+/* Unless its `osc_rdma_acc_use_amo` is off, as under `weft run`, Open MPI asks for the minimum and
+ * maximum of signed integers as unsigned. */
+bool mpi_may_drop_signs(void)
+{
+    const char *setting = getenv("OMPI_MCA_osc_rdma_acc_use_amo");
+    return !(setting && (!strcmp(setting, "0") || !strcasecmp(setting, "false"))) &&
+           mpi_version_is("Open MPI*");
+}
+
 /* The one choice of `weft run` that only a rank can make. In Open MPI 4.1.1 to 4.1.4, osc/rdma
  * crashes in a rank's compare-and-swap on its own memory, and deadlocks on a dynamic window between
  * hosts. osc/pt2pt does neither, but refuses MPI_THREAD_MULTIPLE. These versions load the provider

@@ -173,6 +173,7 @@ struct endpoint {
     weft_status lost; /* why an inject of any kind failed, once no queue could say so */
     struct overflow overflow;
     size_t min_multi_receive;
+    bool doubts_signs; /* see mpi_may_drop_signs() */
     struct vector *vector;
     weft_listener *listener;
     weft_endpoint **clients; /* accepted from the listener */
@@ -215,6 +216,9 @@ void mpi_choose_windows(void);
 
 /* True of an MPI whose MPI_Isend tries an inject until it is taken. */
 bool mpi_insists_on_injects(void);
+
+/* True if an unsigned minimum or maximum may be meant as a signed one. */
+bool mpi_may_drop_signs(void);
 
 /* info.c */
 int info_get(uint32_t version, const char *node, const char *service, uint64_t flags,
