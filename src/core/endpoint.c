@@ -62,10 +62,15 @@ static bool is_doomed(const struct endpoint *endpoint)
 bool endpoint_register(struct endpoint *endpoint, const weft_address *address)
 {
     struct map *by_id = &endpoint->worker->endpoints_by_id;
-    const struct endpoint *old = map_find(by_id, endpoint->worker_id);
-    if (old && is_doomed(old) &&
-        (!address || old->has_address || address_made(address, &old->identity)))
+    struct endpoint *old = map_find(by_id, endpoint->worker_id);
+    if (old && (is_doomed(old) || (!old->handles && !old->references)) &&
+        (!address || old->has_address || address_made(address, &old->identity))) {
+        if (!endpoint_details(old) || !endpoint_details(endpoint))
+            return false;
         endpoint->source = old->source;
+        endpoint->details->older = old;
+        old->details->newer = endpoint;
+    }
     return map_put(by_id, endpoint->worker_id, endpoint);
 }
 
@@ -73,7 +78,7 @@ void endpoint_register_if_first(struct endpoint *endpoint)
 {
     weft_worker *worker = endpoint->worker;
     const struct endpoint *other = map_find(&worker->endpoints_by_id, endpoint->worker_id);
-    bool taken = other && (other->failure ? other->held && other->has_address
+    bool taken = other && (other->failure ? other->held && (other->has_address || !other->name)
                                           : other->handles || other->peer);
     if (!taken && endpoint->worker_id != worker->host.worker_id)
         map_put(&worker->endpoints_by_id, endpoint->worker_id, endpoint);
@@ -136,12 +141,26 @@ static void free_details(struct endpoint *endpoint)
     endpoint->details = NULL;
 }
 
+/* An older endpoint for the same worker may still hold messages, which the next must inherit. */
+static void unregister(struct endpoint *endpoint)
+{
+    struct map *by_id = &endpoint->worker->endpoints_by_id;
+    struct endpoint *older = endpoint->details ? endpoint->details->older : NULL;
+    struct endpoint *newer = endpoint->details ? endpoint->details->newer : NULL;
+    if (older)
+        older->details->newer = newer;
+    if (newer)
+        newer->details->older = older;
+    if (map_find(by_id, endpoint->worker_id) == endpoint &&
+        !(older && map_put(by_id, endpoint->worker_id, older)))
+        map_remove(by_id, endpoint->worker_id);
+}
+
 void endpoints_retire_unused(weft_worker *worker)
 {
     for (struct list *node; (node = list_pop(&worker->unused));) {
         struct endpoint *endpoint = endpoint_in(node);
-        if (map_find(&worker->endpoints_by_id, endpoint->worker_id) == endpoint)
-            map_remove(&worker->endpoints_by_id, endpoint->worker_id);
+        unregister(endpoint);
         free_details(endpoint);
         uintptr_t next = (uintptr_t)endpoint->handle + GENERATION;
         bool worn_out = next < GENERATION;

@@ -16,7 +16,8 @@ struct endpoint_details {
     char *error, *path;
     void *data;
     size_t data_length;
-    weft_counters *counters; /* of a connection that has ended */
+    weft_counters *counters;        /* of a connection that has ended */
+    struct endpoint *older, *newer; /* others with the same `source` */
 };
 
 struct endpoint {

@@ -301,3 +301,20 @@ TEST(a_failure_callback_sees_the_final_counters, .sides = 1, .needs = PROCESSES)
         }
     }
 }
+
+/* Each handle is made while the one before it is still held, and only the first has a message. */
+TEST(a_message_stays_within_reach_over_several_failed_handles, .sides = 1, .needs = PROCESSES)
+{
+    weft_endpoint *first;
+    struct side *other = companion_connected(side, &first);
+    CHECK_OK(send_message(side, other->peer, 1, 8));
+    CHECK_OK(flush_endpoint(side, other->peer));
+    weft_endpoint_abort(first);
+    weft_endpoint *second = connect_to(side, other);
+    CHECK(second != first);
+    weft_endpoint_close(second, NULL);
+    weft_endpoint_close(first, NULL);
+    run_until_quiet(side);
+    weft_filter from_other = {.source = connect_to(side, other)};
+    CHECK_OK(weft_probe(side->worker, &from_other, NULL));
+}
