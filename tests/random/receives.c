@@ -75,8 +75,8 @@ static uint32_t errors_from_senders(const struct job *job)
     uint32_t errors = 0;
     for (unsigned number = 1, count = model->message_count; number <= count; number++) {
         const struct message *message = &model->messages[number];
-        if (is_for(job->actor, message) && !message->taken && message->fate != SENT &&
-            receipt_matches(job->receipt, message))
+        if (is_for(job->actor, message) && !message->taken &&
+            (message->fate != SENT || message->exposed) && receipt_matches(job->receipt, message))
             errors |= errors_of(message);
     }
     return errors;
@@ -106,8 +106,7 @@ static void receive_succeeded(struct job *job, weft_status status)
     unsigned number = check_match(actor, job->receipt, received);
     EXPECT(!job->message || number == job->message, "a claim of message %u gave %u", job->message,
            number);
-    if (!job->receipt->message)
-        take(actor, job->receipt, number);
+    take(actor, job->receipt, number);
     job->message = number;
     bool fits = received->length <= job->length;
     expect_status(message_text(number), status, fits ? WEFT_OK : WEFT_ERR_TRUNCATED);
@@ -206,8 +205,8 @@ static bool take_claimed(weft_op *op, weft_message *claimed)
     struct actor *actor = claim->actor;
     struct receipt *receipt = receipt_add(actor, *claim->receipt);
     unsigned number = check_match(actor, receipt, &claimed->envelope);
-    take(actor, receipt, number);
     if (number % 3 == 0) {
+        take(actor, receipt, number);
         weft_message_release(claimed);
         return --claim->appetite != 0;
     }
