@@ -6,7 +6,7 @@ target_link_libraries(weft-random PRIVATE weft Threads::Threads)
 set(first_seed 1)
 foreach(transport shm tcp udp)
     add_test(NAME random-${transport} COMMAND ${WEFT_TEST_SUPPORT}/isolate.sh
-             $<TARGET_FILE:weft-random> ${transport} ${first_seed} 60)
+             $<TARGET_FILE:weft-random> ${transport} ${first_seed} 100)
     set_tests_properties(random-${transport} PROPERTIES LABELS ${transport})
     math(EXPR first_seed "${first_seed} + 1000")
 endforeach()
