@@ -6,7 +6,6 @@ set -euo pipefail
 
 left_out=(
     weft_version         # a constant
-    weft_worker_devices  # opens every transport, and then reads only what is fixed
     weft_worker_settings # reads only what is fixed
 )
 

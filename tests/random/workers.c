@@ -32,6 +32,11 @@ void worker_open(struct home *home, const struct guest_plan *guest)
     EXPECT_OK(weft_worker_open(&options, &home->worker));
 }
 
+static void count_usable(void *count, const weft_device_info *device)
+{
+    *(unsigned *)count += device->usable && transport_is(device->transport);
+}
+
 void call_describe(struct actor *actor)
 {
     weft_worker *worker = actor->home->worker;
@@ -41,6 +46,10 @@ void call_describe(struct actor *actor)
     weft_address_format(&model->hosts[rank].address, text);
     EXPECT_OK(weft_address_parse(text, &address));
     EXPECT_OK(weft_worker_reaches(worker, &address));
+
+    unsigned usable = 0;
+    weft_worker_devices(worker, count_usable, &usable);
+    EXPECT(usable, "no device of %s is usable", transport_name());
 
     weft_endpoint_info info;
     weft_counters all;
