@@ -172,9 +172,10 @@ static void add_index(struct tag_queue *queue, const struct tag_filter *filter)
     queue->indexes = index;
     if (++queue->index_count <= INDEXES_MAX)
         return;
-    while (index->next->next)
-        index = index->next;
-    drop_indexes_from(queue, &index->next);
+    struct tag_index **last = &queue->indexes;
+    while ((*last)->next)
+        last = &(*last)->next;
+    drop_indexes_from(queue, last);
 }
 
 /* Returns the index that tells the filter's messages apart best, or NULL. */

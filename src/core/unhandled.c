@@ -50,8 +50,7 @@ static void replay(struct timer *timer)
         if (link->role == LINK_OF_WAITING_PEER)
             return;
         unhandled->bytes -= sizeof *kept + kept->length;
-        list_pop(&unhandled->kept);
-        free(kept);
+        free(container_of(list_pop(&unhandled->kept), struct kept, node));
     }
     if (unhandled->failure.status != WEFT_OK)
         link_events(link)->failed(link, &unhandled->failure);

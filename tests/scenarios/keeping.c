@@ -34,7 +34,7 @@ TEST(a_standing_claim_that_is_held_back_does_not_hold_up_later_receives, KEEPING
     start_send(&barrier, sender->peer, low_tags.mask, 8);
     run_until_quiet(side);
     CHECK_OK(recv_message(side, NULL, low_tags.mask, 8));
-    CHECK_AT_MOST(hoard.count, 2 * BUDGET / 256);
+    CHECK_AT_MOST(hoard.count * 256, 2 * BUDGET);
 
     for (size_t released = 0; released < COUNT; released++) {
         while (hoard.count == released)
