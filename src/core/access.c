@@ -82,7 +82,7 @@ weft_status access_natively(struct peer *peer, struct op *op, struct link_access
         access->buffer = op->cursor.at;
         access->registration = region ? region_registration(region, peer) : NULL;
     }
-    weft_status status = peer->link->class->access(peer->link, access);
+    weft_status status = peer->link->ops->memory->access(peer->link, access);
     if (status == WEFT_PENDING) {
         backlog_await(peer, op, OP_ON_DEVICE);
         peer->unordered += op->kind != OP_RECV;
@@ -163,7 +163,7 @@ static struct remote *current_remote(struct peer *peer, weft_key key)
 
 static bool start_access(struct peer *peer, struct op *op)
 {
-    if (!peer->link->class->attach || op->flags & WEFT_WITH_DATA || op->id)
+    if (!peer->link->ops->memory || op->flags & WEFT_WITH_DATA || op->id)
         return op->kind == OP_ACCUMULATE ? accumulate_start(peer, op, remote_find(peer, op->tag))
                                          : emulate(peer, op);
     struct remote *remote = current_remote(peer, op->tag);

@@ -14,7 +14,7 @@ bool access_start_flush(struct peer *peer, struct op *op);
 /* Frames are served in order, so a fence needs a round trip only if a device could overtake one. */
 static inline bool access_fence_needs_round_trip(const struct peer *peer)
 {
-    return (peer->unconfirmed || peer->flushes) && peer->link->class->attach;
+    return (peer->unconfirmed || peer->flushes) && peer->link->ops->memory;
 }
 
 /* It leaves the backlog without having started. */

@@ -85,7 +85,7 @@ put_slowly(struct endpoint *endpoint, weft_key key, uint64_t offset, const void 
         return backlog_not_now(endpoint, length);
     write_bytes(write_put(frame, options->flags, 0, key, offset, length, data), buffer, length);
     weft_status status = commit_unobserved(peer, PUT_HEAD + length, length);
-    if (plain_put && !remote && peer->link->class->attach &&
+    if (plain_put && !remote && peer->link->ops->memory &&
         peer->regions->remotes.count < REMOTE_LIMIT)
         remote_ask(peer, key, NULL);
     return status;
@@ -167,7 +167,7 @@ static __attribute__((noinline)) weft_status atomic_slowly(struct endpoint *endp
      * overtaken by the next one. Then the core keeps an operation of its own. */
     struct peer *peer = endpoint->peer;
     const struct remote *remote = ready_remote(peer, key);
-    if (outer || (peer && peer->accessible && peer->link->class->attach &&
+    if (outer || (peer && peer->accessible && peer->link->ops->memory &&
                   (!remote || remote->access & WEFT_ACCESS_ATOMIC))) {
         struct op *op = outer ? op_begin(outer, endpoint->worker, endpoint, OP_ATOMIC)
                               : op_new(endpoint, OP_ATOMIC, 0);

@@ -88,8 +88,8 @@ void admit_link(struct link *link, struct link_port *port)
         .keyed = worker->keyed,
     };
     snprintf(stranger->name, sizeof stranger->name, "a client");
-    if (link->class->name)
-        link->class->name(link, stranger->name, sizeof stranger->name);
+    if (link->transport->driver->name)
+        link->transport->driver->name(link, stranger->name, sizeof stranger->name);
     link->role = LINK_OF_STRANGER;
     link->owner = stranger;
     list_append(&worker->strangers, &stranger->node);

@@ -38,10 +38,10 @@ void attempt_start(struct attempt *attempt)
     weft_status status =
         !transport ? cause.status
         : attempt->to_port
-            ? transport->class->dial(transport, &connector->where->addresses[attempt->route], &link,
-                                     &cause)
-            : transport->class->connect(transport, &connector->locator, attempt->route, &link,
-                                        &cause);
+            ? transport->driver->dial(transport, &connector->where->addresses[attempt->route],
+                                      &link, &cause)
+            : transport->driver->connect(transport, &connector->locator, attempt->route, &link,
+                                         &cause);
     if (status != WEFT_OK || !link) {
         stop(attempt, &cause);
         return;

@@ -37,18 +37,18 @@ static bool is_aside(unsigned type)
 
 bool link_send(struct link *link, const uint8_t *frame, size_t length)
 {
-    void *room = link->class->reserve(link, length, LINK_MAY_HOLD);
+    void *room = link->ops->reserve(link, length, LINK_MAY_HOLD);
     if (!room)
         return false;
     memcpy(room, frame, length);
-    link->class->commit(link, length, is_aside(*frame) ? LINK_ASIDE : LINK_MAY_HOLD);
+    link->ops->commit(link, length, is_aside(*frame) ? LINK_ASIDE : LINK_MAY_HOLD);
     return true;
 }
 
 void link_push(struct link *link)
 {
-    if (link && link->class->push && !worker_of_link(link)->in_round)
-        link->class->push(link);
+    if (link && link->ops->push && !worker_of_link(link)->in_round)
+        link->ops->push(link);
 }
 
 /* A peer that never reads, yet keeps asking, must not make us queue without end. */
@@ -123,21 +123,21 @@ static enum link_result send_frame(struct link *link, const uint8_t *head, size_
 {
     size_t room = link->frame_limit - head_length;
     size_t length = *left <= room ? *left : room >= LONG_FRAME ? room / LINE * LINE : room;
-    if (link->class->write && length >= WRITE_MIN && cursor_span(cursor) >= WRITE_MIN) {
+    if (link->ops->write && length >= WRITE_MIN && cursor_span(cursor) >= WRITE_MIN) {
         length = min_size(length, cursor->left);
-        enum link_result result = link->class->write(link, head, head_length, cursor->at, length);
+        enum link_result result = link->ops->write(link, head, head_length, cursor->at, length);
         if (result != LINK_REFUSED) {
             cursor_skip(cursor, length);
             *left -= length;
         }
         return result;
     }
-    uint8_t *frame = link->class->reserve(link, head_length + length, LINK_MAY_HOLD);
+    uint8_t *frame = link->ops->reserve(link, head_length + length, LINK_MAY_HOLD);
     if (!frame)
         return LINK_REFUSED;
     cursor_read(cursor, write_bytes(frame, head, head_length), length);
     *left -= length;
-    return link->class->commit(link, head_length + length, *left ? LINK_MORE : LINK_MAY_HOLD);
+    return link->ops->commit(link, head_length + length, *left ? LINK_MORE : LINK_MAY_HOLD);
 }
 
 static void forget_id(struct peer *peer, struct op *op)

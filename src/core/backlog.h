@@ -100,7 +100,7 @@ static inline bool backlog_is_direct(const struct peer *peer, size_t head, size_
 static inline uint8_t *backlog_reserve(struct peer *peer, size_t length, const weft_op *outer)
 {
     struct link *link = peer->link;
-    return link->class->reserve(link, length, outer ? LINK_MAY_HOLD : LINK_NOW);
+    return link->ops->reserve(link, length, outer ? LINK_MAY_HOLD : LINK_NOW);
 }
 
 weft_status backlog_hold(struct peer *peer, weft_op *outer);
@@ -109,7 +109,7 @@ weft_status backlog_hold(struct peer *peer, weft_op *outer);
 static inline weft_status backlog_commit(struct peer *peer, size_t length, weft_op *outer)
 {
     struct link *link = peer->link;
-    enum link_result result = link->class->commit(link, length, outer ? LINK_MAY_HOLD : LINK_NOW);
+    enum link_result result = link->ops->commit(link, length, outer ? LINK_MAY_HOLD : LINK_NOW);
     if (!outer)
         return result == LINK_REFUSED ? WEFT_ERR_AGAIN : WEFT_OK;
     if (result == LINK_HELD)

@@ -247,13 +247,13 @@ void close_say_bye(struct peer *peer, const struct cause *cause)
     if (peer->link_failed || (peer->closed_sent && list_empty(&peer->controls)))
         return;
     size_t text = min_size(strlen(cause->text), BYE_TEXT_MAX);
-    uint8_t *frame = link->class->reserve(link, BYE_HEAD + text, LINK_MAY_HOLD);
+    uint8_t *frame = link->ops->reserve(link, BYE_HEAD + text, LINK_MAY_HOLD);
     if (!frame)
         return;
     frame = write_status(write_u8(frame, FRAME_BYE), cause->status);
     frame = write_u32(write_u64(frame, messages_taken(peer)), peer->writes_served);
     write_bytes(frame, cause->text, text);
-    link->class->commit(link, BYE_HEAD + text, LINK_MAY_HOLD);
+    link->ops->commit(link, BYE_HEAD + text, LINK_MAY_HOLD);
 }
 
 static void confirm_deliveries(struct list *ops)

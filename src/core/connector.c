@@ -156,7 +156,7 @@ static char *explain_path(struct connector *connector, const struct attempt *win
         const char *name = transport_table[rank].name;
         char label[32];
         snprintf(label, sizeof label, "%s: ", name);
-        if (strstr(connector->failures, label) || (!slot->serves && !transport_table[rank].class))
+        if (strstr(connector->failures, label) || (!slot->serves && !transport_table[rank].driver))
             continue;
         append(text, sizeof text, name,
                !slot->serves                                      ? slot->excuse
@@ -231,7 +231,7 @@ static struct field survey(struct connector *connector)
         }
         if (attempt->state == ATTEMPT_RESTING)
             field.resume_at = min_size(field.resume_at, attempt->resume_at);
-        field.answered |= attempt->state >= ATTEMPT_GREETING && attempt->state != ATTEMPT_FAILED;
+        field.answered |= attempt->state >= ATTEMPT_REACHED && attempt->state != ATTEMPT_FAILED;
         field.proving |= attempt->state == ATTEMPT_PROVING;
     }
     if (field.leader && field.next && field.next->rank >= field.leader->rank)

@@ -14,6 +14,7 @@ enum attempt_state {
     ATTEMPT_UNTRIED,
     ATTEMPT_CONNECTING,
     ATTEMPT_RESTING, /* the server was busy */
+    ATTEMPT_REACHED, /* its host has answered */
     ATTEMPT_GREETING,
     ATTEMPT_CHALLENGED,
     ATTEMPT_PROVING,

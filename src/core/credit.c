@@ -77,7 +77,7 @@ static void set_overdraft(struct peer *peer, uint32_t overdraft)
 static uint32_t choose_eager_limit(struct peer *peer, int64_t window)
 {
     weft_worker *worker = peer->worker;
-    int64_t whole = (int64_t)peer->link->class->eager_limit;
+    int64_t whole = (int64_t)peer->link->transport->driver->eager_limit;
     set_overdraft(peer, 0);
     if (credit_is_lean(worker))
         return (uint32_t)larger(LEAN_EAGER, (CREDIT_BASE - peer->endpoint->held) / 2);
@@ -262,7 +262,7 @@ void credit_on_credit(struct peer *peer, struct reader *frame)
         return;
     }
     peer->credit = credit;
-    peer->eager_limit = (uint32_t)min_size(eager_limit, peer->link->class->eager_limit);
+    peer->eager_limit = (uint32_t)min_size(eager_limit, peer->link->transport->driver->eager_limit);
     peer->active_limit = (uint32_t)min_size(max_size(active_limit, CREDIT_BASE / 2), ACTIVE_MAX);
     peer->stalled = peer->full = false;
     peer->heard = true;

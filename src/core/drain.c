@@ -19,8 +19,8 @@ static struct peer *live_peer(struct list *node)
 static bool owes_delivery(const struct peer *peer)
 {
     struct link *link = peer->link;
-    return peer->unobserved || (link && peer_may_lose(peer) && link->class->in_transit &&
-                                link->class->in_transit(link));
+    return peer->unobserved ||
+           (link && peer_may_lose(peer) && link->ops->in_transit && link->ops->in_transit(link));
 }
 
 /* Sends that the receiver has no room for wait for their receive, as long ones do. */

@@ -8,6 +8,12 @@
 #include "core/remote.h"
 #include "core/unhandled.h"
 
+static void on_reached(struct link *link)
+{
+    if (link->role == LINK_OF_ATTEMPT)
+        ((struct attempt *)link->owner)->state = ATTEMPT_REACHED;
+}
+
 static void on_connected(struct link *link)
 {
     if (link->role == LINK_OF_ATTEMPT)
@@ -94,6 +100,7 @@ static void on_failed(struct link *link, const struct cause *cause)
 
 const struct link_events core_link_events = {
     .accepted = admit_link,
+    .reached = on_reached,
     .connected = on_connected,
     .frame = on_frame,
     .place = on_place,
@@ -119,6 +126,7 @@ static void on_body_while_closing(struct link *link, const void *bytes, size_t l
 
 const struct link_events closing_link_events = {
     .accepted = admit_link,
+    .reached = on_reached,
     .connected = on_connected,
     .frame = on_frame_while_closing,
     .place = on_place,

@@ -66,7 +66,7 @@ static weft_status open_port(weft_listener *listener, const char *text, struct w
     /* A name may resolve to addresses that this host does not have. */
     weft_status status = WEFT_ERR_UNREACHABLE;
     for (unsigned i = 0; i < where->count && status == WEFT_ERR_UNREACHABLE; i++)
-        status = transport->class->listen(transport, &where->addresses[i], &listener->port, cause);
+        status = transport->driver->listen(transport, &where->addresses[i], &listener->port, cause);
     if (status != WEFT_OK)
         return status;
     listener->transport = transport;
@@ -125,7 +125,7 @@ void weft_listener_close(weft_listener *listener)
         admit_refuse(container_of(node, weft_request, node), VERDICT_NOBODY,
                      (struct private_data){0});
     list_remove(&listener->node);
-    listener->transport->class->unlisten(listener->transport, listener->port);
+    listener->transport->driver->unlisten(listener->transport, listener->port);
     listener->port = NULL;
     if (!listener->waiters)
         free(listener);

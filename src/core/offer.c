@@ -101,11 +101,11 @@ static bool pull(struct peer *peer, struct offer *offer, struct op *op)
     struct link_remote remote = {.length = offset + op->length,
                                  .descriptor_length = where.remaining};
     if (where.overrun || offer->asked || op->cursor.count || peer->state != PEER_READY ||
-        !peer->link->class->access || remote.length < offset)
+        !link_has_device(peer->link) || remote.length < offset)
         return false;
     read_into(&where, remote.descriptor, remote.descriptor_length);
     struct link_access access = {.verb = LINK_GET, .remote = &remote, .offset = offset};
-    return peer->link->class->attach(peer->link, &remote) &&
+    return peer->link->ops->memory->attach(peer->link, &remote) &&
            access_natively(peer, op, &access) == WEFT_PENDING;
 }
 

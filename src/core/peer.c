@@ -77,6 +77,7 @@ void peer_connected(struct peer *peer, struct link *link)
 {
     connector_free(peer);
     link->role = LINK_OF_PEER;
+    link->events = peer->worker->host.events;
     link->owner = peer;
     peer->link = link;
     peer->state = PEER_READY;
@@ -176,7 +177,7 @@ void peer_disconnect(struct peer *peer)
     struct endpoint_details *details = endpoint->failure ? endpoint_details(endpoint) : NULL;
     if (details && (details->counters = calloc(1, sizeof *details->counters)))
         peer_add_counters(peer, details->counters);
-    link->class->disconnect(link);
+    link->ops->disconnect(link);
     peer->link = NULL;
 }
 

@@ -35,11 +35,11 @@ static struct link_memory as_memory(const weft_region *region)
 void *region_registration(weft_region *region, struct peer *peer)
 {
     void **registration = &region->registrations[peer->rank];
-    const struct transport_class *class = peer->link->class;
+    const struct memory_ops *ops = peer->link->ops->memory;
     struct link_memory memory = as_memory(region);
     struct cause cause;
-    if (!*registration && class->memory_register && region->length &&
-        class->memory_register(peer->link, &memory, registration, &cause) != WEFT_OK) {
+    if (!*registration && ops->memory_register && region->length &&
+        ops->memory_register(peer->link, &memory, registration, &cause) != WEFT_OK) {
         *registration = NULL;
         log_line(&region->worker->log, LOG_LEVEL_ERROR, "%s; copying instead", cause.text);
     }
@@ -48,16 +48,16 @@ void *region_registration(weft_region *region, struct peer *peer)
 
 size_t region_share(weft_region *region, struct peer *peer, uint8_t *descriptor)
 {
-    const struct transport_class *class = peer->link->class;
-    if (!class->share || !region->length || !region->access ||
+    const struct memory_ops *ops = peer->link->ops->memory;
+    if (!ops || !region->length || !region->access ||
         (region->fd >= 0 && shared_memory_withdrawn(region->base)))
         return 0;
     void *registration = region_registration(region, peer);
-    if (class->memory_register && !registration)
+    if (ops->memory_register && !registration)
         return 0;
     struct link_memory memory = as_memory(region);
-    size_t length = class->share(peer->link, &memory, registration, descriptor);
-    region->shared |= length && !class->access && region->fd >= 0;
+    size_t length = ops->share(peer->link, &memory, registration, descriptor);
+    region->shared |= length && !ops->access && region->fd >= 0;
     return length;
 }
 
@@ -79,7 +79,8 @@ static void withdraw_key(weft_region *region)
     for (unsigned rank = 0; rank < TRANSPORT_COUNT; rank++) {
         struct transport *transport = worker->transports[rank].transport;
         if (region->registrations[rank])
-            transport->class->memory_deregister(transport, region->registrations[rank]);
+            transport->driver->links->memory->memory_deregister(transport,
+                                                                region->registrations[rank]);
         region->registrations[rank] = NULL;
     }
 }

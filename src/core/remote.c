@@ -11,7 +11,7 @@ weft_status remote_probe(struct peer *peer)
 {
     if (!peer->verdict && remote_has_hung_up(peer))
         peer->verdict = WEFT_ERR_CLOSED;
-    else if (!peer->verdict && peer->link->class->is_gone(peer->link))
+    else if (!peer->verdict && peer->link->ops->memory->is_gone(peer->link))
         peer->verdict = WEFT_ERR_PEER_LOST;
     if (peer->verdict)
         peer->clear = peer->accessible = false;
@@ -68,9 +68,8 @@ static weft_status learn(struct peer *peer, struct reader *frame)
         return WEFT_ERR_NO_MEMORY;
     }
     *remote = known;
-    const struct transport_class *class = peer->link->class;
-    if (!known.link.descriptor_length || !class->attach ||
-        !class->attach(peer->link, &remote->link))
+    const struct memory_ops *ops = peer->link->ops->memory;
+    if (!known.link.descriptor_length || !ops || !ops->attach(peer->link, &remote->link))
         remote->access = 0;
     if (remote->link.mapped && shared_memory_withdrawn(remote->link.mapped)) {
         shared_memory_unmap(remote->link.mapped, remote->link.length);

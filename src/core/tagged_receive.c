@@ -103,7 +103,7 @@ bool tagged_save(struct peer *peer, struct op *op)
 void tagged_on_message(struct peer *peer, struct reader *frame)
 {
     weft_envelope envelope = envelope_read(peer, frame);
-    if (unlikely(frame->overrun || envelope.length > peer->link->class->eager_limit)) {
+    if (unlikely(frame->overrun || envelope.length > peer->link->transport->driver->eager_limit)) {
         peer_protocol_error(peer, "a tagged message that is cut short or too long");
         return;
     }
@@ -172,8 +172,9 @@ void tagged_on_frame(struct peer *peer, const void *bytes, size_t length)
 static void fetch_ahead(struct peer *peer, struct offer *offer)
 {
     size_t length = offer->message.outer.envelope.length;
-    if (!length || length > peer->link->class->eager_limit || credit_is_lean(peer->worker) ||
-        !credit_has_room(peer->worker, length) || !message_add_buffer(&offer->message, length))
+    if (!length || length > peer->link->transport->driver->eager_limit ||
+        credit_is_lean(peer->worker) || !credit_has_room(peer->worker, length) ||
+        !message_add_buffer(&offer->message, length))
         return;
     offer_fetch_all(peer, offer);
     credit_refill(peer);

@@ -12,7 +12,8 @@ enum { SEND_FLAGS = WEFT_WITH_DATA | WEFT_SYNCHRONOUS | WEFT_DELIVERED };
 static uint8_t *expose(struct peer *peer, struct op *op, uint8_t *at)
 {
     struct link *link = peer->link;
-    if (!link->class->access || op->cursor.count || op->length <= link->class->eager_limit)
+    if (!link_has_device(link) || op->cursor.count ||
+        op->length <= link->transport->driver->eager_limit)
         return at;
     weft_region *region = region_holding(peer->worker, op->cursor.at, op->length);
     size_t length =

@@ -48,8 +48,8 @@ struct transport *transports_get(weft_worker *worker, unsigned rank, struct caus
     struct transport_slot *slot = &worker->transports[rank];
     if (slot->transport)
         return slot->transport;
-    const struct transport_class *class = transport_load(&transport_table[rank], cause);
-    if (!class || class->open(&worker->host, &slot->transport, cause) != WEFT_OK)
+    const struct driver *driver = transport_load(&transport_table[rank], cause);
+    if (!driver || driver->open(&worker->host, &slot->transport, cause) != WEFT_OK)
         slot->transport = NULL;
     return slot->transport;
 }
@@ -72,7 +72,7 @@ static weft_status start_serving(weft_worker *worker, unsigned rank, struct caus
     if (!transport)
         return cause->status;
     size_t before = worker->locator.length;
-    weft_status status = transport->class->serve(transport, &worker->locator, cause);
+    weft_status status = transport->driver->serve(transport, &worker->locator, cause);
     if (status != WEFT_OK)
         worker->locator.length = before;
     return status;
@@ -140,7 +140,7 @@ static weft_status check_devices(weft_worker *worker, struct cause *cause)
         for (unsigned rank = 0; rank < TRANSPORT_COUNT && !search.found; rank++) {
             struct transport *transport = worker->transports[rank].transport;
             if (transport)
-                transport->class->devices(transport, note_device, &search);
+                transport->driver->devices(transport, note_device, &search);
         }
         if (!search.found)
             return cause_set(cause, WEFT_ERR_INVALID,
@@ -156,7 +156,7 @@ static bool may_do_without(const weft_worker *worker, unsigned rank, weft_status
 {
     if (*worker->settings.transports)
         return false;
-    return !transport_table[rank].class ||
+    return !transport_table[rank].driver ||
            (status != WEFT_ERR_NO_MEMORY && status != WEFT_ERR_LIMIT);
 }
 
@@ -197,7 +197,7 @@ void transports_close(weft_worker *worker)
     for (unsigned rank = TRANSPORT_COUNT; rank-- > 0;) {
         struct transport_slot *slot = &worker->transports[rank];
         if (slot->transport)
-            slot->transport->class->close(slot->transport);
+            slot->transport->driver->close(slot->transport);
         free(slot->excuse);
     }
 }
@@ -213,7 +213,7 @@ unsigned transports_rank(const weft_worker *worker, const struct link *link)
 unsigned transports_routes(weft_worker *worker, unsigned rank, const struct locator *peer)
 {
     struct transport_slot *slot = &worker->transports[rank];
-    return slot->serves ? slot->transport->class->routes(slot->transport, peer) : 0;
+    return slot->serves ? slot->transport->driver->routes(slot->transport, peer) : 0;
 }
 
 struct device_tour {
@@ -255,8 +255,8 @@ void weft_worker_devices(weft_worker *worker,
                                    context,
                                    0};
         if (transport) {
-            tour.blank.eager_limit = transport->class->eager_limit;
-            transport->class->devices(transport, show_device, &tour);
+            tour.blank.eager_limit = transport->driver->eager_limit;
+            transport->driver->devices(transport, show_device, &tour);
         }
         if (!tour.count) {
             snprintf(tour.blank.detail, sizeof tour.blank.detail, "%s", cause.text);

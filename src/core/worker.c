@@ -38,7 +38,7 @@ static __attribute__((noinline)) unsigned settle(weft_worker *worker)
         worker->unsettled = false;
         for (struct list *node; (node = list_pop(&worker->retired)); work++) {
             struct link *link = container_of(node, struct link, retired);
-            link->class->disconnect(link);
+            link->ops->disconnect(link);
         }
         for (struct list *node; (node = list_pop(&worker->failed)); work++)
             peer_reap(container_of(node, struct peer, failed_node));
@@ -198,8 +198,11 @@ static bool end_operations(weft_worker *worker)
     matcher_end_all_posted(&worker->matcher, WEFT_ERR_CANCELED);
     op_end_all(&worker->timers, WEFT_ERR_CANCELED);
     for (struct list *at = worker->endpoints.next; at != &worker->endpoints; at = at->next)
-        if (endpoint_in(at)->peer)
+        if (endpoint_in(at)->peer) {
+            if (endpoint_in(at)->peer->link)
+                endpoint_in(at)->peer->link->events = &closing_link_events;
             all &= end_operations_of(endpoint_in(at)->peer);
+        }
     settle(worker);
     return all;
 }

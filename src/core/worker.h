@@ -10,6 +10,7 @@
 #include "core/error.h"
 #include "core/matcher.h"
 #include "greeting/greeting.h"
+#include "link/memory.h"
 #include "link/table.h"
 
 struct transport_slot {

@@ -2,7 +2,7 @@
 #ifndef WEFT_LINK_ACCEPTOR_H
 #define WEFT_LINK_ACCEPTOR_H
 
-#include "link/link.h"
+#include "link/driver.h"
 
 struct acceptor;
 

@@ -10,43 +10,43 @@
 #include <string.h>
 #include <unistd.h>
 
-extern const struct transport_class self_transport, shm_transport, tcp_transport, udp_transport;
+extern const struct driver self_driver, shm_driver, tcp_driver, udp_driver;
 
 #define MLX5_TESTED "against a model only; to test an adapter, run tests/mlx5/on-hardware"
 
 const struct transport_entry transport_table[TRANSPORT_COUNT] = {
-    {.name = "self", .tested = "for real", .class = &self_transport},
-    {.name = "shm", .tested = "for real", .scheme = "unix", .class = &shm_transport},
+    {.name = "self", .tested = "for real", .driver = &self_driver},
+    {.name = "shm", .tested = "for real", .scheme = "unix", .driver = &shm_driver},
     {.name = "dc",
      .tested = MLX5_TESTED,
      .named_only = true,
      .verbs = true,
      .module = "mlx5",
-     .symbol = "weft_dc_transport"},
+     .symbol = "weft_dc_driver"},
     {.name = "ud-mlx5",
      .tested = MLX5_TESTED,
      .named_only = true,
      .verbs = true,
      .module = "mlx5",
-     .symbol = "weft_ud_mlx5_transport"},
+     .symbol = "weft_ud_mlx5_driver"},
     {.name = "rc",
      .tested = "on Soft-RoCE and soft iWARP, not on an adapter",
      .scheme = "rdma",
      .verbs = true,
      .module = "rdma",
-     .symbol = "weft_rc_transport"},
+     .symbol = "weft_rc_driver"},
     {.name = "ud",
      .tested = "on Soft-RoCE, not on an adapter",
      .scheme = "sidr",
      .verbs = true,
      .module = "rdma",
-     .symbol = "weft_ud_transport"},
+     .symbol = "weft_ud_driver"},
     {.name = "ugni",
      .tested = "against a model only",
      .module = "ugni",
-     .symbol = "weft_ugni_transport"},
-    {.name = "tcp", .tested = "for real", .scheme = "tcp", .class = &tcp_transport},
-    {.name = "udp", .tested = "for real", .named_only = true, .class = &udp_transport},
+     .symbol = "weft_ugni_driver"},
+    {.name = "tcp", .tested = "for real", .scheme = "tcp", .driver = &tcp_driver},
+    {.name = "udp", .tested = "for real", .named_only = true, .driver = &udp_driver},
 };
 
 /* Loading libibverbs and its drivers takes milliseconds, so first look where it would look. */
@@ -84,11 +84,10 @@ static bool find_module(const char *module, char path[PATH_MAX])
     return access(path, F_OK) == 0 || errno == EACCES;
 }
 
-const struct transport_class *transport_load(const struct transport_entry *entry,
-                                             struct cause *cause)
+const struct driver *transport_load(const struct transport_entry *entry, struct cause *cause)
 {
-    if (entry->class)
-        return entry->class;
+    if (entry->driver)
+        return entry->driver;
 
     char path[PATH_MAX];
     if (!find_module(entry->module, path)) {
@@ -102,10 +101,10 @@ const struct transport_class *transport_load(const struct transport_entry *entry
 
     /* Never unloaded: the device libraries beneath a module do not survive that. */
     void *module = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
-    const struct transport_class *class = module ? dlsym(module, entry->symbol) : NULL;
-    if (!class)
+    const struct driver *driver = module ? dlsym(module, entry->symbol) : NULL;
+    if (!driver)
         cause_set(cause, WEFT_ERR_UNSUPPORTED, "%s", dlerror());
     if (module)
         dlclose(module);
-    return class;
+    return driver;
 }

@@ -2,7 +2,7 @@
 #ifndef WEFT_LINK_TABLE_H
 #define WEFT_LINK_TABLE_H
 
-#include "link/link.h"
+#include "link/driver.h"
 
 enum { TRANSPORT_COUNT = 9, TRANSPORT_SELF = 0 };
 
@@ -13,15 +13,14 @@ struct transport_entry {
     bool named_only;    /* carries data only if WEFT_TRANSPORTS names it */
     bool verbs;         /* needs a device that libibverbs can see */
     /* Built in; or else exported as `symbol` by the module "libweft-MODULE.so". */
-    const struct transport_class *class;
+    const struct driver *driver;
     const char *module;
     const char *symbol;
 };
 
 extern const struct transport_entry transport_table[TRANSPORT_COUNT];
 
-/* Returns the entry's class, loading its module if need be, or NULL with the cause. */
-const struct transport_class *transport_load(const struct transport_entry *entry,
-                                             struct cause *cause);
+/* Returns the entry's driver, loading its module if need be, or NULL with the cause. */
+const struct driver *transport_load(const struct transport_entry *entry, struct cause *cause);
 
 #endif

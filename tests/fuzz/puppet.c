@@ -308,18 +308,21 @@ static void link_step(unsigned step, struct reader *input, const uint8_t *types,
 
 static struct peer *connect_puppet(weft_worker *worker, bool addressed)
 {
-    static struct transport_class class;
+    static struct driver driver;
     static struct transport transport;
-    class = (struct transport_class){.eager_limit = PUPPET_EAGER,
-                                     .close = close_transport,
-                                     .disconnect = disconnect,
-                                     .reserve = reserve,
-                                     .commit = commit,
-                                     .is_gone = is_gone,
-                                     .share = puppet.device ? share : NULL,
-                                     .attach = puppet.device ? attach : NULL,
-                                     .access = puppet.device == RDMA_DEVICE ? start_access : NULL};
-    transport = (struct transport){.class = &class, .host = &worker->host};
+    static struct memory_ops memory;
+    static struct link_ops links;
+    memory = (struct memory_ops){.is_gone = is_gone,
+                                 .share = share,
+                                 .attach = attach,
+                                 .access = puppet.device == RDMA_DEVICE ? start_access : NULL};
+    links = (struct link_ops){.disconnect = disconnect,
+                              .reserve = reserve,
+                              .commit = commit,
+                              .memory = puppet.device ? &memory : NULL};
+    driver =
+        (struct driver){.links = &links, .eager_limit = PUPPET_EAGER, .close = close_transport};
+    transport = (struct transport){.driver = &driver, .host = &worker->host};
     worker->transports[RANK].transport = &transport;
     link_init(&puppet.link, &transport, FRAME_LIMIT);
 

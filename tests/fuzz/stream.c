@@ -7,7 +7,7 @@
 
 enum { STREAM_MAX = 160 << 10, PIECE_MAX = 70 << 10 };
 
-extern const struct transport_class tcp_transport;
+extern const struct driver tcp_driver;
 
 static struct {
     uint8_t bytes[STREAM_MAX];
@@ -109,7 +109,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct cause cause;
     if (!transport) {
         REQUIRE(loop_open(&loop, &cause) == WEFT_OK);
-        REQUIRE(tcp_transport.open(&host, &transport, &cause) == WEFT_OK);
+        REQUIRE(tcp_driver.open(&host, &transport, &cause) == WEFT_OK);
         REQUIRE((tcp_of(transport)->inbox = malloc(TCP_INBOX)));
     }
 
@@ -126,7 +126,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     *link = (struct tcp_link){.socket.fd = fds[0], .state = TCP_LINK_RUNNING};
     link_init(&link->link, transport, TCP_FRAME_LIMIT);
     feed(link, fds[1], &input);
-    tcp_transport.disconnect(&link->link);
+    tcp_driver.links->disconnect(&link->link);
     close(fds[1]);
     free(stream.placed);
     return 0;

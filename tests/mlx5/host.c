@@ -48,7 +48,7 @@ static void on_failed(struct link *link, const struct cause *cause)
     host_of(link)->failures++;
 }
 
-void host_open(struct host *host, const struct transport_class *class, const char *switches)
+void host_open(struct host *host, const struct driver *driver, const char *switches)
 {
     static const struct link_events events = {.accepted = on_accepted,
                                               .connected = on_connected,
@@ -68,13 +68,13 @@ void host_open(struct host *host, const struct transport_class *class, const cha
                                          .log = &host->log,
                                          .worker_id = ++last_id};
     host->locator.worker_id = last_id;
-    assert_int_equal(class->open(&host->lent, &host->transport, &cause), WEFT_OK);
-    assert_int_equal(class->serve(host->transport, &host->locator, &cause), WEFT_OK);
+    assert_int_equal(driver->open(&host->lent, &host->transport, &cause), WEFT_OK);
+    assert_int_equal(driver->serve(host->transport, &host->locator, &cause), WEFT_OK);
 }
 
 void host_close(struct host *host)
 {
-    host->transport->class->close(host->transport);
+    host->transport->driver->close(host->transport);
     settings_free(&host->settings);
     loop_close(&host->loop);
 }
@@ -99,10 +99,11 @@ void hosts_join(struct host *first, struct host *second)
     struct link *link;
     struct cause cause;
     unsigned accepted = second->links + 1;
-    const struct transport_class *class = first->transport->class;
-    assert_int_equal(class->connect(first->transport, &second->locator, 0, &link, &cause), WEFT_OK);
+    const struct driver *driver = first->transport->driver;
+    assert_int_equal(driver->connect(first->transport, &second->locator, 0, &link, &cause),
+                     WEFT_OK);
     hosts_run_until(first, second, &first->links, first->links + 1);
     hosts_run_until(first, second, &second->links, accepted);
-    while (class->in_transit(first->link) || class->in_transit(second->link))
+    while (driver->links->in_transit(first->link) || driver->links->in_transit(second->link))
         run_both(first, second);
 }

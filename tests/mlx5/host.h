@@ -4,7 +4,8 @@
 
 #include "rig.h"
 
-#include "link/link.h"
+#include "link/driver.h"
+#include "link/memory.h"
 
 struct host {
     struct transport_host lent;
@@ -22,7 +23,7 @@ struct host {
     struct cause failure;
 };
 
-void host_open(struct host *host, const struct transport_class *class, const char *switches);
+void host_open(struct host *host, const struct driver *driver, const char *switches);
 void host_close(struct host *host);
 
 /* Runs both loops until the counter has reached `value`. */

@@ -40,14 +40,14 @@ static void prepare_libmlx5(void)
 static void prepare_ud(void)
 {
     rig_open(&rig, "");
-    host_open(&host, &weft_ud_mlx5_transport, "");
+    host_open(&host, &weft_ud_mlx5_driver, "");
     vector_for_datagrams(&path.vector, rig.handle, rig.peer.datagrams, RIG_QKEY);
 }
 
 static void prepare_dc(void)
 {
-    host_open(&host, &weft_dc_transport, "");
-    host_open(&other, &weft_dc_transport, "");
+    host_open(&host, &weft_dc_driver, "");
+    host_open(&other, &weft_dc_driver, "");
     hosts_join(&host, &other);
 }
 

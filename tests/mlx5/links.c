@@ -6,15 +6,15 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-static const struct transport_class *const class = &weft_dc_transport;
+static const struct driver *const driver = &weft_dc_driver;
 static struct host near, far;
 static uint8_t last_sent;
 
 static int open_joined(void **state)
 {
     const char *switches = *state ? *state : "";
-    host_open(&near, class, switches);
-    host_open(&far, class, switches);
+    host_open(&near, driver, switches);
+    host_open(&far, driver, switches);
     hosts_join(&near, &far);
     last_sent = 0;
     return 0;
@@ -27,7 +27,7 @@ static void disconnect_all(struct host *host)
         next = node->next;
         struct dc_link *link = container_of(node, struct dc_link, node);
         if (link->state != DC_CLOSING)
-            class->disconnect(&link->link);
+            driver->links->disconnect(&link->link);
     }
 }
 
@@ -43,11 +43,11 @@ static int close_both(void **state)
 
 static enum link_result send_frame(struct link *link, size_t length, enum link_mode mode)
 {
-    void *room = class->reserve(link, length, mode);
+    void *room = driver->links->reserve(link, length, mode);
     if (!room)
         return LINK_REFUSED;
     memset(room, ++last_sent, length);
-    return class->commit(link, length, mode);
+    return driver->links->commit(link, length, mode);
 }
 
 /* Returns how many frames the link takes while its peer makes no call. */
@@ -100,13 +100,13 @@ static void frames_held_for_an_initiator_leave_before_the_close(void **state)
     (void)state;
     struct link *first = near.link;
     hosts_join(&near, &far);
-    assert_false(class->in_transit(first));
+    assert_false(driver->links->in_transit(first));
     assert_int_equal(send_frame(first, 8, LINK_NOW), LINK_SENT);
     assert_int_equal(send_frame(near.link, 8, LINK_NOW), LINK_REFUSED);
     for (int i = 0; i < 3; i++)
         assert_int_equal(send_frame(near.link, LINK_FRAME_MIN, LINK_MAY_HOLD), LINK_HELD);
-    assert_true(class->in_transit(first) && class->in_transit(near.link));
-    class->disconnect(near.link);
+    assert_true(driver->links->in_transit(first) && driver->links->in_transit(near.link));
+    driver->links->disconnect(near.link);
     hosts_run_until(&near, &far, &far.failures, 1);
     assert_int_equal(far.frames, 4);
     assert_int_equal(far.failure.status, WEFT_ERR_PEER_LOST);
@@ -117,13 +117,13 @@ static void a_failed_link_says_whether_its_frames_arrived(void **state)
 {
     (void)state;
     assert_int_equal(send_frame(near.link, 8, LINK_NOW), LINK_SENT);
-    while (class->in_transit(near.link))
+    while (driver->links->in_transit(near.link))
         loop_run(&near.loop);
     struct link *ends[] = {near.link, far.link};
     assert_int_equal(send_frame(far.link, 8, LINK_NOW), LINK_SENT);
     for (size_t i = 0; i < 2; i++) {
         dc_link_fail(dc_link_of(ends[i]), &(struct cause){WEFT_ERR_PEER_LOST, "gone"});
-        assert_false(class->in_transit(ends[i]));
+        assert_false(driver->links->in_transit(ends[i]));
     }
     assert_true(near.link->all_read);
     assert_false(far.link->all_read);
@@ -137,11 +137,11 @@ static void a_link_that_is_dropped_before_its_accept_has_left_still_connects(voi
     /* The far initiator is kept busy by a call to a worker that does not exist. */
     struct locator nobody = near.locator;
     nobody.worker_id += 1000;
-    assert_int_equal(class->connect(far.transport, &nobody, 0, &link, &cause), WEFT_OK);
-    assert_int_equal(class->connect(near.transport, &far.locator, 0, &link, &cause), WEFT_OK);
+    assert_int_equal(driver->connect(far.transport, &nobody, 0, &link, &cause), WEFT_OK);
+    assert_int_equal(driver->connect(near.transport, &far.locator, 0, &link, &cause), WEFT_OK);
     hosts_run_until(&near, &far, &far.links, 2);
     assert_int_not_equal(send_frame(far.link, 8, LINK_MAY_HOLD), LINK_REFUSED);
-    class->disconnect(far.link);
+    driver->links->disconnect(far.link);
 
     hosts_run_until(&near, &far, &near.failures, 1);
     assert_int_equal(near.links, 2);
@@ -162,28 +162,30 @@ static void area_open(struct area *area, struct host *owner, size_t length, uint
     struct cause cause;
     *area = (struct area){.memory = {malloc(length), length, WEFT_ACCESS_ALL, -1}};
     memset(area->memory.base, value, length);
-    assert_int_equal(
-        class->memory_register(owner->link, &area->memory, &area->registration, &cause), WEFT_OK);
+    assert_int_equal(driver->links->memory->memory_register(owner->link, &area->memory,
+                                                            &area->registration, &cause),
+                     WEFT_OK);
     area->remote.length = length;
-    area->remote.descriptor_length =
-        class->share(owner->link, &area->memory, area->registration, area->remote.descriptor);
-    assert_true(class->attach(owner->link, &area->remote));
+    area->remote.descriptor_length = driver->links->memory->share(
+        owner->link, &area->memory, area->registration, area->remote.descriptor);
+    assert_true(driver->links->memory->attach(owner->link, &area->remote));
 }
 
 static void area_close(struct area *area, struct host *owner)
 {
-    class->memory_deregister(owner->transport, area->registration);
+    driver->links->memory->memory_deregister(owner->transport, area->registration);
     free(area->memory.base);
 }
 
 static weft_status start_get(const struct area *from, const struct area *to)
 {
-    return class->access(near.link, &(struct link_access){.verb = LINK_GET,
-                                                          .remote = &from->remote,
-                                                          .buffer = to->memory.base,
-                                                          .length = to->memory.length,
-                                                          .registration = to->registration,
-                                                          .token = &near});
+    return driver->links->memory->access(near.link,
+                                         &(struct link_access){.verb = LINK_GET,
+                                                               .remote = &from->remote,
+                                                               .buffer = to->memory.base,
+                                                               .length = to->memory.length,
+                                                               .registration = to->registration,
+                                                               .token = &near});
 }
 
 static void a_disconnect_takes_buffers_back_from_the_adapter(void **state)
@@ -198,10 +200,10 @@ static void a_disconnect_takes_buffers_back_from_the_adapter(void **state)
         while (start_get(&source, &sink) == WEFT_PENDING)
             continue;
         usleep(round * 100); /* some have completed by now, and their entries wait in the queue */
-        class->disconnect(near.link);
+        driver->links->disconnect(near.link);
         memset(bytes, 0, LENGTH);
         hosts_run_until(&near, &far, &far.failures, round);
-        class->disconnect(far.link);
+        driver->links->disconnect(far.link);
         hosts_join(&near, &far);
         assert_null(memchr(bytes, 1, LENGTH));
     }
@@ -227,7 +229,7 @@ static void a_refused_access_fails_its_link_and_not_the_next_user(void **state)
     assert_int_equal(near.accesses, 1);
     assert_int_equal(near.access_status, WEFT_ERR_ACCESS);
     assert_int_equal(near.failures, 1);
-    class->disconnect(near.link);
+    driver->links->disconnect(near.link);
     hosts_run_until(&near, &far, &far.failures, 1);
     area_close(&sink, &near);
 }
@@ -268,7 +270,7 @@ static void a_peer_with_another_mtu_is_refused_by_name(void **state)
     struct link *link;
     struct cause cause;
     dc_of(near.transport)->mtu = IBV_MTU_1024;
-    assert_int_equal(class->connect(near.transport, &far.locator, 0, &link, &cause),
+    assert_int_equal(driver->connect(near.transport, &far.locator, 0, &link, &cause),
                      WEFT_ERR_UNREACHABLE);
     assert_non_null(strstr(cause.text, "equal MTUs"));
 }

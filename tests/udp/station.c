@@ -111,12 +111,12 @@ static unsigned poll_station(struct poller *poller)
     return datagram_poll(&container_of(poller, struct station, poller)->datagram);
 }
 
-static const struct datagram_driver driver = {.burst = 8,
-                                              .send = send_packets,
-                                              .poll = poll_packets,
-                                              .path_back = path_back,
-                                              .path_free = path_free};
-static const struct transport_class class = {DATAGRAM_LINK_OPERATIONS};
+static const struct datagram_driver datagrams = {.burst = 8,
+                                                 .send = send_packets,
+                                                 .poll = poll_packets,
+                                                 .path_back = path_back,
+                                                 .path_free = path_free};
+static const struct driver driver = {.links = &datagram_link_ops, .name = datagram_name};
 
 /* ---- The core ---- */
 
@@ -164,7 +164,7 @@ void station_open(struct station *station, size_t mtu, uint64_t peer_timeout)
 {
     assert_true(sodium_init() >= 0);
     *station = (struct station){
-        .datagram.transport = {.class = &class, .host = &station->host},
+        .datagram.transport = {.driver = &driver, .host = &station->host},
         .host = {&events, &station->loop, &station->settings, &station->log, randombytes_random()},
         .settings = {.devices = "lo", .peer_timeout = peer_timeout},
         .poller.poll = poll_station,
@@ -173,7 +173,7 @@ void station_open(struct station *station, size_t mtu, uint64_t peer_timeout)
     struct cause cause;
     struct net_address ip = loopback();
     assert_int_equal(loop_open(&station->loop, &cause), WEFT_OK);
-    assert_int_equal(datagram_open(&station->datagram, &driver, &cause), WEFT_OK);
+    assert_int_equal(datagram_open(&station->datagram, &datagrams, &cause), WEFT_OK);
     assert_int_equal(datagram_serve(&station->datagram, &station->locator, &cause), WEFT_OK);
     station->locator.worker_id = station->host.worker_id;
     locator_add_ip(&station->locator, &ip);

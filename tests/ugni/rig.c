@@ -8,7 +8,7 @@
 #include <sys/random.h>
 
 struct host left, right;
-const struct transport_class *const ugni = &weft_ugni_transport;
+const struct driver *const ugni = &weft_ugni_driver;
 
 static uint64_t deadline;
 static bool in_loop;
@@ -79,10 +79,10 @@ static void frame_fill(uint8_t *bytes, unsigned number)
 bool end_send(struct end *end, enum link_mode mode)
 {
     size_t length = frame_length(end->sent);
-    uint8_t *room = ugni->reserve(end->link, length, mode);
+    uint8_t *room = ugni->links->reserve(end->link, length, mode);
     if (room)
         frame_fill(room, end->sent);
-    enum link_result result = room ? ugni->commit(end->link, length, mode) : LINK_REFUSED;
+    enum link_result result = room ? ugni->links->commit(end->link, length, mode) : LINK_REFUSED;
     assert_false(mode == LINK_NOW && result == LINK_HELD);
     end->writable &= result == LINK_SENT;
     end->sent += result != LINK_REFUSED;
@@ -187,7 +187,7 @@ weft_status host_open(struct host *host)
 void end_disconnect(struct end *end)
 {
     if (end->link)
-        ugni->disconnect(end->link);
+        ugni->links->disconnect(end->link);
     end->link = NULL;
 }
 

@@ -40,7 +40,7 @@ struct outcome {
 };
 
 extern struct host left, right;
-extern const struct transport_class *const ugni;
+extern const struct driver *const ugni;
 
 /* Sets the credentials and the switches. With NULL, the switches stay as the test was given them.
  */

@@ -89,9 +89,9 @@ CASE(frames_are_in_transit_until_the_peers_mailbox_has_them)
         continue;
     right.computing = true;
     rig_run_for(20);
-    assert_true(ugni->in_transit(near->link));
+    assert_true(ugni->links->in_transit(near->link));
     right.computing = false;
-    RUN_UNTIL(!ugni->in_transit(near->link) && far->received == near->sent);
+    RUN_UNTIL(!ugni->links->in_transit(near->link) && far->received == near->sent);
     end_disconnect(far);
     RUN_UNTIL(near->failure.status);
     assert_true(near->link->all_read);
@@ -104,7 +104,7 @@ CASE(a_peer_that_leaves_ends_the_transit_of_what_it_missed)
     while (end_send(near, LINK_MAY_HOLD))
         continue;
     RUN_UNTIL(near->failure.status);
-    assert_false(ugni->in_transit(near->link));
+    assert_false(ugni->links->in_transit(near->link));
     assert_false(near->link->all_read);
 }
 
@@ -123,17 +123,19 @@ static struct region region_open(struct end *end, void *base, size_t length, uns
 {
     struct region region = {.memory = {base, length, access, -1}, .remote.length = length};
     region.transport = end->link->transport;
-    assert_int_equal(
-        ugni->memory_register(end->link, &region.memory, &region.registration, &left.cause), 0);
-    region.remote.descriptor_length =
-        ugni->share(end->link, &region.memory, region.registration, region.remote.descriptor);
-    assert_int_equal(ugni->attach(near->link, &region.remote), region.remote.descriptor_length > 0);
+    assert_int_equal(ugni->links->memory->memory_register(end->link, &region.memory,
+                                                          &region.registration, &left.cause),
+                     0);
+    region.remote.descriptor_length = ugni->links->memory->share(
+        end->link, &region.memory, region.registration, region.remote.descriptor);
+    assert_int_equal(ugni->links->memory->attach(near->link, &region.remote),
+                     region.remote.descriptor_length > 0);
     return region;
 }
 
 static void region_close(struct region *region)
 {
-    ugni->memory_deregister(region->transport, region->registration);
+    ugni->links->memory->memory_deregister(region->transport, region->registration);
 }
 
 static weft_status start(struct link_access access, struct outcome *outcome)
@@ -141,7 +143,7 @@ static weft_status start(struct link_access access, struct outcome *outcome)
     outcome->status = WEFT_PENDING;
     access.token = outcome;
     weft_status status;
-    while ((status = ugni->access(near->link, &access)) == WEFT_ERR_AGAIN) {
+    while ((status = ugni->links->memory->access(near->link, &access)) == WEFT_ERR_AGAIN) {
         near->writable = false;
         RUN_UNTIL(near->writable);
     }

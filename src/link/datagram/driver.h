@@ -2,7 +2,7 @@
  *
  * A driver only moves bursts of packets, which it may lose, repeat or reorder. Connecting,
  * reliability, liveness and closing are done here. A driver embeds `struct datagram_transport` in
- * its transport, writes the class's open, serve, close, devices, routes and connect (and listen,
+ * its transport, writes the driver's open, serve, close, devices, routes and connect (and listen,
  * unlisten and dial if it has a scheme), and takes the rest from DATAGRAM_LINK_OPERATIONS.
  *
  * No buffer changes hands. A driver sends inline or copies into its own registered ring, so send
@@ -10,7 +10,7 @@
 #ifndef WEFT_LINK_DATAGRAM_DRIVER_H
 #define WEFT_LINK_DATAGRAM_DRIVER_H
 
-#include "link/link.h"
+#include "link/driver.h"
 
 #include <sys/uio.h>
 
@@ -58,11 +58,11 @@ struct datagram_driver {
 };
 
 struct datagram_transport {
-    struct transport transport; /* the driver fills in class and host before datagram_open() */
+    struct transport transport; /* the driver fills in driver and host before datagram_open() */
     struct datagram_state *state;
 };
 
-/* ---- For the class's open, serve and close ---- */
+/* ---- For the driver's open, serve and close ---- */
 
 weft_status datagram_open(struct datagram_transport *transport,
                           const struct datagram_driver *driver, struct cause *cause);
@@ -92,19 +92,19 @@ void datagram_returned(struct datagram_transport *transport, const void *bytes, 
 
 /* ---- Connecting. Each takes over `path`, and frees it on failure. ---- */
 
-/* For the class's connect, with the path that the driver made from a route of the locator. */
+/* For the driver's connect, with the path that the driver made from a route of the locator. */
 weft_status datagram_connect(struct datagram_transport *transport, struct datagram_path *path,
                              const struct locator *peer, struct link **link, struct cause *cause);
 
-/* For the class's dial: a link whose path is still being resolved, and is not looked at yet. Follow
- * with datagram_dial_answered() or datagram_fail(), unless `path_free` comes first. */
+/* For the driver's dial: a link whose path is still being resolved, and is not looked at yet.
+ * Follow with datagram_dial_answered() or datagram_fail(), unless `path_free` comes first. */
 weft_status datagram_dial(struct datagram_transport *transport, struct datagram_path *path,
                           struct link **link, struct cause *cause);
 
 /* The path is complete, and the listener's side has sent this ticket, which is untrusted. */
 void datagram_dial_answered(struct link *link, const uint8_t ticket[DATAGRAM_TICKET_SIZE]);
 
-/* For the class's listen: writes the ticket to hand to clients, as in the private data of a SIDR
+/* For the driver's listen: writes the ticket to hand to clients, as in the private data of a SIDR
  * reply. Links that show it are accepted on `port`, until datagram_unlisten(). */
 weft_status datagram_listen(struct datagram_transport *transport, struct link_port *port,
                             uint8_t ticket[DATAGRAM_TICKET_SIZE], struct cause *cause);
@@ -119,7 +119,7 @@ void datagram_fail_paths(struct datagram_transport *transport,
                          bool (*affected)(const struct datagram_path *path, const void *context),
                          const void *context, const struct cause *cause);
 
-/* ---- The rest of the class ---- */
+/* ---- The rest of the driver ---- */
 
 void datagram_disconnect(struct link *base);
 void datagram_name(struct link *base, char *text, size_t size);
@@ -128,8 +128,6 @@ enum link_result datagram_commit(struct link *base, size_t length, enum link_mod
 void datagram_push(struct link *base);
 bool datagram_in_transit(struct link *base);
 
-#define DATAGRAM_LINK_OPERATIONS                                                                   \
-    .disconnect = datagram_disconnect, .name = datagram_name, .reserve = datagram_reserve,         \
-    .commit = datagram_commit, .push = datagram_push, .in_transit = datagram_in_transit
+extern const struct link_ops datagram_link_ops;
 
 #endif

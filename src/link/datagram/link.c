@@ -482,3 +482,11 @@ bool links_arm(struct datagram_state *state)
     }
     return true;
 }
+
+const struct link_ops datagram_link_ops = {
+    .reserve = datagram_reserve,
+    .commit = datagram_commit,
+    .push = datagram_push,
+    .in_transit = datagram_in_transit,
+    .disconnect = datagram_disconnect,
+};

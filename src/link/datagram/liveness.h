@@ -6,7 +6,7 @@
 #ifndef WEFT_LINK_DATAGRAM_LIVENESS_H
 #define WEFT_LINK_DATAGRAM_LIVENESS_H
 
-#include "link/link.h"
+#include "link/driver.h"
 
 /* ---- The side that is asked ---- */
 

@@ -19,7 +19,7 @@ struct udp {
     unsigned idle_polls;
 };
 
-extern const struct transport_class udp_transport;
+extern const struct driver udp_driver;
 
 static struct udp *udp_of(struct transport *transport)
 {
@@ -71,12 +71,12 @@ static void path_free(struct datagram_transport *transport, struct datagram_path
     free(container_of(path, struct udp_path, path));
 }
 
-static const struct datagram_driver udp_driver = {.burst = DATAGRAM_BURST_MAX,
-                                                  .on_ip = true,
-                                                  .send = send_packets,
-                                                  .poll = poll_packets,
-                                                  .path_back = path_back,
-                                                  .path_free = path_free};
+static const struct datagram_driver udp_datagrams = {.burst = DATAGRAM_BURST_MAX,
+                                                     .on_ip = true,
+                                                     .send = send_packets,
+                                                     .poll = poll_packets,
+                                                     .path_back = path_back,
+                                                     .path_free = path_free};
 
 /* ---- The loop ---- */
 
@@ -102,7 +102,7 @@ static void socket_ready(struct watch *watch, uint32_t events)
     datagram_poll(&udp->datagram);
 }
 
-/* ---- The class ---- */
+/* ---- The driver ---- */
 
 static void udp_close(struct transport *transport)
 {
@@ -120,12 +120,12 @@ static weft_status udp_open(const struct transport_host *host, struct transport 
     struct udp *udp = malloc(sizeof *udp);
     if (!udp)
         return cause_no_memory(cause);
-    *udp = (struct udp){.datagram.transport = {.class = &udp_transport, .host = host},
+    *udp = (struct udp){.datagram.transport = {.driver = &udp_driver, .host = host},
                         .watch.ready = socket_ready,
                         .poller.poll = poll_socket};
     weft_status status = udp_socket_open(&udp->socket, cause);
     if (status == WEFT_OK)
-        status = datagram_open(&udp->datagram, &udp_driver, cause);
+        status = datagram_open(&udp->datagram, &udp_datagrams, cause);
     udp->watch.fd = udp->socket.fd;
     int error = status == WEFT_OK ? loop_watch(host->loop, &udp->watch, EPOLLIN) : 0;
     if (error)
@@ -191,7 +191,8 @@ static weft_status udp_connect(struct transport *transport, const struct locator
     return path ? datagram_connect(&udp->datagram, path, peer, link, cause) : cause->status;
 }
 
-const struct transport_class udp_transport = {
+const struct driver udp_driver = {
+    .links = &datagram_link_ops,
     .eager_limit = 64 * 1024,
     .open = udp_open,
     .serve = udp_serve,
@@ -199,5 +200,5 @@ const struct transport_class udp_transport = {
     .devices = udp_devices,
     .routes = udp_routes,
     .connect = udp_connect,
-    DATAGRAM_LINK_OPERATIONS,
+    .name = datagram_name,
 };

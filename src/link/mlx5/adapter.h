@@ -47,11 +47,11 @@ bool adapter_arm(struct adapter *adapter);
 /* Records the first failure, and tells the user. */
 void adapter_fail(struct adapter *adapter, const struct cause *cause);
 
-/* For the class's `devices`. */
+/* For the driver's `devices`. */
 void adapter_describe(const struct adapter *adapter, uint32_t native, size_t frame_limit,
                       device_visitor *visit, void *context);
 
-/* For the class's `connect`: finds a route to the peer's entry of `kind`. */
+/* For the driver's `connect`: finds a route to the peer's entry of `kind`. */
 weft_status adapter_route(const struct adapter *adapter, const struct locator *locator,
                           enum locator_kind kind, unsigned route, struct verbs_peer *peer,
                           struct cause *cause);

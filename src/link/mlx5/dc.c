@@ -197,7 +197,7 @@ static void fail_links(struct adapter *adapter, const struct cause *cause)
     }
 }
 
-/* ---- The class ---- */
+/* ---- The driver ---- */
 
 static weft_status dc_open(const struct transport_host *host, struct transport **transport,
                            struct cause *cause)
@@ -206,7 +206,7 @@ static weft_status dc_open(const struct transport_host *host, struct transport *
     struct dc *dc = calloc(1, sizeof *dc);
     if (!dc)
         return cause_no_memory(cause);
-    dc->transport = (struct transport){.class = &weft_dc_transport, .host = host};
+    dc->transport = (struct transport){.driver = &weft_dc_driver, .host = host};
     dc->poller = (struct poller){.poll = poll_queue, .arm = arm_queue};
     list_init(&dc->idle);
     list_init(&dc->waiting);
@@ -299,7 +299,24 @@ static size_t dc_share(struct link *link, const struct link_memory *memory, void
     return verbs_region_share(device, registration, descriptor);
 }
 
-__attribute__((visibility("default"))) const struct transport_class weft_dc_transport = {
+static const struct memory_ops memory_ops = {
+    .memory_register = dc_register,
+    .memory_deregister = verbs_region_deregister,
+    .share = dc_share,
+    .attach = verbs_region_attach,
+    .access = dc_access,
+};
+
+static const struct link_ops link_ops = {
+    .disconnect = dc_disconnect,
+    .reserve = dc_reserve,
+    .commit = dc_commit,
+    .in_transit = dc_in_transit,
+    .memory = &memory_ops,
+};
+
+__attribute__((visibility("default"))) const struct driver weft_dc_driver = {
+    .links = &link_ops,
     .eager_limit = 32 * 1024,
     .open = dc_open,
     .serve = dc_serve,
@@ -307,14 +324,5 @@ __attribute__((visibility("default"))) const struct transport_class weft_dc_tran
     .devices = dc_devices,
     .routes = dc_routes,
     .connect = dc_connect,
-    .disconnect = dc_disconnect,
     .name = dc_name,
-    .reserve = dc_reserve,
-    .commit = dc_commit,
-    .in_transit = dc_in_transit,
-    .memory_register = dc_register,
-    .memory_deregister = verbs_region_deregister,
-    .share = dc_share,
-    .attach = verbs_region_attach,
-    .access = dc_access,
 };

@@ -93,7 +93,7 @@ struct dc {
     struct witness *witness;
 };
 
-extern const struct transport_class weft_dc_transport;
+extern const struct driver weft_dc_driver;
 
 static inline struct dc *dc_of(const struct transport *transport)
 {

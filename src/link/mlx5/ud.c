@@ -205,7 +205,7 @@ static const struct datagram_driver driver = {
     .path_name = path_name,
 };
 
-/* ---- The class ---- */
+/* ---- The driver ---- */
 
 static weft_status make_queues(struct ud_mlx5 *ud, struct cause *cause)
 {
@@ -277,7 +277,7 @@ static weft_status ud_open(const struct transport_host *host, struct transport *
     struct ud_mlx5 *ud = calloc(1, sizeof *ud);
     if (!ud)
         return cause_no_memory(cause);
-    ud->datagram.transport = (struct transport){.class = &weft_ud_mlx5_transport, .host = host};
+    ud->datagram.transport = (struct transport){.driver = &weft_ud_mlx5_driver, .host = host};
     ud->poller = (struct poller){.poll = poll_queues, .arm = arm_queues};
     if (adapter_open(&ud->adapter, host, &user, cause) != WEFT_OK) {
         free(ud);
@@ -328,7 +328,8 @@ static weft_status ud_connect(struct transport *transport, const struct locator 
     return path ? datagram_connect(&ud->datagram, path, locator, link, cause) : cause->status;
 }
 
-__attribute__((visibility("default"))) const struct transport_class weft_ud_mlx5_transport = {
+__attribute__((visibility("default"))) const struct driver weft_ud_mlx5_driver = {
+    .links = &datagram_link_ops,
     .eager_limit = 32 * 1024,
     .open = ud_open,
     .serve = ud_serve,
@@ -336,5 +337,5 @@ __attribute__((visibility("default"))) const struct transport_class weft_ud_mlx5
     .devices = ud_devices,
     .routes = ud_routes,
     .connect = ud_connect,
-    DATAGRAM_LINK_OPERATIONS,
+    .name = datagram_name,
 };

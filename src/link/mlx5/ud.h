@@ -26,7 +26,7 @@ struct ud_mlx5_path {
     struct verbs_handle *handle;
 };
 
-extern const struct transport_class weft_ud_mlx5_transport;
+extern const struct driver weft_ud_mlx5_driver;
 
 /* The driver's `send`. */
 unsigned ud_mlx5_send(struct datagram_transport *transport, struct datagram_path *path,

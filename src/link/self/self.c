@@ -1,5 +1,5 @@
 /* The self transport: a worker's link to itself is a ring that it both writes and reads. */
-#include "link/link.h"
+#include "link/driver.h"
 #include "link/ring.h"
 
 #include <stdio.h>
@@ -24,20 +24,19 @@ static struct self_link *self_of(struct link *link)
 static unsigned self_poll(struct poller *poller)
 {
     struct self_link *self = container_of(poller, struct self_link, poller);
-    const struct link_events *events = link_events(&self->link);
     if (!self->announced) {
         self->announced = true;
-        events->connected(&self->link);
+        link_events(&self->link)->connected(&self->link);
     }
     uint32_t length;
     for (unsigned count = 0; count < BATCH && (length = ring_peek(&self->reader)); count++) {
         if (length != RING_WRAP)
-            events->frame(&self->link, ring_frame(&self->reader, length), length);
+            link_events(&self->link)->frame(&self->link, ring_frame(&self->reader, length), length);
         ring_consume(&self->reader, length);
     }
     if (self->blocked) {
         self->blocked = false;
-        events->writable(&self->link);
+        link_events(&self->link)->writable(&self->link);
     }
     if (!self->blocked && !ring_peek(&self->reader))
         loop_remove_poller(self->link.transport->host->loop, poller);
@@ -106,7 +105,7 @@ static void self_devices(struct transport *transport, device_visitor *visit, voi
                                        .frame_limit = FRAME_LIMIT});
 }
 
-extern const struct transport_class self_transport;
+extern const struct driver self_driver;
 
 static weft_status self_open(const struct transport_host *host, struct transport **transport,
                              struct cause *cause)
@@ -114,7 +113,7 @@ static weft_status self_open(const struct transport_host *host, struct transport
     *transport = malloc(sizeof **transport);
     if (!*transport)
         return cause_no_memory(cause);
-    **transport = (struct transport){.class = &self_transport, .host = host};
+    **transport = (struct transport){.driver = &self_driver, .host = host};
     return WEFT_OK;
 }
 
@@ -130,7 +129,14 @@ static void self_close(struct transport *transport)
     free(transport);
 }
 
-const struct transport_class self_transport = {
+static const struct link_ops link_ops = {
+    .disconnect = self_disconnect,
+    .reserve = self_reserve,
+    .commit = self_commit,
+};
+
+const struct driver self_driver = {
+    .links = &link_ops,
     .eager_limit = 64 << 10,
     .open = self_open,
     .serve = self_serve,
@@ -138,7 +144,4 @@ const struct transport_class self_transport = {
     .devices = self_devices,
     .routes = self_routes,
     .connect = self_connect,
-    .disconnect = self_disconnect,
-    .reserve = self_reserve,
-    .commit = self_commit,
 };

@@ -6,6 +6,7 @@
 #define WEFT_LINK_SHM_SHM_H
 
 #include "link/acceptor.h"
+#include "link/memory.h"
 #include "link/ring.h"
 #include "link/shm/copier.h"
 #include "link/shm/doze.h"

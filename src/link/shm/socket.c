@@ -15,7 +15,7 @@
  */
 enum { BUSY_BYTE = 0xff };
 
-extern const struct transport_class shm_transport;
+extern const struct driver shm_driver;
 
 static struct loop *loop_of(const struct shm_link *link)
 {
@@ -348,7 +348,7 @@ static weft_status shm_open_transport(const struct transport_host *host,
     struct shm_transport *shm = calloc(1, sizeof *shm);
     if (!shm)
         return cause_no_memory(cause);
-    shm->transport = (struct transport){.class = &shm_transport, .host = host};
+    shm->transport = (struct transport){.driver = &shm_driver, .host = host};
     shm_traffic_init(shm);
     *transport = &shm->transport;
     return WEFT_OK;
@@ -382,7 +382,22 @@ static void shm_devices(struct transport *transport, device_visitor *visit, void
                               .frame_limit = SHM_WIDE_FRAME});
 }
 
-const struct transport_class shm_transport = {
+static const struct memory_ops memory_ops = {
+    .is_gone = shm_is_gone,
+    .share = shm_share,
+    .attach = shm_attach,
+};
+
+static const struct link_ops link_ops = {
+    .disconnect = shm_disconnect,
+    .reserve = shm_reserve,
+    .commit = shm_commit,
+    .write = shm_write,
+    .memory = &memory_ops,
+};
+
+const struct driver shm_driver = {
+    .links = &link_ops,
     .eager_limit = 128 << 10,
     .open = shm_open_transport,
     .serve = shm_serve,
@@ -393,12 +408,5 @@ const struct transport_class shm_transport = {
     .listen = shm_listen,
     .unlisten = acceptor_unlisten,
     .dial = shm_dial,
-    .disconnect = shm_disconnect,
     .name = shm_name,
-    .reserve = shm_reserve,
-    .commit = shm_commit,
-    .write = shm_write,
-    .is_gone = shm_is_gone,
-    .share = shm_share,
-    .attach = shm_attach,
 };

@@ -133,7 +133,6 @@ static __attribute__((cold)) void fail_scribbled(struct shm_link *link)
 static unsigned receive(struct shm_link *link, uint32_t length)
 {
     struct ring_reader *reader = &link->reader;
-    void (*deliver)(struct link *, const void *, size_t) = link_events(&link->link)->frame;
     uint64_t end = reader->position + BATCH_BYTES;
     unsigned count = 0;
     do {
@@ -141,7 +140,7 @@ static unsigned receive(struct shm_link *link, uint32_t length)
         if (likely(frame)) {
             /* First, because the program may exit from the callback that the frame leads to. */
             atomic_store_explicit(link->our_mark, reader->position + 1, memory_order_relaxed);
-            deliver(&link->link, frame, length);
+            link_events(&link->link)->frame(&link->link, frame, length);
         } else if (length != RING_WRAP) {
             fail_scribbled(link);
             return 1;

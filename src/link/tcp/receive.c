@@ -29,12 +29,11 @@ static bool keep_stub(struct tcp_link *link, const struct reader *rest)
 
 static void parse(struct tcp_link *link, const uint8_t *bytes, size_t length)
 {
-    const struct link_events *events = link_events(&link->link);
     struct reader reader = reader_of(bytes, length);
     size_t part = min_size(link->frame_left, length);
     link->frame_left -= part;
     if (part)
-        events->body(&link->link, read_bytes(&reader, part), part);
+        link_events(&link->link)->body(&link->link, read_bytes(&reader, part), part);
 
     while (reader.remaining) {
         struct reader start = reader;
@@ -51,18 +50,19 @@ static void parse(struct tcp_link *link, const uint8_t *bytes, size_t length)
         }
         part = min_size(frame_length, reader.remaining);
         link->frame_left = frame_length - part;
-        events->frame(&link->link, read_bytes(&reader, part), part);
+        link_events(&link->link)->frame(&link->link, read_bytes(&reader, part), part);
     }
 }
 
 /* Reads once. Returns how many bytes came; *more says whether they filled the room given. */
 static size_t read_once(struct tcp_link *link, bool *more)
 {
-    const struct link_events *events = link_events(&link->link);
     struct tcp_transport *tcp = tcp_of(link->link.transport);
     uint8_t *inbox = tcp->inbox + STUB_MAX;
     size_t direct = 0;
-    void *place = link->frame_left >= DIRECT_MIN ? events->place(&link->link, &direct) : NULL;
+    void *place = link->frame_left >= DIRECT_MIN
+                      ? link_events(&link->link)->place(&link->link, &direct)
+                      : NULL;
     direct = place ? min_size(direct, link->frame_left) : 0;
 
     /* Behind a long frame another is likely, so take only enough of it to learn where it goes. */
@@ -87,7 +87,7 @@ static size_t read_once(struct tcp_link *link, bool *more)
     size_t placed = min_size((size_t)got, direct), stub = link->stub_length;
     link->frame_left -= placed;
     if (placed)
-        events->body(&link->link, NULL, placed);
+        link_events(&link->link)->body(&link->link, NULL, placed);
     if (stub) {
         memcpy(inbox - stub, link->stub, stub);
         free(link->stub);

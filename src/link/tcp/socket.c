@@ -10,7 +10,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-extern const struct transport_class tcp_transport;
+extern const struct driver tcp_driver;
 
 static void stop(struct tcp_link *link)
 {
@@ -235,7 +235,7 @@ static weft_status tcp_open(const struct transport_host *host, struct transport 
     struct tcp_transport *tcp = malloc(sizeof *tcp);
     if (!tcp)
         return cause_no_memory(cause);
-    *tcp = (struct tcp_transport){.transport = {.class = &tcp_transport, .host = host},
+    *tcp = (struct tcp_transport){.transport = {.driver = &tcp_driver, .host = host},
                                   .poller = {.poll = tcp_poll, .arm = tcp_arm}};
     list_init(&tcp->unanswered);
     *transport = &tcp->transport;
@@ -284,7 +284,17 @@ static void tcp_devices(struct transport *transport, device_visitor *visit, void
                    &(struct interface_tour){visit, context}, &cause);
 }
 
-const struct transport_class tcp_transport = {
+static const struct link_ops link_ops = {
+    .disconnect = tcp_disconnect,
+    .reserve = tcp_reserve,
+    .commit = tcp_commit,
+    .write = tcp_write,
+    .push = tcp_push,
+    .in_transit = tcp_in_transit,
+};
+
+const struct driver tcp_driver = {
+    .links = &link_ops,
     .eager_limit = 256 << 10,
     .open = tcp_open,
     .serve = tcp_serve,
@@ -295,11 +305,5 @@ const struct transport_class tcp_transport = {
     .listen = tcp_listen,
     .unlisten = acceptor_unlisten,
     .dial = tcp_dial,
-    .disconnect = tcp_disconnect,
     .name = tcp_name,
-    .reserve = tcp_reserve,
-    .commit = tcp_commit,
-    .write = tcp_write,
-    .push = tcp_push,
-    .in_transit = tcp_in_transit,
 };

@@ -1,4 +1,4 @@
-/* The uGNI transport's class: credentials, the communication domain, and a worker's locator. */
+/* The uGNI transport's driver: credentials, the communication domain, and a worker's locator. */
 #include "base/map.h"
 #include "link/ugni/ugni.h"
 
@@ -205,7 +205,7 @@ static weft_status ugni_open(const struct transport_host *host, struct transport
     struct ugni *ugni = calloc(1, sizeof *ugni);
     if (!ugni)
         return cause_no_memory(cause);
-    ugni->transport = (struct transport){.class = &weft_ugni_transport, .host = host};
+    ugni->transport = (struct transport){.driver = &weft_ugni_driver, .host = host};
     list_init(&ugni->marked);
     list_init(&ugni->stalled);
     list_init(&ugni->spare_messages);
@@ -283,7 +283,25 @@ static void ugni_name(struct link *link, char *text, size_t size)
     snprintf(text, size, "NIC %#x, instance %#x", peer.address, peer.instance);
 }
 
-__attribute__((visibility("default"))) const struct transport_class weft_ugni_transport = {
+static const struct memory_ops memory_ops = {
+    .memory_register = access_register,
+    .memory_deregister = access_deregister,
+    .share = access_share,
+    .attach = access_attach,
+    .access = access_start,
+};
+
+static const struct link_ops link_ops = {
+    .disconnect = link_disconnect,
+    .reserve = mailbox_reserve,
+    .commit = mailbox_commit,
+    .push = mailbox_push,
+    .in_transit = mailbox_in_transit,
+    .memory = &memory_ops,
+};
+
+__attribute__((visibility("default"))) const struct driver weft_ugni_driver = {
+    .links = &link_ops,
     .eager_limit = 2 * FRAME_LIMIT,
     .open = ugni_open,
     .serve = ugni_serve,
@@ -291,15 +309,5 @@ __attribute__((visibility("default"))) const struct transport_class weft_ugni_tr
     .devices = ugni_devices,
     .routes = ugni_routes,
     .connect = ugni_connect,
-    .disconnect = link_disconnect,
     .name = ugni_name,
-    .reserve = mailbox_reserve,
-    .commit = mailbox_commit,
-    .push = mailbox_push,
-    .in_transit = mailbox_in_transit,
-    .memory_register = access_register,
-    .memory_deregister = access_deregister,
-    .share = access_share,
-    .attach = access_attach,
-    .access = access_start,
 };

@@ -8,7 +8,8 @@
 #define WEFT_LINK_UGNI_UGNI_H
 
 #include "base/ids.h"
-#include "link/link.h"
+#include "link/driver.h"
+#include "link/memory.h"
 #include "link/ugni/notice.h"
 
 #include <pthread.h>
@@ -185,7 +186,7 @@ static inline bool link_takes_work(const struct ugni_link *link)
 
 /* ---- transport.c ---- */
 
-extern const struct transport_class weft_ugni_transport;
+extern const struct driver weft_ugni_driver;
 
 /* Returns WEFT_OK for GNI_RC_SUCCESS, and otherwise sets the cause. */
 weft_status ugni_check(gni_return_t code, const char *call, struct cause *cause);

@@ -5,7 +5,8 @@
 #define WEFT_LINK_VERBS_DEVICE_H
 
 #include "base/map.h"
-#include "link/link.h"
+#include "link/driver.h"
+#include "link/memory.h"
 
 #include <infiniband/verbs.h>
 

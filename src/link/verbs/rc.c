@@ -1,4 +1,4 @@
-/* The rc transport's class: opening, listening, polling and the devices' events. */
+/* The rc transport's driver: opening, listening, polling and the devices' events. */
 #include "link/verbs/rc.h"
 
 #include "base/bytes.h"
@@ -7,7 +7,7 @@
 
 #include <stdlib.h>
 
-__attribute__((visibility("default"))) extern const struct transport_class weft_rc_transport;
+__attribute__((visibility("default"))) extern const struct driver weft_rc_driver;
 
 static struct rc_bank *next_bank(struct rc_transport *rc, const struct rc_bank *bank)
 {
@@ -146,7 +146,7 @@ static weft_status rc_open(const struct transport_host *host, struct transport *
     if (!rc)
         return cause_no_memory(cause);
     *rc = (struct rc_transport){
-        .transport = {.class = &weft_rc_transport, .host = host},
+        .transport = {.driver = &weft_rc_driver, .host = host},
         .devices = {.host = host, .objection = objection, .event = device_event},
         .channel.devices = &rc->devices,
         .poller = {.poll = poll_banks, .arm = arm_banks},
@@ -239,7 +239,24 @@ static void rc_unlisten(struct transport *transport, struct link_port *port)
     free(listener);
 }
 
-const struct transport_class weft_rc_transport = {
+static const struct memory_ops memory_ops = {
+    .memory_register = rc_memory_register,
+    .memory_deregister = verbs_region_deregister,
+    .share = rc_share,
+    .attach = verbs_region_attach,
+    .access = rc_access,
+};
+
+static const struct link_ops link_ops = {
+    .disconnect = rc_disconnect,
+    .reserve = rc_reserve,
+    .commit = rc_commit,
+    .in_transit = rc_in_transit,
+    .memory = &memory_ops,
+};
+
+const struct driver weft_rc_driver = {
+    .links = &link_ops,
     .eager_limit = 32 << 10,
     .open = rc_open,
     .serve = rc_serve,
@@ -250,14 +267,5 @@ const struct transport_class weft_rc_transport = {
     .listen = rc_listen,
     .unlisten = rc_unlisten,
     .dial = rc_dial,
-    .disconnect = rc_disconnect,
     .name = rc_name,
-    .reserve = rc_reserve,
-    .commit = rc_commit,
-    .in_transit = rc_in_transit,
-    .memory_register = rc_memory_register,
-    .memory_deregister = verbs_region_deregister,
-    .share = rc_share,
-    .attach = verbs_region_attach,
-    .access = rc_access,
 };

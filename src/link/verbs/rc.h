@@ -4,7 +4,7 @@
  * and the last outlives it until the device has let go. A bank is the shared receive queue, the two
  * completion queues and the buffers of up to RC_BANK_PAIRS pairs on one device.
  *
- *   rc.c          the class, polling and device events
+ *   rc.c          the driver, polling and device events
  *   rc_bank.c     shared queues and buffers, and each pair's window of receives
  *   rc_pair.c     a queue pair's send queue and its end
  *   rc_connect.c  calling, accepting, liveness and disconnecting

@@ -171,15 +171,14 @@ weft_status rc_access(struct link *link, const struct link_access *access)
 /* Any other failure is that of the link, which ends the access. */
 void rc_access_finish(struct rc_link *link, const struct rc_slot *slot)
 {
-    const struct link_events *events = link_events(&link->link);
     uint64_t old = 0;
     if (unlikely(slot->status == IBV_WC_REM_ACCESS_ERR))
-        events->accessed(&link->link, slot->token, WEFT_ERR_ACCESS, 0);
+        link_events(&link->link)->accessed(&link->link, slot->token, WEFT_ERR_ACCESS, 0);
     if (slot->status != IBV_WC_SUCCESS || slot->work == RC_WORK_PIECE)
         return;
     if (slot->work == RC_WORK_ATOMIC)
         memcpy(&old, slot->buffer->bytes, sizeof old);
     else if (slot->destination)
         memcpy(slot->destination, slot->buffer->bytes, slot->length);
-    events->accessed(&link->link, slot->token, WEFT_OK, old);
+    link_events(&link->link)->accessed(&link->link, slot->token, WEFT_OK, old);
 }

@@ -1,4 +1,4 @@
-/* The caller's regions, for a class's memory_register, memory_deregister, share and attach.
+/* The caller's regions, for a driver's memory_register, memory_deregister, share and attach.
  * A region is registered with each device when that first needs it. */
 #ifndef WEFT_LINK_VERBS_REGION_H
 #define WEFT_LINK_VERBS_REGION_H
@@ -17,7 +17,7 @@ weft_status verbs_region_register(struct verbs_device *device, const struct link
 size_t verbs_region_share(struct verbs_device *device, void *registration,
                           uint8_t descriptor[LINK_DESCRIPTOR_MAX]);
 
-/* These two go straight into a class. */
+/* These two go straight into a driver. */
 void verbs_region_deregister(struct transport *transport, void *registration);
 bool verbs_region_attach(struct link *link, struct link_remote *remote);
 

@@ -1,4 +1,4 @@
-/* The ud transport's class, and the paths that it gives the datagram link. */
+/* The ud transport's driver, and the paths that it gives the datagram link. */
 #include "link/verbs/ud.h"
 
 #include "base/bytes.h"
@@ -6,7 +6,7 @@
 
 #include <stdlib.h>
 
-__attribute__((visibility("default"))) extern const struct transport_class weft_ud_transport;
+__attribute__((visibility("default"))) extern const struct driver weft_ud_driver;
 
 static struct ud_station *next_station(struct ud_transport *ud, const struct ud_station *station)
 {
@@ -232,7 +232,7 @@ static void device_event(struct verbs_device *device, const struct ibv_async_eve
     loop_add_poller(device->set->host->loop, &ud->poller);
 }
 
-/* ---- The class ---- */
+/* ---- The driver ---- */
 
 static const char *objection(const struct verbs_device *device)
 {
@@ -266,7 +266,7 @@ static weft_status ud_open(const struct transport_host *host, struct transport *
     if (!ud)
         return cause_no_memory(cause);
     *ud = (struct ud_transport){
-        .datagram.transport = {.class = &weft_ud_transport, .host = host},
+        .datagram.transport = {.driver = &weft_ud_driver, .host = host},
         .devices = {.host = host, .objection = objection, .event = device_event},
         .channel.devices = &ud->devices,
         .poller = {.poll = poll_transport, .arm = arm_stations},
@@ -347,7 +347,8 @@ static weft_status ud_connect(struct transport *transport, const struct locator 
     return WEFT_OK;
 }
 
-const struct transport_class weft_ud_transport = {
+const struct driver weft_ud_driver = {
+    .links = &datagram_link_ops,
     .eager_limit = 32 << 10,
     .open = ud_open,
     .serve = ud_serve,
@@ -358,5 +359,5 @@ const struct transport_class weft_ud_transport = {
     .listen = ud_listen,
     .unlisten = ud_unlisten,
     .dial = ud_dial,
-    DATAGRAM_LINK_OPERATIONS,
+    .name = datagram_name,
 };

@@ -1,6 +1,6 @@
 /* The ud transport: a packet driver for the datagram link, with one queue pair for all peers.
  *
- *   ud.c          the class, paths, and the driver's side of the datagram contract
+ *   ud.c          the driver, paths, and the driver's side of the datagram contract
  *   ud_station.c  the queue pair on one port, with its rings
  *   ud_sidr.c     sidr:// listeners and dials */
 #ifndef WEFT_LINK_VERBS_UD_H

@@ -1,0 +1,68 @@
+/* The memory contract: how a transport lets a peer's CPU or device reach a region.
+ *
+ * Memory is registered when a link first needs it. What a transport leaves out here, the core
+ * emulates with frames. */
+#ifndef WEFT_LINK_MEMORY_H
+#define WEFT_LINK_MEMORY_H
+
+#include "link/link.h"
+
+enum { LINK_DESCRIPTOR_MAX = 64 }; /* bytes that describe a region to a peer's device */
+
+/* Local memory, as the core shows it to a transport. */
+struct link_memory {
+    void *base;
+    size_t length;
+    unsigned access; /* enum weft_access: all that a peer's device may be allowed */
+    int fd;          /* the shared_memory (base/shared_memory.h) that holds it, or -1 */
+};
+
+/* A peer's region. The core checks range, rights and alignment before any access. */
+struct link_remote {
+    uint64_t length;
+    void *mapped; /* set by attach if the CPU can reach it: shared_memory; `access` is not used */
+    uint8_t descriptor[LINK_DESCRIPTOR_MAX]; /* from share, for attach to check and rewrite */
+    size_t descriptor_length;
+};
+
+enum link_verb { LINK_PUT, LINK_GET, LINK_ATOMIC };
+
+/* One native access, valid only during the call. */
+struct link_access {
+    enum link_verb verb;
+    const struct link_remote *remote;
+    uint64_t offset;
+    void *buffer;       /* for an atomic, NULL: the old value comes with `accessed` */
+    size_t length;      /* never 0; 8 for an atomic */
+    void *registration; /* of a region that holds the whole buffer, or NULL */
+    weft_atomic atomic; /* ADD or COMPARE_SWAP; the core builds the others */
+    uint64_t operand, compare;
+    void *token; /* for `accessed` */
+};
+
+/* `share` and `attach` are required. */
+struct memory_ops {
+    /* Deregistering ends all remote access to the memory before it returns. */
+    weft_status (*memory_register)(struct link *link, const struct link_memory *memory,
+                                   void **registration, struct cause *cause);
+    void (*memory_deregister)(struct transport *transport, void *registration);
+    /* At the owner: writes the descriptor for this link's peer and returns its length, or 0 to have
+     * accesses emulated. `registration` is NULL if there is no memory_register. */
+    size_t (*share)(struct link *link, const struct link_memory *memory, void *registration,
+                    uint8_t descriptor[LINK_DESCRIPTOR_MAX]);
+    /* At the peer: takes in a descriptor, which is untrusted. False has accesses emulated. */
+    bool (*attach)(struct link *link, struct link_remote *remote);
+    /* Returns WEFT_PENDING, and `accessed` follows; WEFT_ERR_AGAIN if there is no room now; or
+     * WEFT_ERR_UNSUPPORTED to have this access emulated, as for a long unregistered buffer. */
+    weft_status (*access)(struct link *link, const struct link_access *access);
+    /* For a link whose peer can map regions: asks the kernel whether the other side has gone. */
+    bool (*is_gone)(struct link *link);
+};
+
+/* True if a device makes the accesses, rather than the CPU in mapped memory. */
+static inline bool link_has_device(const struct link *link)
+{
+    return link->ops->memory && link->ops->memory->access;
+}
+
+#endif
