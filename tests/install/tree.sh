@@ -48,7 +48,7 @@ test_the_archive_defines_only_the_headers_functions() {
 
 test_the_modules_and_the_provider_export_only_their_entries() {
     expect 0 nm --dynamic --defined-only --just-symbols "$lib"/weft/* "$lib"/libfabric/*
-    diff <(sort output) <(printf '%s\n' fi_prov_ini weft_{dc,rc,ud_mlx5,ud}_transport | sort) ||
+    diff <(sort output) <(printf '%s\n' fi_prov_ini weft_{dc,rc,ud_mlx5,ud}_driver | sort) ||
         fail "other exports than expected"
 }
 
