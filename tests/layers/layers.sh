@@ -1,55 +1,43 @@
 #!/bin/bash
-# Includes only go down the layers, and the protocols do no I/O and read no clock.
-# usage: layers.sh NM PROTOCOL_OBJECT...
+# Proves the structure of src/, from its includes and from the symbols in its object files:
+#   - a folder uses only what tests/layers/allowed.txt allows, and that table has no circle;
+#   - there is no circle between units (x.c with x.h, or either alone);
+#   - a folder has at most 20 units;
+#   - the protocols do no I/O and read no clock.
+# usage: layers.sh TREE BUILD NM OBJECT...
 set -euo pipefail
-cd "$(dirname "$0")/../.."
+rules=$(realpath "$(dirname "$0")/rules.awk")
+build=$2 nm=$3
+cd "$1"
+shift 3
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
 
-violations=0
-violation() {
-    echo "$*"
-    violations=$((violations + 1))
+folders=(src include provider tool examples)
+find "${folders[@]}" -name '*.[ch]' | sort >"$work/files"
+grep -rnoE --include='*.[ch]' '^\s*#\s*include\s*["<][^">]+' "${folders[@]}" >"$work/includes"
+(cd "$build" && "$nm" --print-file-name --portability --extern-only "${@#"$build"/}") >"$work/symbols"
+touch "$work/units" "$work/folders"
+
+# Reads edges, "FROM TO WHY", and prints those of the shortest circle that tsort finds.
+shortest_circle() {
+    cut -d ' ' -f 1,2 "$work/$1" | LC_ALL=C tsort 2>"$work/circles" >/dev/null && return
+    echo "a circle between $1:"
+    awk 'NR == FNR && /contains a loop/ { circles++; next }
+         NR == FNR { size[circles]++; member[circles, $2]; next }
+         !best { for (i in size) if (!best || size[i] < size[best]) best = i }
+         (best, $1) in member && (best, $2) in member { sub(/^[^ ]+ [^ ]+/, "   "); print }' \
+        "$work/circles" "$work/$1"
 }
 
-declare -A allowed
-while read -r folder headers; do
-    allowed[$folder]=" $folder/ include/weft.h $headers "
-done < <(grep '^[a-z]' tests/layers/allowed.txt)
+{
+    awk -f "$rules" -v work="$work" part=table tests/layers/allowed.txt \
+        part=exempt tests/layers/exempt.txt \
+        part=files "$work/files" part=includes "$work/includes" part=symbols "$work/symbols"
+    shortest_circle folders
+    shortest_circle units
+} >"$work/violations"
 
-# Sets `header` to the file of the tree that an #include names, or to "" for one of the system's.
-resolve() {
-    local root
-    for root in "$1" src include tool .; do
-        header=$root/$2
-        [[ -f $header ]] || continue
-        [[ $header != *./* ]] || header=$(realpath --relative-to=. "$header")
-        return
-    done
-    header=''
-}
-
-includes=0
-while IFS=: read -r file line name; do
-    folder=${file%/*}
-    rule=${allowed[$folder]-}
-    resolve "$folder" "${name#*[\"<]}"
-    if [[ -z $rule ]]; then
-        violation "$file:$line: tests/layers/allowed.txt has no line for $folder"
-    elif [[ $header && $rule != *" $header "* && $rule != *" ${header%/*}/ "* ]]; then
-        violation "$file:$line: $folder may not include $header"
-    fi
-    [[ -z $header ]] || includes=$((includes + 1))
-done < <(grep -rnoE --include='*.[ch]' '^\s*#\s*include\s*["<][^">]+' src include provider tool examples)
-((includes > 300)) || violation "only $includes includes were found"
-
-# All that a protocol may call outside itself: memory, tables, error texts, hashes and nonces.
-pure='(malloc|free|(__)?mem[a-z]+(_chk)?|bcmp|map_[a-z]+|cause_set|crypto_[a-z0-9_]+|randombytes_buf)'
-compiler='(_GLOBAL_OFFSET_TABLE_|__(asan|ubsan|tsan|sanitizer|sancov|gcov|stack_chk|aarch64|start|stop)_.*)'
-own=$("$1" --defined-only -j "${@:2}")
-calls=$("$1" --undefined-only -j "${@:2}" | sort -u)
-[[ $own == *engine_receive* && $own == *greeting_read_hello* ]] || violation "a protocol is missing"
-while read -r symbol; do
-    violation "src/reliable or src/greeting calls $symbol"
-done < <(grep -vxF "$own" <<<"$calls" | grep -vxE "$pure|$compiler")
-
-echo "$includes includes, $violations violations"
-((violations == 0))
+cat "$work/violations"
+echo "$(wc -l <"$work/units") edges between units, from $(wc -l <"$work/files") files and $# objects"
+[[ ! -s $work/violations ]]
