@@ -1,7 +1,7 @@
 /* The byte stream of a tcp link, in pieces of any size. The frames that come out must be those that
  * a plain reading of the whole stream gives. */
 #include "fuzz.h"
-#include "link/tcp/tcp.h"
+#include "link/tcp/receive.h"
 
 #include <unistd.h>
 
@@ -94,8 +94,8 @@ static void feed(struct tcp_link *link, int fd, struct reader *input)
         for (uint8_t byte; !stream.failed && recv(link->socket.fd, &byte, 1, MSG_PEEK) > 0;)
             tcp_readable(link);
         /* Only the start of a frame that is too short to give may be held back. */
-        REQUIRE(stream.failed || stream.sent - stream.checked == link->stub_length);
-        REQUIRE(link->stub_length < TCP_PREFIX + TCP_PADDING + LINK_FRAME_MIN);
+        REQUIRE(stream.failed || stream.sent - stream.checked == link->partial_length);
+        REQUIRE(link->partial_length < TCP_PREFIX + TCP_PADDING + LINK_FRAME_MIN);
     }
 }
 

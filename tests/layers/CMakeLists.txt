@@ -21,5 +21,5 @@ add_test(NAME layers-self-test
          COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/self-test.sh ${CMAKE_C_COMPILER} ${CMAKE_NM})
 
 # The same check, after building only what it reads.
-add_custom_target(layers COMMAND ${check} COMMAND_EXPAND_LISTS VERBATIM)
+add_custom_target(layers COMMAND ${check} COMMAND_EXPAND_LISTS VERBATIM COMMENT "Checking layers")
 add_dependencies(layers ${targets})

@@ -1,13 +1,13 @@
-/* The receiving half of a tcp link. */
+#include "link/tcp/receive.h"
+
 #include "base/bytes.h"
-#include "link/tcp/tcp.h"
+#include "link/tcp/send.h"
 
 #include <errno.h>
-#include <netinet/tcp.h>
 #include <stdlib.h>
 
 enum {
-    STUB_MAX = TCP_PREFIX + TCP_PADDING + LINK_FRAME_MIN,
+    PARTIAL_MAX = TCP_PREFIX + TCP_PADDING + LINK_FRAME_MIN,
     DIRECT_MIN = 4096, /* from here on, the rest of a frame is read straight into its place */
     READS = 16,        /* from one link in one round */
     UNWATCH_READS = 256,
@@ -15,16 +15,15 @@ enum {
     ACK_POLLS = 512, /* fruitless ones in a row, before we stop waiting for an answer to carry it */
 };
 
-static bool keep_stub(struct tcp_link *link, const struct reader *rest)
+static void keep_partial(struct tcp_link *link, const struct reader *rest)
 {
-    link->stub = malloc(rest->remaining);
-    if (!link->stub) {
+    link->partial = malloc(rest->remaining);
+    if (!link->partial) {
         tcp_fail_errno(link, ENOMEM);
-        return false;
+        return;
     }
-    link->stub_length = rest->remaining;
-    memcpy(link->stub, rest->at, rest->remaining);
-    return true;
+    link->partial_length = rest->remaining;
+    memcpy(link->partial, rest->at, rest->remaining);
 }
 
 static void parse(struct tcp_link *link, const uint8_t *bytes, size_t length)
@@ -45,7 +44,7 @@ static void parse(struct tcp_link *link, const uint8_t *bytes, size_t length)
         if (prefix & TCP_PADDED)
             read_bytes(&reader, TCP_PADDING);
         if (reader.overrun || reader.remaining < min_size(frame_length, LINK_FRAME_MIN)) {
-            keep_stub(link, &start);
+            keep_partial(link, &start);
             return;
         }
         part = min_size(frame_length, reader.remaining);
@@ -58,7 +57,7 @@ static void parse(struct tcp_link *link, const uint8_t *bytes, size_t length)
 static size_t read_once(struct tcp_link *link, bool *more)
 {
     struct tcp_transport *tcp = tcp_of(link->link.transport);
-    uint8_t *inbox = tcp->inbox + STUB_MAX;
+    uint8_t *inbox = tcp->inbox + PARTIAL_MAX;
     size_t direct = 0;
     void *place = link->frame_left >= DIRECT_MIN
                       ? link_events(&link->link)->place(&link->link, &direct)
@@ -66,7 +65,7 @@ static size_t read_once(struct tcp_link *link, bool *more)
     direct = place ? min_size(direct, link->frame_left) : 0;
 
     /* Behind a long frame another is likely, so take only enough of it to learn where it goes. */
-    size_t room = direct >= TCP_INBOX / 4 ? STUB_MAX : TCP_INBOX - STUB_MAX;
+    size_t room = direct >= TCP_INBOX / 4 ? PARTIAL_MAX : TCP_INBOX - PARTIAL_MAX;
     struct iovec pieces[] = {{place, direct}, {inbox, room}};
     ssize_t got = direct
                       ? recvmsg(link->socket.fd,
@@ -75,26 +74,26 @@ static size_t read_once(struct tcp_link *link, bool *more)
     *more = got == (ssize_t)(direct + room);
     if (got <= 0) {
         /* A kernel that closes a socket with unread bytes resets it, and sends no end. */
-        link->link.all_read = got == 0 && !link->broken && !tcp_in_transit(&link->link);
+        link->link.all_read = got == 0 && !link->write_failed && !tcp_in_transit(&link->link);
         if (got == 0 || (errno != EAGAIN && errno != EINTR))
-            tcp_fail_errno(link, link->broken ? link->error : got ? errno : 0);
+            tcp_fail_errno(link, link->write_failed ? link->error : got ? errno : 0);
         return 0;
     }
 
-    if (!list_linked(&link->unanswered))
-        list_append(&tcp->unanswered, &link->unanswered);
+    if (!list_linked(&link->delayed_acks))
+        list_append(&tcp->delayed_acks, &link->delayed_acks);
     tcp->idle_polls = 0;
-    size_t placed = min_size((size_t)got, direct), stub = link->stub_length;
+    size_t placed = min_size((size_t)got, direct), partial = link->partial_length;
     link->frame_left -= placed;
     if (placed)
         link_events(&link->link)->body(&link->link, NULL, placed);
-    if (stub) {
-        memcpy(inbox - stub, link->stub, stub);
-        free(link->stub);
-        link->stub = NULL;
-        link->stub_length = 0;
+    if (partial) {
+        memcpy(inbox - partial, link->partial, partial);
+        free(link->partial);
+        link->partial = NULL;
+        link->partial_length = 0;
     }
-    parse(link, inbox - stub, stub + (size_t)got - placed);
+    parse(link, inbox - partial, partial + (size_t)got - placed);
     return (size_t)got;
 }
 
@@ -106,30 +105,6 @@ static unsigned receive(struct tcp_link *link)
     if (work)
         link->last_read = tcp_of(link->link.transport)->ticks;
     return work;
-}
-
-/* The rest of a peer's burst may be waiting in its kernel for our acknowledgement, which ours would
- * delay for 40 ms. An even value sends it, and leaves later ones delayed. */
-static void acknowledge(struct tcp_transport *tcp)
-{
-    for (struct list *node; (node = list_pop(&tcp->unanswered));)
-        tcp_set_option(container_of(node, struct tcp_link, unanswered), IPPROTO_TCP, TCP_QUICKACK,
-                       2);
-}
-
-void tcp_cool(struct tcp_link *link)
-{
-    struct tcp_transport *tcp = tcp_of(link->link.transport);
-    bool any = false;
-    for (unsigned i = 0; i < TCP_HOT_LINKS; i++) {
-        if (tcp->hot[i] == link)
-            tcp->hot[i] = NULL;
-        any |= tcp->hot[i] != NULL;
-    }
-    if (any)
-        return;
-    acknowledge(tcp);
-    loop_remove_poller(tcp_loop(link), &tcp->poller);
 }
 
 void tcp_readable(struct tcp_link *link)
@@ -163,14 +138,14 @@ static bool watch_again(struct tcp_link *link)
     link->reads = 0;
     int error = link->socket.events ? 0 : loop_watch(tcp_loop(link), &link->socket, EPOLLIN);
     if (error)
-        tcp_break(link, error);
+        tcp_fail_later(link, error);
     return !error;
 }
 
 bool tcp_arm(struct poller *poller)
 {
     struct tcp_transport *tcp = container_of(poller, struct tcp_transport, poller);
-    acknowledge(tcp);
+    tcp_acknowledge(tcp);
     for (unsigned i = 0; i < TCP_HOT_LINKS; i++)
         if (tcp->hot[i] && !watch_again(tcp->hot[i]))
             return false;
@@ -182,7 +157,7 @@ unsigned tcp_poll(struct poller *poller)
     struct tcp_transport *tcp = container_of(poller, struct tcp_transport, poller);
     struct loop *loop = tcp->transport.host->loop;
     if (tcp->tick != loop->tick || ++tcp->idle_polls == ACK_POLLS)
-        acknowledge(tcp);
+        tcp_acknowledge(tcp);
     tcp->ticks += tcp->tick != loop->tick;
     tcp->tick = loop->tick;
 

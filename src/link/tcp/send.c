@@ -1,25 +1,98 @@
-/* The sending half of a tcp link. */
+#include "link/tcp/send.h"
+
 #include "base/bytes.h"
-#include "link/tcp/tcp.h"
+#include "link/tcp/silence.h"
 
 #include <errno.h>
+#include <linux/sock_diag.h>
 #include <linux/sockios.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 enum {
     GATHER = 256 << 10, /* bytes gathered before they leave without waiting for the round's end */
     GATHER_FRAME = 80 << 10, /* a longer frame is worth a call of its own */
     OUTBOX_SMALL = 1000,
+    SEND_BUFFER = 2 << 20, /* the kernel doubles it, which gives its own default limit */
+    OVERHEAD = 1024,       /* what it may charge for a write beyond its bytes */
+    BUF_LOCK = 72,         /* SO_BUF_LOCK, from Linux 5.14 */
 };
 
-static size_t held(const struct tcp_link *link)
+/* ---- The kernel's send buffer. What does not fit has to wait for the sender's next call. ---- */
+
+static int get_option(int fd, int name)
+{
+    int value = -1;
+    getsockopt(fd, SOL_SOCKET, name, &value, &(socklen_t){sizeof value});
+    return value;
+}
+
+/* Asking for a size stops the buffer's own growth. Where that cannot be undone, a size below
+ * SEND_BUFFER would slow a long path, and is not worth having. */
+static int find_max_send_buffer(void)
+{
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return 0;
+    setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){SEND_BUFFER}, sizeof(int));
+    int granted = get_option(fd, SO_SNDBUF);
+    bool usable = granted >= 2 * SEND_BUFFER || get_option(fd, BUF_LOCK) >= 0;
+    close(fd);
+    return usable ? granted : -1;
+}
+
+/* Gives a full send buffer, once, the size that it would only grow to in time. True if it grew. */
+static bool grow_send_buffer(struct tcp_link *link)
+{
+    struct tcp_transport *tcp = tcp_of(link->link.transport);
+    if (link->buffer_grown)
+        return false;
+    if (!tcp->max_send_buffer)
+        tcp->max_send_buffer = find_max_send_buffer();
+    link->buffer_grown = true;
+    if (get_option(link->socket.fd, SO_SNDBUF) >= tcp->max_send_buffer)
+        return false;
+    tcp_set_option(link, SOL_SOCKET, SO_SNDBUF, SEND_BUFFER);
+    tcp_set_option(link, SOL_SOCKET, BUF_LOCK, 0);
+    return true;
+}
+
+/* A kernel that does not say is taken to have room. */
+static uint32_t free_room(const struct tcp_link *link)
+{
+    uint32_t memory[SK_MEMINFO_VARS] = {[SK_MEMINFO_SNDBUF] = UINT32_MAX};
+    getsockopt(link->socket.fd, SOL_SOCKET, SO_MEMINFO, memory, &(socklen_t){sizeof memory});
+    uint32_t size = memory[SK_MEMINFO_SNDBUF], used = memory[SK_MEMINFO_WMEM_QUEUED];
+    return size > used ? size - used : 0;
+}
+
+static bool has_room_for(struct tcp_link *link, size_t length)
+{
+    while (link->known_room < length + OVERHEAD) {
+        link->known_room = free_room(link);
+        if (link->known_room < length + OVERHEAD && !grow_send_buffer(link))
+            return false;
+    }
+    return true;
+}
+
+/* A long write may be cut into many packets, each with its overhead. */
+static void spend_room(struct tcp_link *link, size_t length)
+{
+    link->known_room -= min_size(link->known_room, 2 * length + OVERHEAD);
+}
+
+/* ---- Frames ---- */
+
+static size_t queued_bytes(const struct tcp_link *link)
 {
     return link->outbox ? link->outbox->end - link->outbox->start : 0;
 }
 
-void tcp_drop_outbox(struct tcp_link *link)
+static void drop_outbox(struct tcp_link *link)
 {
     struct tcp_transport *tcp = tcp_of(link->link.transport);
     struct outbox *outbox = link->outbox;
@@ -29,14 +102,6 @@ void tcp_drop_outbox(struct tcp_link *link)
     }
     free(outbox);
     link->outbox = NULL;
-}
-
-/* A failure is reported from the loop, and only after the frames that have arrived. */
-void tcp_break(struct tcp_link *link, int error)
-{
-    link->broken = true;
-    link->error = (uint16_t)error;
-    shutdown(link->socket.fd, SHUT_RD);
 }
 
 /* Returns room for `length` more bytes at the end of the outbox, or NULL. */
@@ -54,7 +119,7 @@ static uint8_t *extend(struct tcp_link *link, size_t length)
         size_t capacity = max_size(OUTBOX_SMALL, 2 * end + length);
         struct outbox *grown = realloc(outbox, sizeof *grown + capacity);
         if (!grown) {
-            tcp_break(link, ENOMEM);
+            tcp_fail_later(link, ENOMEM);
             return NULL;
         }
         *grown = (struct outbox){capacity, outbox ? grown->start : 0, end};
@@ -63,12 +128,12 @@ static uint8_t *extend(struct tcp_link *link, size_t length)
     return link->outbox->bytes + end;
 }
 
-static void jam(struct tcp_link *link)
+static void wait_for_room(struct tcp_link *link)
 {
-    link->jammed = link->owed = true;
+    link->socket_full = link->wants_writable = true;
     int error = loop_watch(tcp_loop(link), &link->socket, EPOLLIN | EPOLLOUT);
     if (error)
-        tcp_break(link, error);
+        tcp_fail_later(link, error);
 }
 
 static size_t send_once(struct tcp_link *link, struct iovec *pieces, size_t count)
@@ -79,7 +144,7 @@ static size_t send_once(struct tcp_link *link, struct iovec *pieces, size_t coun
             : sendmsg(link->socket.fd, &(struct msghdr){.msg_iov = pieces, .msg_iovlen = count},
                       MSG_DONTWAIT | MSG_NOSIGNAL);
     if (sent < 0 && errno != EAGAIN && errno != EINTR)
-        tcp_break(link, errno);
+        tcp_fail_later(link, errno);
     return sent < 0 ? 0 : (size_t)sent;
 }
 
@@ -95,10 +160,10 @@ static size_t transmit(struct tcp_link *link, struct iovec *pieces, size_t count
             *piece = (struct iovec){(uint8_t *)piece->iov_base + part, piece->iov_len - part};
             sent -= part;
         }
-    } while (pieces[count - 1].iov_len && !link->broken && tcp_widen(link));
-    tcp_spend_room(link, total);
+    } while (pieces[count - 1].iov_len && !link->write_failed && grow_send_buffer(link));
+    spend_room(link, total);
     if (!link->nagle) /* they have carried the acknowledgement */
-        list_remove(&link->unanswered);
+        list_remove(&link->delayed_acks);
     if (!link->silence.deadline)
         tcp_silence_watch(link);
     return total;
@@ -108,14 +173,14 @@ static size_t transmit(struct tcp_link *link, struct iovec *pieces, size_t count
 static bool send_outbox(struct tcp_link *link)
 {
     struct outbox *outbox = link->outbox;
-    if (held(link) && !link->broken)
+    if (queued_bytes(link) && !link->write_failed)
         outbox->start +=
-            transmit(link, &(struct iovec){outbox->bytes + outbox->start, held(link)}, 1);
-    if (held(link)) {
-        jam(link);
+            transmit(link, &(struct iovec){outbox->bytes + outbox->start, queued_bytes(link)}, 1);
+    if (queued_bytes(link)) {
+        wait_for_room(link);
         return false;
     }
-    tcp_drop_outbox(link);
+    drop_outbox(link);
     return true;
 }
 
@@ -145,15 +210,15 @@ void tcp_flush(struct task *task)
 {
     struct tcp_link *link = container_of(task, struct tcp_link, flush);
     /* What the core sends when it hears of room must not wait for yet another round. */
-    while (link->state == TCP_LINK_RUNNING && !link->broken && send_outbox(link)) {
-        if (link->jammed)
+    while (link->state == TCP_LINK_RUNNING && !link->write_failed && send_outbox(link)) {
+        if (link->socket_full)
             loop_watch(tcp_loop(link), &link->socket, EPOLLIN);
-        link->jammed = false;
-        if (!link->owed)
+        link->socket_full = false;
+        if (!link->wants_writable)
             break;
-        link->owed = false;
+        link->wants_writable = false;
         link_events(&link->link)->writable(&link->link);
-        if (link->jammed)
+        if (link->socket_full)
             break;
     }
     set_nagle(link, false);
@@ -161,28 +226,22 @@ void tcp_flush(struct task *task)
     task_cancel(task);
 }
 
-void tcp_push(struct link *base)
+static void tcp_push(struct link *base)
 {
     struct tcp_link *link = tcp_link_of(base);
-    if (link->state == TCP_LINK_RUNNING && !link->jammed)
+    if (link->state == TCP_LINK_RUNNING && !link->socket_full)
         send_outbox(link);
     set_nagle(link, false);
 }
 
-/* The kernel drops what it still holds as soon as the peer writes to a socket that we have closed.
- */
+/* The kernel drops what it still holds once the peer writes to a socket that we have closed. */
 bool tcp_in_transit(struct link *base)
 {
     struct tcp_link *link = tcp_link_of(base);
     int unacknowledged = 0;
-    return link->state == TCP_LINK_RUNNING && !link->broken &&
-           (held(link) ||
+    return link->state == TCP_LINK_RUNNING && !link->write_failed &&
+           (queued_bytes(link) ||
             (ioctl(link->socket.fd, SIOCOUTQ, &unacknowledged) == 0 && unacknowledged));
-}
-
-static bool can_take(struct tcp_link *link)
-{
-    return link->state == TCP_LINK_RUNNING && !link->jammed && !link->broken;
 }
 
 /* Once a frame has begun it cannot be refused, so all of it must be known to fit. */
@@ -190,30 +249,31 @@ static bool can_send_now(struct tcp_link *link, size_t length)
 {
     if (!send_outbox(link))
         return false;
-    if (!tcp_takes_whole(link, TCP_PREFIX + length))
-        jam(link);
-    return !link->jammed;
+    if (!has_room_for(link, TCP_PREFIX + length))
+        wait_for_room(link);
+    return !link->socket_full;
 }
 
-void *tcp_reserve(struct link *base, size_t length, enum link_mode mode)
+static void *tcp_reserve(struct link *base, size_t length, enum link_mode mode)
 {
     struct tcp_link *link = tcp_link_of(base);
-    if (!can_take(link) || (mode == LINK_NOW && !can_send_now(link, length))) {
-        link->owed = true;
+    if (link->state != TCP_LINK_RUNNING || link->socket_full || link->write_failed ||
+        (mode == LINK_NOW && !can_send_now(link, length))) {
+        link->wants_writable = true;
         return NULL;
     }
     uint8_t *room = extend(link, TCP_PREFIX + length);
     return room ? room + TCP_PREFIX : NULL;
 }
 
-enum link_result tcp_commit(struct link *base, size_t length, enum link_mode mode)
+static enum link_result tcp_commit(struct link *base, size_t length, enum link_mode mode)
 {
     struct tcp_link *link = tcp_link_of(base);
     struct outbox *outbox = link->outbox;
     write_u32(outbox->bytes + outbox->end, (uint32_t)length);
     outbox->end += TCP_PREFIX + length;
     if (gathers(link, mode) && outbox->end < GATHER) {
-        link->owed = true;
+        link->wants_writable = true;
         return LINK_HELD;
     }
     join_burst(link, mode);
@@ -221,7 +281,7 @@ enum link_result tcp_commit(struct link *base, size_t length, enum link_mode mod
         return LINK_SENT;
     if (mode != LINK_NOW || outbox->start)
         return LINK_HELD;
-    tcp_drop_outbox(link);
+    drop_outbox(link);
     return LINK_REFUSED;
 }
 
@@ -242,15 +302,15 @@ static enum link_result gather(struct link *base, const void *head, size_t head_
     return tcp_commit(base, head_length + body_length, LINK_MAY_HOLD);
 }
 
-enum link_result tcp_write(struct link *base, const void *head, size_t head_length,
-                           const void *body, size_t body_length)
+static enum link_result tcp_write(struct link *base, const void *head, size_t head_length,
+                                  const void *body, size_t body_length)
 {
     struct tcp_link *link = tcp_link_of(base);
     size_t length = head_length + body_length;
     if (gathers(link, LINK_MAY_HOLD) && length <= GATHER_FRAME)
         return gather(base, head, head_length, body, body_length);
 
-    size_t padding = padding_before(body, held(link) + TCP_PREFIX + head_length);
+    size_t padding = padding_before(body, queued_bytes(link) + TCP_PREFIX + head_length);
     uint8_t *room = tcp_reserve(base, padding + head_length, LINK_MAY_HOLD);
     if (!room)
         return LINK_REFUSED;
@@ -261,18 +321,18 @@ enum link_result tcp_write(struct link *base, const void *head, size_t head_leng
     write_u32(room - TCP_PREFIX, (uint32_t)length | (padding ? TCP_PADDED : 0));
     outbox->end += TCP_PREFIX + padding + head_length;
     join_burst(link, LINK_MAY_HOLD);
-    size_t before = held(link);
+    size_t before = queued_bytes(link);
     struct iovec pieces[] = {{outbox->bytes + outbox->start, before}, {(void *)body, body_length}};
     size_t sent = transmit(link, pieces, 2);
     outbox->start += min_size(sent, before);
     size_t unsent = pieces[1].iov_len;
     if (!unsent) {
-        tcp_drop_outbox(link);
+        drop_outbox(link);
         return LINK_SENT;
     }
 
     /* The frame has begun, so it must end, whatever becomes of the caller's buffer. */
-    jam(link);
+    wait_for_room(link);
     if (!sent) {
         outbox->end -= TCP_PREFIX + padding + head_length;
         return LINK_REFUSED;
@@ -284,3 +344,41 @@ enum link_result tcp_write(struct link *base, const void *head, size_t head_leng
     }
     return LINK_HELD;
 }
+
+/* Closing a socket that has unread bytes resets it, and the kernel drops what it has not sent. */
+static bool discard_unread(int fd)
+{
+    unsigned reads = 0;
+    /* The sanitizers' recv() takes this for a write to address 0. */
+    while (reads < 4 &&
+           syscall(SYS_recvfrom, fd, NULL, 16L << 20, MSG_DONTWAIT | MSG_TRUNC, NULL, NULL) > 0)
+        reads++;
+    return reads > 0;
+}
+
+static void tcp_disconnect(struct link *base)
+{
+    struct tcp_link *link = tcp_link_of(base);
+    bool was_full = link->socket_full;
+    link->socket_full = false;
+    tcp_push(base);
+    tcp_stop(link);
+    /* With no room for the core's goodbye, an orderly end would say that we had read everything. */
+    if (discard_unread(link->socket.fd) && (was_full || link->socket_full))
+        (void)connect(link->socket.fd, &(struct sockaddr){.sa_family = AF_UNSPEC},
+                      sizeof(struct sockaddr));
+    shutdown(link->socket.fd, SHUT_WR); /* even if a forked child has a copy */
+    loop_close_watch(tcp_loop(link), &link->socket);
+    drop_outbox(link);
+    free(link->partial);
+    free(link);
+}
+
+const struct link_ops tcp_link_ops = {
+    .disconnect = tcp_disconnect,
+    .reserve = tcp_reserve,
+    .commit = tcp_commit,
+    .write = tcp_write,
+    .push = tcp_push,
+    .in_transit = tcp_in_transit,
+};

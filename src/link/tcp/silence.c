@@ -1,16 +1,12 @@
-/* Notices a host that has fallen silent, without mistaking a process that only makes no call.
- *
- * On an idle connection the kernel's keepalive does it. While bytes wait, keepalive is off, and
- * TCP_USER_TIMEOUT would also fire on a healthy peer whose window stays closed. So we look
- * ourselves at whether the other kernel still answers. */
+#include "link/tcp/silence.h"
+
 #include "base/bytes.h"
-#include "link/tcp/tcp.h"
 
 #include <errno.h>
 #include <linux/tcp.h>
 
 /* A kernel answers at most one probe in half a second, and the next comes up to a second later. */
-#define CLOSED_WINDOW_PATIENCE (1600 * MILLISECOND)
+#define ZERO_WINDOW_TIMEOUT_MIN (1600 * MILLISECOND)
 
 /* Keepalive counts whole seconds, and needs two. For a shorter timeout we watch its probes. */
 #define KEEPALIVE_MIN (2 * SECOND)
@@ -20,12 +16,11 @@ static uint64_t peer_timeout(const struct tcp_link *link)
     return link->link.transport->host->settings->peer_timeout;
 }
 
-static void look(struct timer *timer)
+static void check_silence(struct timer *timer)
 {
     struct tcp_link *link = container_of(timer, struct tcp_link, silence);
     struct tcp_info info = {0};
-    socklen_t length = sizeof info;
-    if (getsockopt(link->socket.fd, IPPROTO_TCP, TCP_INFO, &info, &length) != 0)
+    if (getsockopt(link->socket.fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}))
         return;
     link->link.resends = info.tcpi_total_retrans;
 
@@ -37,7 +32,7 @@ static void look(struct timer *timer)
     link->segments_in = info.tcpi_segs_in;
     bool window_closed = info.tcpi_notsent_bytes && !info.tcpi_unacked;
     if (ignored &&
-        quiet >= max_size(peer_timeout(link), window_closed ? CLOSED_WINDOW_PATIENCE : 0))
+        quiet >= max_size(peer_timeout(link), window_closed ? ZERO_WINDOW_TIMEOUT_MIN : 0))
         tcp_fail_errno(link, ETIMEDOUT);
     else if (waiting || info.tcpi_notsent_bytes || peer_timeout(link) < KEEPALIVE_MIN)
         tcp_silence_watch(link);
@@ -45,7 +40,7 @@ static void look(struct timer *timer)
 
 void tcp_silence_watch(struct tcp_link *link)
 {
-    link->silence.fire = look;
+    link->silence.fire = check_silence;
     loop_start_timer(tcp_loop(link), &link->silence,
                      min_size(peer_timeout(link) / 4, 400 * MILLISECOND));
 }

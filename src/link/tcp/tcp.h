@@ -5,8 +5,7 @@
  * program may not call again, so the kernel does, by Nagle's rule: until our next round or the
  * peer's acknowledgement, which the peer hastens once it has nothing to do.
  *
- * Long bodies go from and to the user's buffer. socket.c makes and ends links, send.c and receive.c
- * move frames, room.c looks after the kernel's send buffer, and silence.c notices a lost host. */
+ * Long bodies go from and to the user's buffer. This unit has the state, and how a link stops. */
 #ifndef WEFT_LINK_TCP_TCP_H
 #define WEFT_LINK_TCP_TCP_H
 
@@ -34,22 +33,22 @@ struct tcp_link {
     struct watch socket;
     enum tcp_state state;
     bool in_burst; /* it has sent since the last round */
-    bool jammed;   /* the kernel has no room */
-    bool owed;     /* the core waits for `writable` */
-    bool broken;   /* a write failed; reading will tell why, after what has arrived */
-    bool nagle;    /* the kernel may be gathering */
-    bool widened;  /* see tcp_widen() */
+    bool socket_full;
+    bool wants_writable; /* the core waits for `writable` */
+    bool write_failed;   /* reading will tell why, after what has arrived */
+    bool nagle;          /* the kernel may be gathering */
+    bool buffer_grown;   /* see grow_send_buffer() */
     uint16_t error;
-    uint32_t sure_room; /* see tcp_takes_whole() */
+    uint32_t known_room; /* see has_room_for() */
     struct outbox *outbox;
     struct task flush;
 
     uint32_t frame_left; /* of a frame whose start has been delivered */
-    uint32_t stub_length;
-    uint8_t *stub;      /* the start of one that is too short for that yet */
+    uint32_t partial_length;
+    uint8_t *partial;   /* the start of one that is too short for that yet */
     uint32_t last_read; /* in the transport's ticks */
     uint32_t reads;     /* since the worker last slept */
-    struct list unanswered;
+    struct list delayed_acks;
 
     struct timer silence;
     uint32_t segments_in; /* at the last look */
@@ -68,9 +67,9 @@ struct tcp_transport {
     uint64_t tick;
     uint32_t ticks;
 
-    struct list unanswered; /* links that have sent nothing since they were read */
+    struct list delayed_acks; /* links that have sent nothing since they were read */
     unsigned idle_polls;
-    int widest; /* the send buffer that the kernel grants, or 0 if it has not been asked */
+    int max_send_buffer; /* that the kernel grants, or 0 if it has not been asked */
 };
 
 static inline struct tcp_link *tcp_link_of(struct link *link)
@@ -93,37 +92,13 @@ static inline void tcp_set_option(const struct tcp_link *link, int level, int na
     setsockopt(link->socket.fd, level, name, &value, sizeof value);
 }
 
-/* send.c */
-void *tcp_reserve(struct link *base, size_t length, enum link_mode mode);
-enum link_result tcp_commit(struct link *base, size_t length, enum link_mode mode);
-enum link_result tcp_write(struct link *base, const void *head, size_t head_length,
-                           const void *body, size_t body_length);
-void tcp_push(struct link *base);
-bool tcp_in_transit(struct link *link);
-void tcp_flush(struct task *task);
-void tcp_break(struct tcp_link *link, int error);
-void tcp_drop_outbox(struct tcp_link *link);
-
-/* room.c */
-
-/* Gives a full send buffer, once, the size that it would only grow to in time. True if it grew. */
-bool tcp_widen(struct tcp_link *link);
-/* True if the kernel has room for all of a short write. */
-bool tcp_takes_whole(struct tcp_link *link, size_t length);
-void tcp_spend_room(struct tcp_link *link, size_t length);
-
-/* receive.c */
-void tcp_readable(struct tcp_link *link);
-unsigned tcp_poll(struct poller *poller);
-bool tcp_arm(struct poller *poller);
+void tcp_acknowledge(struct tcp_transport *tcp);
 void tcp_cool(struct tcp_link *link);
-
-/* silence.c */
-void tcp_silence_start(struct tcp_link *link);
-void tcp_silence_watch(struct tcp_link *link);
-
-/* socket.c */
+void tcp_stop(struct tcp_link *link);
 void tcp_fail(struct tcp_link *link, const struct cause *cause);
 void tcp_fail_errno(struct tcp_link *link, int error);
+/* For use inside a call of the core's: the failure follows the frames that have arrived. */
+void tcp_fail_later(struct tcp_link *link, int error);
+weft_status tcp_connect_failure(int error, struct cause *cause);
 
 #endif

@@ -1,5 +1,7 @@
-/* Makes and ends tcp links. */
-#include "link/tcp/tcp.h"
+/* The tcp driver: makes links. */
+#include "link/tcp/receive.h"
+#include "link/tcp/send.h"
+#include "link/tcp/silence.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -7,47 +9,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 extern const struct driver tcp_driver;
-
-static void stop(struct tcp_link *link)
-{
-    link->state = TCP_LINK_DEAD;
-    list_remove(&link->unanswered);
-    tcp_cool(link);
-    task_cancel(&link->flush);
-    loop_stop_timer(tcp_loop(link), &link->silence);
-    loop_watch(tcp_loop(link), &link->socket, 0);
-}
-
-void tcp_fail(struct tcp_link *link, const struct cause *cause)
-{
-    stop(link);
-    link_events(&link->link)->failed(&link->link, cause);
-}
-
-static weft_status connect_failure(int error, struct cause *cause)
-{
-    if (error == ECONNREFUSED)
-        return cause_set(cause, WEFT_ERR_REFUSED, "connection refused");
-    return cause_errno(cause, error, "cannot connect");
-}
-
-void tcp_fail_errno(struct tcp_link *link, int error)
-{
-    /* When its own timer ends a connection, the kernel reports the last routing error it saw. */
-    struct cause cause;
-    if (link->state == TCP_LINK_CONNECTING)
-        connect_failure(error, &cause);
-    else if (!error || error == ECONNRESET || error == EPIPE)
-        cause_set(&cause, WEFT_ERR_PEER_LOST, "the peer has exited or disconnected");
-    else if (cause_errno(&cause, error, "the connection broke") == WEFT_ERR_UNREACHABLE ||
-             error == ETIMEDOUT)
-        cause_set(&cause, WEFT_ERR_TIMEOUT, "its host has been silent for WEFT_PEER_TIMEOUT");
-    tcp_fail(link, &cause);
-}
 
 struct ends {
     struct net_address local, remote;
@@ -80,8 +44,7 @@ static void skip_pacing_on_this_host(const struct tcp_link *link, struct ends *e
 static void finish_connecting(struct tcp_link *link)
 {
     int error = 0;
-    socklen_t length = sizeof error;
-    if (getsockopt(link->socket.fd, SOL_SOCKET, SO_ERROR, &error, &length) != 0)
+    if (getsockopt(link->socket.fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error}))
         error = errno;
 
     /* With nobody on a local port, the kernel may pick that very port for us, and join us to
@@ -113,38 +76,9 @@ static void socket_ready(struct watch *watch, uint32_t events)
         tcp_readable(link);
 }
 
-/* Closing a socket that has unread bytes resets it, and the kernel drops what it has not sent. */
-static bool discard_unread(int fd)
-{
-    unsigned reads = 0;
-    /* The sanitizers' recv() takes this for a write to address 0. */
-    while (reads < 4 &&
-           syscall(SYS_recvfrom, fd, NULL, 16L << 20, MSG_DONTWAIT | MSG_TRUNC, NULL, NULL) > 0)
-        reads++;
-    return reads > 0;
-}
-
-static void tcp_disconnect(struct link *base)
-{
-    struct tcp_link *link = tcp_link_of(base);
-    bool was_jammed = link->jammed;
-    link->jammed = false;
-    tcp_push(base);
-    stop(link);
-    /* With no room for the core's goodbye, an orderly end would say that we had read everything. */
-    if (discard_unread(link->socket.fd) && (was_jammed || link->jammed))
-        (void)connect(link->socket.fd, &(struct sockaddr){.sa_family = AF_UNSPEC},
-                      sizeof(struct sockaddr));
-    shutdown(link->socket.fd, SHUT_WR); /* even if a forked child has a copy */
-    loop_close_watch(tcp_loop(link), &link->socket);
-    tcp_drop_outbox(link);
-    free(link->stub);
-    free(link);
-}
-
 /* Takes over `fd`, also on failure. */
-static struct tcp_link *link_new(struct transport *transport, int fd, enum tcp_state state,
-                                 struct cause *cause)
+static struct tcp_link *tcp_link_new(struct transport *transport, int fd, enum tcp_state state,
+                                     struct cause *cause)
 {
     struct tcp_transport *tcp = tcp_of(transport);
     if (!tcp->inbox)
@@ -166,14 +100,14 @@ static struct tcp_link *link_new(struct transport *transport, int fd, enum tcp_s
     if (!error)
         return link;
     cause_errno(cause, error, "cannot watch a socket");
-    tcp_disconnect(&link->link);
+    tcp_link_ops.disconnect(&link->link);
     return NULL;
 }
 
 static void on_connection(struct transport *transport, int fd, struct link_port *port)
 {
     struct cause cause;
-    struct tcp_link *link = link_new(transport, fd, TCP_LINK_RUNNING, &cause);
+    struct tcp_link *link = tcp_link_new(transport, fd, TCP_LINK_RUNNING, &cause);
     if (!link) {
         log_line(transport->host->log, LOG_LEVEL_ERROR, "tcp: %s", cause.text);
         return;
@@ -190,11 +124,11 @@ static weft_status tcp_dial(struct transport *transport, const struct net_addres
     if (fd < 0)
         return cause_errno(cause, errno, "cannot make a socket");
     if (connect(fd, &address->any, address->length) != 0 && errno != EINPROGRESS) {
-        connect_failure(errno, cause);
+        tcp_connect_failure(errno, cause);
         close(fd);
         return cause->status;
     }
-    struct tcp_link *link = link_new(transport, fd, TCP_LINK_CONNECTING, cause);
+    struct tcp_link *link = tcp_link_new(transport, fd, TCP_LINK_CONNECTING, cause);
     if (!link)
         return cause->status;
     *result = &link->link;
@@ -237,7 +171,7 @@ static weft_status tcp_open(const struct transport_host *host, struct transport 
         return cause_no_memory(cause);
     *tcp = (struct tcp_transport){.transport = {.driver = &tcp_driver, .host = host},
                                   .poller = {.poll = tcp_poll, .arm = tcp_arm}};
-    list_init(&tcp->unanswered);
+    list_init(&tcp->delayed_acks);
     *transport = &tcp->transport;
     return WEFT_OK;
 }
@@ -263,38 +197,29 @@ static void tcp_close(struct transport *transport)
     free(tcp);
 }
 
-struct interface_tour {
+struct interface_walk {
     device_visitor *visit;
     void *context;
 };
 
 static void show_interface(void *context, const char *interface, const struct net_address *address)
 {
-    const struct interface_tour *tour = context;
+    const struct interface_walk *walk = context;
     weft_device_info device = {.usable = true, .frame_limit = TCP_FRAME_LIMIT};
     snprintf(device.device, sizeof device.device, "%s", interface);
     net_format(address, device.detail, sizeof device.detail);
-    tour->visit(tour->context, &device);
+    walk->visit(walk->context, &device);
 }
 
 static void tcp_devices(struct transport *transport, device_visitor *visit, void *context)
 {
     struct cause cause;
     net_interfaces(transport->host->settings->devices, show_interface,
-                   &(struct interface_tour){visit, context}, &cause);
+                   &(struct interface_walk){visit, context}, &cause);
 }
 
-static const struct link_ops link_ops = {
-    .disconnect = tcp_disconnect,
-    .reserve = tcp_reserve,
-    .commit = tcp_commit,
-    .write = tcp_write,
-    .push = tcp_push,
-    .in_transit = tcp_in_transit,
-};
-
 const struct driver tcp_driver = {
-    .links = &link_ops,
+    .links = &tcp_link_ops,
     .eager_limit = 256 << 10,
     .open = tcp_open,
     .serve = tcp_serve,
