@@ -83,7 +83,7 @@ function(plant name file right wrong test complaint)
               $<TARGET_FILE:ugni-${name}> traffic ${test})
 endfunction()
 
-plant(dirty-mailbox transport.c "memset(pages->bytes, 0, size);" ""
+plant(dirty-mailbox ugni.c "memset(pages->bytes, 0, size);" ""
       frames_arrive_* "the mailbox is not zero")
 plant(misaligned-get access.c "GET_ALIGNMENT = 4" "GET_ALIGNMENT = 1"
       puts_and_gets_* GNI_RC_ALIGNMENT_ERROR)

@@ -1,4 +1,5 @@
 /* Opening the uGNI transport, connecting, and peers that fail or talk nonsense. */
+#include "link/ugni/datagram.h"
 #include "rig.h"
 
 #include <dirent.h>
@@ -163,7 +164,7 @@ CASE(more_requests_than_wildcards_all_get_through)
     for (int i = 0; i < ENDS_MAX; i++)
         assert_non_null(host_connect(&left, &right.locator));
     for (int i = 0; i < ENDS_MAX; i++)
-        RUN_UNTIL(end_is_joined(&left.ends[i]));
+        RUN_UNTIL(left.ends[i].open);
     assert_int_equal(right.end_count, ENDS_MAX);
 }
 
@@ -179,7 +180,7 @@ CASE(a_request_to_nobody_fails_or_is_canceled)
     long objects = gni_model_count(GNI_MODEL_OBJECTS);
     near = host_connect(&left, &right.locator);
     rig_run_for(20);
-    assert_false(near->open || near->failure.status);
+    assert_false(near->reached || near->failure.status);
     end_disconnect(near);
     RUN_UNTIL(gni_model_count(GNI_MODEL_OBJECTS) == objects);
 }
@@ -188,27 +189,26 @@ CASE(an_answer_that_nobody_takes_has_a_deadline_on_both_sides)
 {
     rig_open("");
     left.settings.peer_timeout = right.settings.peer_timeout = 500 * MILLISECOND;
-    letters_cancel(ugni_of(left.transport));
+    ugni_datagrams_cancel(ugni_of(left.transport));
     near = host_connect(&left, &right.locator);
     await_failure(&right.ends[0], WEFT_ERR_TIMEOUT, "took no datagram");
     await_failure(near, WEFT_ERR_TIMEOUT, "saw the request but sent no answer");
 }
 
-CASE(frames_wait_in_order_for_a_peer_that_computes_before_it_answers)
+CASE(a_peer_that_computes_is_reached_and_waited_for)
 {
     rig_open("");
     left.settings.peer_timeout = 500 * MILLISECOND;
     right.computing = true;
     near = host_connect(&left, &right.locator);
-    RUN_UNTIL(near->open);
-    assert_false(end_send(near, LINK_NOW));
-    while (end_send(near, LINK_MAY_HOLD))
-        continue;
-    assert_in_range(near->sent, 4, MAILBOX_CREDITS);
+    RUN_UNTIL(near->reached);
     rig_run_for(1500);
-    assert_int_equal(near->failure.status, WEFT_OK);
+    assert_false(near->open || near->failure.status);
     right.computing = false;
-    RUN_UNTIL(right.ends[0].received == near->sent && near->writable);
+    RUN_UNTIL(near->open);
+    for (int i = 0; i < 4; i++)
+        assert_true(end_send(near, LINK_NOW));
+    RUN_UNTIL(right.ends[0].received == near->sent);
 }
 
 CASE(a_peer_that_goes_before_it_answers_is_noticed)
@@ -216,7 +216,7 @@ CASE(a_peer_that_goes_before_it_answers_is_noticed)
     rig_open("unanswered");
     right.computing = true;
     near = host_connect(&left, &right.locator);
-    RUN_UNTIL(near->open);
+    RUN_UNTIL(near->reached);
     host_close(&right);
     await_failure(near, WEFT_ERR_REFUSED, "the peer has gone");
 }
@@ -227,7 +227,7 @@ CASE(an_abandoned_request_leaves_nothing_at_the_peer)
     long objects = gni_model_count(GNI_MODEL_OBJECTS);
     right.computing = true;
     near = host_connect(&left, &right.locator);
-    RUN_UNTIL(near->open);
+    RUN_UNTIL(near->reached);
     end_disconnect(near);
     right.computing = false;
     await_failure(&right.ends[0], WEFT_ERR_PEER_LOST, "the peer has gone");
@@ -246,33 +246,34 @@ CASE(a_request_for_another_worker_or_mailbox_is_refused)
     assert_int_equal(right.transport->dropped, 2);
 }
 
-CASE(a_damaged_notice_is_not_read)
+CASE(a_damaged_handshake_is_not_read)
 {
-    struct notice notice = {.version = NOTICE_VERSION, .kind = NOTICE_ACCEPT, .message_size = 9};
-    struct notice read;
-    uint8_t bytes[NOTICE_SIZE];
-    notice_write(&notice, bytes);
-    assert_true(notice_read(bytes, &read));
+    struct handshake handshake = {
+        .version = HANDSHAKE_VERSION, .kind = HANDSHAKE_ACCEPT, .message_size = 9};
+    struct handshake read;
+    uint8_t bytes[HANDSHAKE_SIZE];
+    handshake_write(&handshake, bytes);
+    assert_true(handshake_read(bytes, &read));
     assert_int_equal(read.message_size, 9);
-    for (size_t i = 0; i < NOTICE_SIZE; i++) {
+    for (size_t i = 0; i < HANDSHAKE_SIZE; i++) {
         bytes[i] ^= 0x10;
-        assert_false(notice_read(bytes, &read));
+        assert_false(handshake_read(bytes, &read));
         bytes[i] ^= 0x10;
     }
-    notice.kind = NOTICE_REFUSE + 1;
-    notice_write(&notice, bytes);
-    assert_false(notice_read(bytes, &read));
+    handshake.kind = HANDSHAKE_REFUSE + 1;
+    handshake_write(&handshake, bytes);
+    assert_false(handshake_read(bytes, &read));
 }
 
 CASE(another_version_is_named)
 {
     rig_open("");
     struct ugni *peer = ugni_of(right.transport);
-    uint8_t sent[NOTICE_SIZE], received[NOTICE_SIZE];
+    uint8_t sent[HANDSHAKE_SIZE], received[HANDSHAKE_SIZE];
     gni_ep_handle_t endpoint;
     right.computing = true;
-    letters_cancel(peer);
-    notice_write(&(struct notice){.version = NOTICE_VERSION + 1}, sent);
+    ugni_datagrams_cancel(peer);
+    handshake_write(&(struct handshake){.version = HANDSHAKE_VERSION + 1}, sent);
     assert_int_equal(GNI_EpCreate(peer->nic, NULL, &endpoint), 0);
     assert_int_equal(GNI_EpPostDataWId(endpoint, sent, sizeof sent, received, sizeof received, 99),
                      0);
@@ -331,7 +332,7 @@ static void lose_peer(int signal, weft_status status, const char *part)
     close(ends[0]);
     assert_int_equal(host_open(&left), WEFT_OK);
     near = host_connect(&left, &right.locator);
-    RUN_UNTIL(end_is_joined(near));
+    RUN_UNTIL(near->open);
     left.settings.peer_timeout = signal == SIGSTOP ? 500 * MILLISECOND : 3600 * SECOND;
     kill(child, signal);
     await_failure(near, status, part);
@@ -358,10 +359,10 @@ CASE(watchers_start_only_for_a_sleep)
     for (int i = 0; i < 1000; i++)
         loop_run(&left.loop);
     assert_false(transport->local.started || transport->remote.started ||
-                 transport->datagrams.started);
+                 transport->datagram_watcher.started);
     assert_true(loop_arm(&left.loop));
     assert_true(transport->local.started && transport->remote.started &&
-                transport->datagrams.started);
+                transport->datagram_watcher.started);
 }
 
 int run_connecting_tests(void)
@@ -374,11 +375,11 @@ int run_connecting_tests(void)
         TEST(more_requests_than_wildcards_all_get_through),
         TEST(a_request_to_nobody_fails_or_is_canceled),
         TEST(an_answer_that_nobody_takes_has_a_deadline_on_both_sides),
-        TEST(frames_wait_in_order_for_a_peer_that_computes_before_it_answers),
+        TEST(a_peer_that_computes_is_reached_and_waited_for),
         TEST(a_peer_that_goes_before_it_answers_is_noticed),
         TEST(an_abandoned_request_leaves_nothing_at_the_peer),
         TEST(a_request_for_another_worker_or_mailbox_is_refused),
-        TEST(a_damaged_notice_is_not_read),
+        TEST(a_damaged_handshake_is_not_read),
         TEST(another_version_is_named),
         TEST(a_malformed_message_fails_its_link),
         TEST(a_computing_peer_is_not_dead_and_waiting_for_it_is_cheap),

@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <sys/random.h>
 
+extern const struct driver weft_ugni_driver;
+
 struct host left, right;
 const struct driver *const ugni = &weft_ugni_driver;
 
@@ -109,6 +111,12 @@ static struct end *end_new(struct host *host, struct link *link)
     return end;
 }
 
+static void on_reached(struct link *link)
+{
+    assert_false(end_of(link)->reached || end_of(link)->open);
+    end_of(link)->reached = true;
+}
+
 static void on_connected(struct link *link)
 {
     assert_false(end_of(link)->open);
@@ -136,7 +144,7 @@ static void on_frame(struct link *link, const void *bytes, size_t length)
 
 static void on_writable(struct link *link)
 {
-    assert_int_equal(ugni_link_of(link)->held_count, 0);
+    assert_int_equal(ugni_link_of(link)->queued, 0);
     end_of(link)->writable = true;
 }
 
@@ -156,6 +164,7 @@ static void on_failed(struct link *link, const struct cause *cause)
 
 static const struct link_events events = {
     .accepted = on_accepted,
+    .reached = on_reached,
     .connected = on_connected,
     .frame = on_frame,
     .writable = on_writable,
@@ -228,17 +237,12 @@ void rig_open(const char *switches)
     assert_int_equal(host_open(&right), WEFT_OK);
 }
 
-bool end_is_joined(const struct end *end)
-{
-    return end && ugni_link_of(end->link)->state == STATE_OPEN;
-}
-
 void rig_connect(struct end **near, struct end **far)
 {
     *far = &right.ends[right.end_count % ENDS_MAX];
     *near = host_connect(&left, &right.locator);
     assert_non_null(*near);
-    RUN_UNTIL(end_is_joined(*near));
+    RUN_UNTIL((*near)->open);
 }
 
 int rig_close(void **state)

@@ -15,7 +15,7 @@ enum { ENDS_MAX = 24 };
 /* One end of a link. Its frames are numbered, and the length and bytes follow from the number. */
 struct end {
     struct link *link;
-    bool open, writable;
+    bool reached, open, writable;
     unsigned sent, received, accessed;
     struct cause failure;
 };
@@ -58,7 +58,6 @@ struct end *host_connect(struct host *host, const struct locator *peer);
 
 /* Connects left to right. */
 void rig_connect(struct end **near, struct end **far);
-bool end_is_joined(const struct end *end);
 void end_disconnect(struct end *end);
 
 /* Sends the next frame. Returns false if the link did not take it. */

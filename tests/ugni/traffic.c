@@ -57,7 +57,7 @@ CASE(crossed_connects_give_two_working_links)
     RUN_UNTIL(all_links_are_freed());
 }
 
-CASE(held_frames_precede_the_disconnect)
+CASE(queued_frames_precede_the_disconnect)
 {
     open_link();
     while (end_send(near, LINK_MAY_HOLD))
@@ -330,7 +330,7 @@ int run_traffic_tests(void)
     const struct CMUnitTest tests[] = {
         TEST(frames_arrive_whole_and_in_order),
         TEST(crossed_connects_give_two_working_links),
-        TEST(held_frames_precede_the_disconnect),
+        TEST(queued_frames_precede_the_disconnect),
         TEST(frames_outlive_their_sender),
         TEST(frames_are_in_transit_until_the_peers_mailbox_has_them),
         TEST(a_peer_that_leaves_ends_the_transit_of_what_it_missed),

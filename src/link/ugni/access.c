@@ -1,9 +1,7 @@
-/* Put, get and atomics over FMA and BTE.
- *
- * An access is a transfer, done in steps of one post each. A long stretch of registered memory goes
- * directly by BTE. Everything else passes through the transfer's bounce buffer: short accesses,
- * buffers that are not registered, and the parts of a get that are not aligned. */
-#include "link/ugni/ugni.h"
+#include "link/ugni/access.h"
+
+#include "link/ugni/completion.h"
+#include "link/ugni/liveness.h"
 
 #include <stdlib.h>
 
@@ -31,13 +29,13 @@ struct transfer {
     size_t step, skew; /* the step's bytes, and where they start in the bounce buffer */
     bool direct;
     unsigned reposts;
-    uint64_t verdict; /* the probe that says whether a failure was the peer's death */
+    uint64_t deciding_probe; /* the probe that says whether a failure was the peer's death */
 };
 
 /* ---- Regions ---- */
 
-weft_status access_register(struct link *base, const struct link_memory *memory, void **result,
-                            struct cause *cause)
+weft_status ugni_register(struct link *base, const struct link_memory *memory, void **result,
+                          struct cause *cause)
 {
     struct registration *registration = calloc(1, sizeof *registration);
     if (!registration)
@@ -59,11 +57,11 @@ weft_status access_register(struct link *base, const struct link_memory *memory,
 static void await_buffer(struct ugni *ugni, const struct transfer *transfer)
 {
     while (transfer->direct && transfer->post.state == POST_IN_FLIGHT)
-        progress_pause(ugni);
+        completions_pause(ugni);
 }
 
 /* Our own transfers from this memory go on through their bounce buffers. */
-void access_deregister(struct transport *transport, void *handle)
+void ugni_deregister(struct transport *transport, void *handle)
 {
     struct ugni *ugni = ugni_of(transport);
     struct registration *registration = handle;
@@ -79,8 +77,8 @@ void access_deregister(struct transport *transport, void *handle)
 }
 
 /* Whoever has a handle can read, so memory that is only for writing is not shared. */
-size_t access_share(struct link *base, const struct link_memory *memory, void *handle,
-                    uint8_t descriptor[LINK_DESCRIPTOR_MAX])
+size_t ugni_share(struct link *base, const struct link_memory *memory, void *handle,
+                  uint8_t descriptor[LINK_DESCRIPTOR_MAX])
 {
     (void)base;
     const struct registration *registration = handle;
@@ -96,7 +94,7 @@ static struct target region_of(const struct link_remote *remote)
     return read_target(&reader);
 }
 
-bool access_attach(struct link *base, struct link_remote *remote)
+bool ugni_attach(struct link *base, struct link_remote *remote)
 {
     (void)base;
     return remote->descriptor_length == TARGET_SIZE &&
@@ -161,7 +159,7 @@ static bool follows_an_atomic(const struct ugni_link *link, const struct transfe
 static void step_start(struct ugni_link *link, struct transfer *transfer)
 {
     bool atomic = transfer->access.verb == LINK_ATOMIC;
-    if (!link_takes_work(link) || (atomic && follows_an_atomic(link, transfer)))
+    if (!ugni_is_open(link) || (atomic && follows_an_atomic(link, transfer)))
         return;
     gni_post_descriptor_t *descriptor = &transfer->post.descriptor;
     *descriptor = (gni_post_descriptor_t){
@@ -206,8 +204,8 @@ static weft_status step_failed(struct ugni_link *link, struct transfer *transfer
         post->state = POST_IDLE;
         return WEFT_PENDING;
     }
-    transfer->verdict = transfer->verdict ?: liveness_ask(link);
-    if (link->probes_answered < transfer->verdict)
+    transfer->deciding_probe = transfer->deciding_probe ?: probe_request(link);
+    if (link->probes_answered < transfer->deciding_probe)
         return WEFT_PENDING;
 
     char text[128];
@@ -286,8 +284,7 @@ static bool make_transfers(struct ugni *ugni)
     return true;
 }
 
-/* A get reads whole words, and the region's own ragged ends have bytes that are not ours to read.
- */
+/* A get reads whole words, and a region's ragged ends have bytes that are not ours to read. */
 static bool is_possible(const struct link_access *access, uint64_t region)
 {
     uint64_t start = region + access->offset;
@@ -298,18 +295,18 @@ static bool is_possible(const struct link_access *access, uint64_t region)
             align_up(start + access->length) - region <= access->remote->length);
 }
 
-weft_status access_start(struct link *base, const struct link_access *access)
+weft_status ugni_access(struct link *base, const struct link_access *access)
 {
     struct ugni_link *link = ugni_link_of(base);
     struct ugni *ugni = link->ugni;
     struct target region = region_of(access->remote);
     if (!is_possible(access, region.address) || (!ugni->transfers && !make_transfers(ugni)))
         return WEFT_ERR_UNSUPPORTED;
-    if (!link_takes_work(link) || link->transfer_count == TRANSFERS_PER_LINK ||
+    if (!ugni_is_open(link) || link->transfer_count == TRANSFERS_PER_LINK ||
         list_empty(&ugni->spare_transfers)) {
-        link_owe_writable(link);
+        ugni_want_writable(link);
         if (!link->transfer_count)
-            link_retry(link);
+            ugni_retry(link);
         return WEFT_ERR_AGAIN;
     }
 

@@ -1,75 +1,44 @@
-/* The life of a uGNI link.
- *
- * One side sends a request with its mailbox, and the other accepts with its own or refuses. The
- * link counts as connected once the peer's NIC has the request, as the peer may be computing. To
- * disconnect, each side sends a farewell as its last message, and frees its mailbox when it has
- * the other's. Every mailbox has a registration of its own, so if it has to go earlier the NIC
- * turns a late writer away. */
-#include "link/ugni/ugni.h"
+#include "link/ugni/link.h"
+
+#include "link/ugni/access.h"
+#include "link/ugni/datagram.h"
+#include "link/ugni/liveness.h"
+#include "link/ugni/mailbox.h"
 
 #include <stdlib.h>
-
-#define RETRY_SOONEST (20 * MICROSECOND)
-#define RETRY_LATEST (100 * MILLISECOND)
-
-void link_doom(struct ugni_link *link, weft_status status, const char *format, ...)
-{
-    if (link->state == STATE_LEAVING) {
-        link->state = STATE_GONE;
-    } else if (link->state <= STATE_OPEN) {
-        va_list arguments;
-        va_start(arguments, format);
-        cause_set_list(&link->cause, status, format, arguments);
-        va_end(arguments);
-        link->state = STATE_DOOMED;
-        link->readable = true;
-    }
-    link_mark(link);
-}
 
 static void retry_due(struct timer *timer)
 {
     struct ugni_link *link = container_of(timer, struct ugni_link, retry);
     link->has_room = true;
-    link_mark(link);
-}
-
-/* The longer the wait has been, the less often it is worth waking for. */
-void link_retry(struct ugni_link *link)
-{
-    if (link->retry.deadline)
-        return;
-    uint64_t now = clock_now();
-    link->waiting_since = link->waiting_since ?: now;
-    uint64_t delay = min_size(RETRY_SOONEST + (now - link->waiting_since) / 4, RETRY_LATEST);
-    timers_start(&loop_of(link->ugni)->timers, &link->retry, now + delay);
+    ugni_schedule(link);
 }
 
 /* Accepts any partial state. Nothing is in flight, or else the domain has gone. */
-void link_free(struct ugni_link *link)
+void ugni_link_free(struct ugni_link *link)
 {
     struct ugni *ugni = link->ugni;
-    if (link->letter)
-        letter_cancel(link->letter);
-    mailbox_drop_held(link);
+    if (link->datagram)
+        ugni_datagram_cancel(link->datagram);
+    mailbox_drop_queued(link);
     if (ugni->nic && link->endpoint) {
         transfers_abandon(link);
         GNI_EpUnbind(link->endpoint);
         GNI_EpDestroy(link->endpoint);
     }
     pages_close(ugni, &link->mailbox);
-    loop_stop_timer(loop_of(ugni), &link->retry);
-    list_remove(&link->marked);
+    loop_stop_timer(ugni_loop(ugni), &link->retry);
+    list_remove(&link->scheduled);
     if (link->id)
         ids_remove(&ugni->links, link->id);
     if (!--ugni->link_count)
-        loop_stop_timer(loop_of(ugni), &ugni->pulse);
+        loop_stop_timer(ugni_loop(ugni), &ugni->probe_timer);
     free(link);
 }
 
 /* ---- Connecting ---- */
 
-static weft_status link_bind(struct ugni_link *link, struct cause *cause)
+static weft_status bind_endpoint(struct ugni_link *link, struct cause *cause)
 {
     struct ugni *ugni = link->ugni;
     link->id = ids_add(&ugni->links, link);
@@ -77,18 +46,12 @@ static weft_status link_bind(struct ugni_link *link, struct cause *cause)
         return cause_no_memory(cause);
     if ((uint32_t)link->id > EVENT_DATA_MAX)
         return cause_set(cause, WEFT_ERR_LIMIT, "more than %d links", EVENT_DATA_MAX);
-    gni_return_t code = GNI_EpCreate(ugni->nic, ugni->local.queue, &link->endpoint);
-    if (code != GNI_RC_SUCCESS)
-        return ugni_check(code, "GNI_EpCreate", cause);
-    code = GNI_EpBind(link->endpoint, link->peer.address, link->peer.instance);
-    return ugni_check(code, "GNI_EpBind", cause);
+    return ugni_bind(ugni, ugni->local.queue, &link->peer, &link->endpoint, cause);
 }
 
-/* Makes a link with its mailbox, joins it to the peer's if there is a request, and sends `notice`.
- */
-static struct ugni_link *link_new(struct ugni *ugni, struct place peer,
-                                  const struct notice *request, struct notice *notice,
-                                  struct cause *cause)
+struct ugni_link *ugni_link_new(struct ugni *ugni, struct location peer,
+                                const struct handshake *request, struct handshake *own,
+                                struct cause *cause)
 {
     struct ugni_link *link = calloc(1, sizeof *link);
     if (!link) {
@@ -100,59 +63,41 @@ static struct ugni_link *link_new(struct ugni *ugni, struct place peer,
     link->peer = peer;
     link->retry.fire = retry_due;
     link->probe.link = link;
-    list_init(&link->held);
+    list_init(&link->send_queue);
     list_init(&link->transfers);
     if (!ugni->link_count++)
-        liveness_start(ugni);
+        probe_timer_start(ugni);
 
-    if (!link_bind(link, cause) && !mailbox_open(link, notice, cause) &&
+    if (!bind_endpoint(link, cause) && !mailbox_open(link, own, cause) &&
         (!request || !mailbox_join(link, request, cause)) &&
-        !letter_send(ugni, peer, notice, link, cause))
+        !ugni_datagram_send(ugni, &peer, own, link, cause))
         return link;
-    link_free(link);
+    ugni_link_free(link);
     return NULL;
 }
 
-weft_status link_request(struct ugni *ugni, struct place peer, uint64_t worker_id,
-                         struct link **link, struct cause *cause)
-{
-    struct notice request = {.kind = NOTICE_REQUEST, .worker_id = worker_id};
-    struct ugni_link *fresh = link_new(ugni, peer, NULL, &request, cause);
-    if (!fresh)
-        return cause->status;
-    *link = &fresh->link;
-    return WEFT_OK;
-}
-
-void link_request_delivered(struct ugni_link *link, const struct notice *reply)
-{
-    link->probe_target = reply->beacon;
-    link->ticket = reply->ticket;
-    link->state = STATE_AWAITING;
-    link_events(&link->link)->connected(&link->link);
-}
-
 /* If this fails too, the other side gives up after its peer timeout. */
-static void refuse(struct ugni *ugni, struct place to, const struct notice *request,
+static void refuse(struct ugni *ugni, struct location to, const struct handshake *request,
                    enum refusal why)
 {
-    struct notice refusal = {.kind = NOTICE_REFUSE, .refusal = why, .to_link = request->from_link};
+    struct handshake refusal = {
+        .kind = HANDSHAKE_REFUSE, .refusal = why, .to_link = request->from_link};
     struct cause cause;
     ugni->transport.dropped++;
-    letter_send(ugni, to, &refusal, NULL, &cause);
+    ugni_datagram_send(ugni, &to, &refusal, NULL, &cause);
 }
 
-static void take_request(struct ugni *ugni, struct place from, const struct notice *request)
+static void take_request(struct ugni *ugni, struct location from, const struct handshake *request)
 {
     const struct transport_host *host = ugni->transport.host;
-    struct notice answer = {.kind = NOTICE_ACCEPT, .to_link = request->from_link};
+    struct handshake answer = {.kind = HANDSHAKE_ACCEPT, .to_link = request->from_link};
     struct ugni_link *link;
     struct cause cause;
     if (!ugni->serving || request->worker_id != host->worker_id) {
         refuse(ugni, from, request, REFUSAL_WRONG_WORKER);
     } else if (!mailbox_matches(ugni, request)) {
         refuse(ugni, from, request, REFUSAL_MAILBOX);
-    } else if (!(link = link_new(ugni, from, request, &answer, &cause))) {
+    } else if (!(link = ugni_link_new(ugni, from, request, &answer, &cause))) {
         log_line(host->log, LOG_LEVEL_ERROR, "ugni: cannot accept a link: %s", cause.text);
         refuse(ugni, from, request, REFUSAL_RESOURCES);
     } else {
@@ -161,7 +106,7 @@ static void take_request(struct ugni *ugni, struct place from, const struct noti
     }
 }
 
-static void take_answer(struct ugni_link *link, const struct notice *answer)
+static void take_answer(struct ugni_link *link, const struct handshake *answer)
 {
     static const char *const refusals[REFUSAL_COUNT] = {
         [REFUSAL_WRONG_WORKER] = "another worker is there",
@@ -169,95 +114,90 @@ static void take_answer(struct ugni_link *link, const struct notice *answer)
         [REFUSAL_RESOURCES] = "the peer is out of memory or NIC resources",
     };
     struct cause cause;
-    if (answer->kind == NOTICE_REFUSE) {
-        link_doom(link, WEFT_ERR_REFUSED, "%s", refusals[answer->refusal]);
+    if (answer->kind == HANDSHAKE_REFUSE) {
+        ugni_fail_later(link, WEFT_ERR_REFUSED, "%s", refusals[answer->refusal]);
     } else if (!mailbox_matches(link->ugni, answer)) {
-        link_doom(link, WEFT_ERR_PROTOCOL, "the peer offered a mailbox that we cannot use");
+        ugni_fail_later(link, WEFT_ERR_PROTOCOL, "the peer offered a mailbox that we cannot use");
     } else if (mailbox_join(link, answer, &cause)) {
-        link_doom(link, cause.status, "%s", cause.text);
+        ugni_fail_later(link, cause.status, "%s", cause.text);
     } else {
-        bool announced = link->state == STATE_AWAITING;
         link->state = STATE_OPEN;
-        link->waiting_pulses = 0;
-        link->has_room = true;
-        if (!announced)
-            link_events(&link->link)->connected(&link->link);
+        link->waiting_intervals = 0;
+        link_events(&link->link)->connected(&link->link);
     }
 }
 
-void link_notice(struct ugni *ugni, struct place from, const struct notice *notice)
+void ugni_link_handshake(struct ugni *ugni, struct location from, const struct handshake *handshake)
 {
-    if (notice->kind == NOTICE_WILDCARD)
-        return;
-    struct ugni_link *link = ids_find(&ugni->links, notice->to_link);
-    if (notice->kind == NOTICE_REQUEST)
-        take_request(ugni, from, notice);
+    struct ugni_link *link = ids_find(&ugni->links, handshake->to_link);
+    if (handshake->kind == HANDSHAKE_REQUEST)
+        take_request(ugni, from, handshake);
     else if (link && link->state < STATE_OPEN && link->peer.address == from.address &&
              link->peer.instance == from.instance)
-        take_answer(link, notice);
+        take_answer(link, handshake);
     else
         ugni->transport.dropped++;
 }
 
 /* ---- Running and leaving ---- */
 
-void link_disconnect(struct link *base)
+void ugni_link_disconnect(struct link *base)
 {
     struct ugni_link *link = ugni_link_of(base);
     bool peer_is_well = link->state == STATE_OPEN || link->cause.status == WEFT_ERR_NO_MEMORY;
-    bool orderly = link->heard_farewell || (peer_is_well && link->receiving);
-    if (link->heard_farewell || !orderly)
-        mailbox_drop_held(link);
-    link->state = orderly ? STATE_LEAVING : STATE_GONE;
+    bool orderly = link->peer_closed || (peer_is_well && link->receiving);
+    if (link->peer_closed || !orderly)
+        mailbox_drop_queued(link);
+    link->state = orderly ? STATE_CLOSING : STATE_CLOSED;
     transfers_abandon(link);
-    if (orderly && !mailbox_say_farewell(link))
-        link->state = STATE_GONE;
+    if (orderly && !mailbox_send_close(link))
+        link->state = STATE_CLOSED;
 
-    if (link->state == STATE_GONE && !link->in_flight)
-        link_free(link);
+    if (link->state == STATE_CLOSED && !link->in_flight)
+        ugni_link_free(link);
     else
-        link_mark(link);
+        ugni_schedule(link);
 }
 
-static void attend_open(struct ugni_link *link)
+static void progress_open(struct ugni_link *link)
 {
-    mailbox_flush(link);
+    mailbox_push(&link->link);
     transfers_advance(link);
-    /* What we started before the farewell came may well have succeeded, so see it end first. */
-    if (link->heard_farewell && !link->in_flight)
-        link_doom(link, WEFT_ERR_PEER_LOST, "the peer disconnected");
+    /* What we started before its close came may well have succeeded, so see it end first. */
+    if (link->peer_closed && !link->in_flight)
+        ugni_fail_later(link, WEFT_ERR_PEER_LOST, "the peer disconnected");
 
-    if (link_takes_work(link) && link->owes_writable && link->has_room && !link->held_count) {
-        link->owes_writable = false;
+    if (ugni_is_open(link) && link->wants_writable && link->has_room && !link->queued) {
+        link->wants_writable = false;
         link_events(&link->link)->writable(&link->link);
     }
 }
 
-static void attend_disconnected(struct ugni_link *link)
+static void progress_closing(struct ugni_link *link)
 {
     transfers_abandon(link);
-    mailbox_flush(link);
-    if (link->heard_farewell && !link->held_count)
-        link->state = STATE_GONE;
-    if (link->state != STATE_GONE)
+    mailbox_push(&link->link);
+    if (link->peer_closed && !link->queued)
+        link->state = STATE_CLOSED;
+    if (link->state != STATE_CLOSED)
         return;
-    mailbox_drop_held(link);
+    mailbox_drop_queued(link);
     if (!link->in_flight)
-        link_free(link);
+        ugni_link_free(link);
 }
 
-void link_attend(struct ugni_link *link)
+void ugni_link_progress(struct ugni_link *link)
 {
     mailbox_receive(link);
-    liveness_advance(link);
+    probe_advance(link);
     if (link->state == STATE_OPEN) {
-        attend_open(link);
-    } else if (link->state == STATE_DOOMED && !link->readable) {
+        progress_open(link);
+    } else if (link->state == STATE_FAILING && !link->readable) {
         link->state = STATE_FAILED;
         link->link.all_read = !link->unacknowledged;
-        mailbox_drop_held(link);
+        mailbox_drop_queued(link);
         link_events(&link->link)->failed(&link->link, &link->cause);
-    } else if (link->state >= STATE_LEAVING) {
-        attend_disconnected(link);
+    } else if (link->state >= STATE_CLOSING) {
+        progress_closing(link);
     }
 }

@@ -1,13 +1,11 @@
-/* Frames over SMSG. A frame is one message: it is built in a buffer that lasts until the send's
- * local event, and is handed to the core where it lies in the mailbox. */
-#include "link/ugni/ugni.h"
+#include "link/ugni/mailbox.h"
 
 #include <stdlib.h>
 
 enum {
     TAG_FRAME = 1,
-    TAG_FAREWELL = 2,
-    HELD_MAX = 8,   /* messages that one link keeps while it has no credit */
+    TAG_CLOSE = 2,
+    QUEUED_MAX = 8, /* messages that one link keeps while it has no credit */
     SPARE_MAX = 64, /* buffers kept for reuse */
     RECEIVE_BATCH = 2 * MAILBOX_CREDITS,
     MAILBOX_ALIGNMENT = 64,
@@ -57,45 +55,43 @@ static struct target own_mailbox(const struct ugni_link *link)
     return (struct target){(uintptr_t)link->mailbox.bytes, link->mailbox.handle};
 }
 
-uint64_t *mailbox_scratch(const struct ugni_link *link)
-{
-    return (uint64_t *)(link->mailbox.bytes + link->ugni->mailbox_size);
-}
-
-weft_status mailbox_open(struct ugni_link *link, struct notice *notice, struct cause *cause)
+weft_status mailbox_open(struct ugni_link *link, struct handshake *handshake, struct cause *cause)
 {
     struct ugni *ugni = link->ugni;
     if (pages_open(ugni, &link->mailbox, ugni->mailbox_size + sizeof(uint64_t), ugni->remote.queue,
                    cause))
         return cause->status;
-    notice->from_link = link->id;
-    notice->mailbox = own_mailbox(link);
-    notice->mailbox_size = ugni->mailbox_size;
-    notice->credits = MAILBOX_CREDITS;
-    notice->message_size = MESSAGE_SIZE;
+    link->probe_result = (uint64_t *)(link->mailbox.bytes + ugni->mailbox_size);
+    handshake->from_link = link->id;
+    handshake->mailbox = own_mailbox(link);
+    handshake->mailbox_size = ugni->mailbox_size;
+    handshake->credits = MAILBOX_CREDITS;
+    handshake->message_size = MESSAGE_SIZE;
     return WEFT_OK;
 }
 
-bool mailbox_matches(const struct ugni *ugni, const struct notice *notice)
+bool mailbox_matches(const struct ugni *ugni, const struct handshake *handshake)
 {
-    return notice->mailbox.address && notice->mailbox.address % MAILBOX_ALIGNMENT == 0 &&
-           notice->mailbox_size == ugni->mailbox_size && notice->credits == MAILBOX_CREDITS &&
-           notice->message_size == MESSAGE_SIZE && (uint32_t)notice->from_link <= EVENT_DATA_MAX;
+    return handshake->mailbox.address && handshake->mailbox.address % MAILBOX_ALIGNMENT == 0 &&
+           handshake->mailbox_size == ugni->mailbox_size && handshake->credits == MAILBOX_CREDITS &&
+           handshake->message_size == MESSAGE_SIZE &&
+           (uint32_t)handshake->from_link <= EVENT_DATA_MAX;
 }
 
-weft_status mailbox_join(struct ugni_link *link, const struct notice *notice, struct cause *cause)
+weft_status mailbox_join(struct ugni_link *link, const struct handshake *handshake,
+                         struct cause *cause)
 {
     gni_smsg_attr_t local = attributes_of(link->ugni, own_mailbox(link));
-    gni_smsg_attr_t remote = attributes_of(link->ugni, notice->mailbox);
+    gni_smsg_attr_t remote = attributes_of(link->ugni, handshake->mailbox);
     if (ugni_check(GNI_SmsgInit(link->endpoint, &local, &remote), "GNI_SmsgInit", cause) ||
         ugni_check(
-            GNI_EpSetEventData(link->endpoint, (uint32_t)link->id, (uint32_t)notice->from_link),
+            GNI_EpSetEventData(link->endpoint, (uint32_t)link->id, (uint32_t)handshake->from_link),
             "GNI_EpSetEventData", cause))
         return cause->status;
-    link->probe_target = notice->mailbox;
+    link->probe_target = handshake->mailbox;
     /* The peer may have written already. */
     link->receiving = link->readable = true;
-    link_mark(link);
+    ugni_schedule(link);
     return WEFT_OK;
 }
 
@@ -106,11 +102,11 @@ static void take_message(struct ugni_link *link, const uint8_t *bytes, uint8_t t
     struct reader reader = reader_of(bytes, MESSAGE_HEADER);
     uint32_t length = read_u32(&reader);
     link->heard = true;
-    if (tag == TAG_FAREWELL) {
-        link->heard_farewell = true;
+    if (tag == TAG_CLOSE) {
+        link->peer_closed = true;
         link->receiving = false;
     } else if (tag != TAG_FRAME || !length || length > FRAME_LIMIT) {
-        link_doom(link, WEFT_ERR_PROTOCOL, "a message has tag %u and length %u", tag, length);
+        ugni_fail_later(link, WEFT_ERR_PROTOCOL, "a message has tag %u and length %u", tag, length);
         link->receiving = false;
     } else if (link->state < STATE_FAILED) {
         link_events(&link->link)->frame(&link->link, bytes + MESSAGE_HEADER, length);
@@ -122,7 +118,7 @@ void mailbox_receive(struct ugni_link *link)
 {
     for (int count = 0; link->readable && link->receiving; count++) {
         if (count == RECEIVE_BATCH) {
-            link_mark(link);
+            ugni_schedule(link);
             return;
         }
         void *bytes;
@@ -130,7 +126,8 @@ void mailbox_receive(struct ugni_link *link)
         gni_return_t code = GNI_SmsgGetNextWTag(link->endpoint, &bytes, &tag);
         if (code != GNI_RC_SUCCESS) {
             if (code != GNI_RC_NOT_DONE)
-                link_doom(link, WEFT_ERR_SYSTEM, "GNI_SmsgGetNextWTag: %s", gni_err_str[code]);
+                ugni_fail_later(link, WEFT_ERR_SYSTEM, "GNI_SmsgGetNextWTag: %s",
+                                gni_err_str[code]);
             break;
         }
         take_message(link, bytes, tag);
@@ -142,7 +139,7 @@ void mailbox_receive(struct ugni_link *link)
 /* ---- Buffers ---- */
 
 /* Returns the buffer that the next send takes, or NULL if memory ran out. */
-static struct message *next_message(struct ugni *ugni)
+static struct message *peek_buffer(struct ugni *ugni)
 {
     if (!list_empty(&ugni->spare_messages))
         return container_of(ugni->spare_messages.next, struct message, node);
@@ -159,7 +156,7 @@ static struct message *next_message(struct ugni *ugni)
     return message;
 }
 
-static struct message *seal_message(struct ugni *ugni, uint8_t tag, size_t length)
+static struct message *take_buffer(struct ugni *ugni, uint8_t tag, size_t length)
 {
     struct message *message = container_of(ugni->spare_messages.next, struct message, node);
     list_remove(&message->node);
@@ -186,16 +183,16 @@ static void recycle(struct ugni *ugni, struct message *message)
 
 static bool send_message(struct ugni_link *link, struct message *message)
 {
-    if (link->state != STATE_OPEN && link->state != STATE_LEAVING)
+    if (link->state != STATE_OPEN && link->state != STATE_CLOSING)
         return false;
     gni_return_t code = GNI_RC_NOT_DONE;
     if (link->ugni->in_flight < QUEUE_ENTRIES)
         code = GNI_SmsgSendWTag(link->endpoint, message->bytes, message->length, NULL, 0,
                                 (uint32_t)message->id, message->tag);
     if (code == GNI_RC_NOT_DONE) {
-        link_retry(link);
+        ugni_retry(link);
     } else if (code != GNI_RC_SUCCESS) {
-        link_doom(link, WEFT_ERR_SYSTEM, "GNI_SmsgSendWTag: %s", gni_err_str[code]);
+        ugni_fail_later(link, WEFT_ERR_SYSTEM, "GNI_SmsgSendWTag: %s", gni_err_str[code]);
     } else {
         message->link = link;
         link->in_flight++;
@@ -218,18 +215,12 @@ void mailbox_sent(struct ugni *ugni, gni_cq_entry_t event)
 
     char text[128];
     if (!GNI_CQ_STATUS_OK(event))
-        link_doom(link, WEFT_ERR_PEER_LOST, "the peer has gone (%s)",
-                  fault_text(GNI_RC_TRANSACTION_ERROR, event, text, sizeof text));
-    else if (link_takes_work(link))
+        ugni_fail_later(link, WEFT_ERR_PEER_LOST, "the peer has gone (%s)",
+                        fault_text(GNI_RC_TRANSACTION_ERROR, event, text, sizeof text));
+    else if (ugni_is_open(link))
         link->heard = true;
     else
-        link_mark(link);
-}
-
-void mailbox_push(struct link *base)
-{
-    if (mailbox_flush(ugni_link_of(base)))
-        link_mark(ugni_link_of(base));
+        ugni_schedule(link);
 }
 
 bool mailbox_in_transit(struct link *base)
@@ -238,43 +229,43 @@ bool mailbox_in_transit(struct link *base)
     return link->state == STATE_OPEN && (link->unacknowledged || link->transfer_count);
 }
 
-static void hold(struct ugni_link *link, struct message *message)
+static void enqueue(struct ugni_link *link, struct message *message)
 {
-    list_append(&link->held, &message->node);
-    if (!link->held_count++)
-        list_append(&link->ugni->stalled, &link->stalled);
+    list_append(&link->send_queue, &message->node);
+    if (!link->queued++)
+        list_append(&link->ugni->blocked, &link->blocked);
 }
 
-static struct message *unhold(struct ugni_link *link)
+static struct message *dequeue(struct ugni_link *link)
 {
-    if (!--link->held_count)
-        list_remove(&link->stalled);
-    return container_of(list_pop(&link->held), struct message, node);
+    if (!--link->queued)
+        list_remove(&link->blocked);
+    return container_of(list_pop(&link->send_queue), struct message, node);
 }
 
-bool mailbox_flush(struct ugni_link *link)
+void mailbox_push(struct link *base)
 {
-    bool moved = false;
-    while (link->held_count &&
-           send_message(link, container_of(link->held.next, struct message, node))) {
-        unhold(link);
-        moved = link->has_room = true;
+    struct ugni_link *link = ugni_link_of(base);
+    while (link->queued &&
+           send_message(link, container_of(link->send_queue.next, struct message, node))) {
+        dequeue(link);
+        link->has_room = true;
+        ugni_schedule(link);
     }
-    return moved;
 }
 
-void mailbox_drop_held(struct ugni_link *link)
+void mailbox_drop_queued(struct ugni_link *link)
 {
-    while (link->held_count)
-        recycle(link->ugni, unhold(link));
+    while (link->queued)
+        recycle(link->ugni, dequeue(link));
 }
 
-bool mailbox_say_farewell(struct ugni_link *link)
+bool mailbox_send_close(struct ugni_link *link)
 {
-    if (!next_message(link->ugni))
+    if (!peek_buffer(link->ugni))
         return false;
-    hold(link, seal_message(link->ugni, TAG_FAREWELL, 0));
-    mailbox_flush(link);
+    enqueue(link, take_buffer(link->ugni, TAG_CLOSE, 0));
+    mailbox_push(&link->link);
     return true;
 }
 
@@ -283,29 +274,28 @@ void *mailbox_reserve(struct link *base, size_t length, enum link_mode mode)
     (void)length;
     struct ugni_link *link = ugni_link_of(base);
     struct message *message = NULL;
-    bool takes = link_takes_work(link) || (link->state == STATE_AWAITING && mode != LINK_NOW);
-    if (takes && link->held_count < (mode == LINK_NOW ? 1 : HELD_MAX) &&
-        !(message = next_message(link->ugni)))
-        link_doom(link, WEFT_ERR_NO_MEMORY, "out of memory");
+    if (ugni_is_open(link) && link->queued < (mode == LINK_NOW ? 1 : QUEUED_MAX) &&
+        !(message = peek_buffer(link->ugni)))
+        ugni_fail_later(link, WEFT_ERR_NO_MEMORY, "out of memory");
     if (message)
         return message->bytes + MESSAGE_HEADER;
-    link_owe_writable(link);
+    ugni_want_writable(link);
     return NULL;
 }
 
 enum link_result mailbox_commit(struct link *base, size_t length, enum link_mode mode)
 {
     struct ugni_link *link = ugni_link_of(base);
-    struct message *message = seal_message(link->ugni, TAG_FRAME, length);
+    struct message *message = take_buffer(link->ugni, TAG_FRAME, length);
     link->unacknowledged++;
-    if (!link->held_count && send_message(link, message))
+    if (!link->queued && send_message(link, message))
         return LINK_SENT;
-    link_owe_writable(link);
+    ugni_want_writable(link);
     if (mode == LINK_NOW) {
         link->unacknowledged--;
         recycle(link->ugni, message);
         return LINK_REFUSED;
     }
-    hold(link, message);
+    enqueue(link, message);
     return LINK_HELD;
 }

@@ -1,25 +1,18 @@
-/* Lets a worker sleep although uGNI has no descriptor to wait on.
- *
- * uGNI can block on one completion queue or on datagrams, so each of the three has a thread, which
- * starts when the worker first sleeps. Arming hands the source over; the thread waits for one
- * event, hands the source back with it, and rings a bell. It touches nothing else. */
-#include "link/ugni/ugni.h"
+#include "link/ugni/watcher.h"
 
 #include "base/thread.h"
 
 #include <errno.h>
 #include <sys/eventfd.h>
-#include <unistd.h>
 
 enum {
     WATCHERS = 3,
-    WAIT_MS = 1000, /* bounds a close if the knock fails */
-    KNOCK_PAUSES = 2000,
+    WAIT_MS = 1000, /* bounds a close if the wake-up fails */
 };
 
 static struct watcher *watcher_at(struct ugni *ugni, unsigned index)
 {
-    struct watcher *all[WATCHERS] = {&ugni->local, &ugni->remote, &ugni->datagrams};
+    struct watcher *all[WATCHERS] = {&ugni->local, &ugni->remote, &ugni->datagram_watcher};
     return all[index];
 }
 
@@ -43,7 +36,7 @@ static void *run_watcher(void *argument)
         if (code != GNI_RC_TIMEOUT) {
             watcher->code = code;
             watcher->state = WATCHER_FOUND;
-            eventfd_write(ugni->bell.fd, 1);
+            eventfd_write(ugni->wakeup.fd, 1);
         }
     }
     /* A source that was handed over goes back, with nothing in it. */
@@ -69,7 +62,7 @@ bool watchers_arm(struct ugni *ugni)
         if (watcher->state == WATCHER_FOUND)
             return false;
         if (!watcher->started && !start_thread(watcher)) {
-            loop_start_timer(loop_of(ugni), &ugni->nap, 10 * MILLISECOND);
+            loop_start_timer(ugni_loop(ugni), &ugni->poll_timer, 10 * MILLISECOND);
         } else if (watcher->state == WATCHER_IDLE) {
             watcher->state = WATCHER_WAITING;
             sem_post(&watcher->go);
@@ -93,14 +86,14 @@ gni_return_t watcher_next(struct watcher *watcher, gni_cq_entry_t *event)
 }
 
 /* Both only end a sleep; the poller does the work. */
-static void bell_rang(struct watch *watch, uint32_t events)
+static void drain_eventfd(struct watch *watch, uint32_t events)
 {
     (void)events;
     eventfd_t count;
     eventfd_read(watch->fd, &count);
 }
 
-static void nap_ended(struct timer *timer)
+static void poll_due(struct timer *timer)
 {
     (void)timer;
 }
@@ -111,43 +104,15 @@ weft_status watchers_open(struct ugni *ugni, struct cause *cause)
         watcher_at(ugni, i)->ugni = ugni;
         sem_init(&watcher_at(ugni, i)->go, 0, 0);
     }
-    ugni->nap.fire = nap_ended;
-    ugni->bell = (struct watch){.ready = bell_rang, .fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
-    int error = ugni->bell.fd < 0 ? errno : loop_watch(loop_of(ugni), &ugni->bell, EPOLLIN);
+    ugni->poll_timer.fire = poll_due;
+    ugni->wakeup =
+        (struct watch){.ready = drain_eventfd, .fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
+    int error = ugni->wakeup.fd < 0 ? errno : loop_watch(ugni_loop(ugni), &ugni->wakeup, EPOLLIN);
     return error ? cause_errno(cause, error, "cannot make the watchers' descriptor") : WEFT_OK;
 }
 
-/* Nothing interrupts a wait on a queue but an event, and a put to ourselves raises one on each. */
-static void knock(struct ugni *ugni)
-{
-    gni_ep_handle_t endpoint;
-    if (GNI_EpCreate(ugni->nic, ugni->local.queue, &endpoint) != GNI_RC_SUCCESS)
-        return;
-    struct post *post = &ugni->knock;
-    post->descriptor = (gni_post_descriptor_t){
-        .type = GNI_POST_FMA_PUT,
-        .cq_mode = GNI_CQMODE_REMOTE_EVENT,
-        .local_addr = (uintptr_t)ugni->beacon.bytes + sizeof(uint64_t),
-        .remote_addr = (uintptr_t)ugni->beacon.bytes,
-        .remote_mem_hndl = ugni->beacon.handle,
-        .length = sizeof(uint64_t),
-    };
-    bool bound = GNI_EpBind(endpoint, ugni->place.address, ugni->place.instance) == GNI_RC_SUCCESS;
-    for (int i = 0; bound && i < KNOCK_PAUSES && post->state != POST_LANDED; i++) {
-        if (post->state == POST_IDLE)
-            post_start(ugni, endpoint, post);
-        progress_pause(ugni);
-    }
-    if (post->state != POST_IN_FLIGHT)
-        GNI_EpDestroy(endpoint);
-}
-
-/* The canceled wildcards have ended the wait for datagrams. */
 void watchers_close(struct ugni *ugni)
 {
-    ugni->stopping = true;
-    if (ugni->local.state == WATCHER_WAITING || ugni->remote.state == WATCHER_WAITING)
-        knock(ugni);
     for (unsigned i = 0; i < WATCHERS; i++) {
         struct watcher *watcher = watcher_at(ugni, i);
         sem_post(&watcher->go);
@@ -155,6 +120,6 @@ void watchers_close(struct ugni *ugni)
             pthread_join(watcher->thread, NULL);
         sem_destroy(&watcher->go);
     }
-    loop_stop_timer(loop_of(ugni), &ugni->nap);
-    loop_close_watch(loop_of(ugni), &ugni->bell);
+    loop_stop_timer(ugni_loop(ugni), &ugni->poll_timer);
+    loop_close_watch(ugni_loop(ugni), &ugni->wakeup);
 }

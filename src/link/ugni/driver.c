@@ -1,57 +1,25 @@
-/* The uGNI transport's driver: credentials, the communication domain, and a worker's locator. */
+/* The uGNI transport's driver: credentials, the poller, the communication domain, and a worker's
+ * locator. */
+#include "base/grace.h"
 #include "base/map.h"
-#include "link/ugni/ugni.h"
+#include "link/ugni/access.h"
+#include "link/ugni/completion.h"
+#include "link/ugni/datagram.h"
+#include "link/ugni/link.h"
+#include "link/ugni/mailbox.h"
+#include "link/ugni/watcher.h"
 
 #include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
-enum { ENTRY_SIZE = 6, NAME_SIZE = 16 };
+enum { ENTRY_SIZE = 6 };
+
+extern const struct driver weft_ugni_driver;
 
 struct credentials {
     unsigned long cookie, ptag, device;
 };
-
-weft_status ugni_check(gni_return_t code, const char *call, struct cause *cause)
-{
-    const char *name = gni_err_str[code];
-    switch (code) {
-    case GNI_RC_SUCCESS:
-        return WEFT_OK;
-    case GNI_RC_ERROR_NOMEM:
-        return cause_set(cause, WEFT_ERR_NO_MEMORY, "%s: %s: out of memory", call, name);
-    case GNI_RC_ERROR_RESOURCE:
-        return cause_set(cause, WEFT_ERR_LIMIT, "%s: %s: the NIC is out of resources", call, name);
-    default:
-        return cause_set(cause, WEFT_ERR_SYSTEM, "%s: %s", call, name);
-    }
-}
-
-/* Whole pages, because the NIC protects nothing smaller. */
-weft_status pages_open(struct ugni *ugni, struct pages *pages, size_t size, gni_cq_handle_t queue,
-                       struct cause *cause)
-{
-    size_t page = (size_t)sysconf(_SC_PAGESIZE);
-    size = (size + page - 1) / page * page;
-    pages->bytes = aligned_alloc(page, size);
-    if (!pages->bytes)
-        return cause_no_memory(cause);
-    memset(pages->bytes, 0, size);
-
-    gni_return_t code = GNI_MemRegister(ugni->nic, (uintptr_t)pages->bytes, size, queue,
-                                        GNI_MEM_READWRITE, UINT32_MAX, &pages->handle);
-    pages->registered = code == GNI_RC_SUCCESS;
-    return ugni_check(code, "GNI_MemRegister", cause);
-}
-
-void pages_close(struct ugni *ugni, struct pages *pages)
-{
-    if (pages->registered && ugni->nic)
-        GNI_MemDeregister(ugni->nic, &pages->handle);
-    free(pages->bytes);
-    *pages = (struct pages){0};
-}
 
 /* ---- Credentials ---- */
 
@@ -95,12 +63,54 @@ static weft_status read_credentials(struct credentials *credentials, struct caus
     return credentials->cookie > UINT32_MAX ? no_credentials("PMI_GNI_COOKIE", cause) : WEFT_OK;
 }
 
-/* ---- Opening and closing ---- */
+/* ---- The poller ---- */
 
-static void name_device(const struct ugni *ugni, char name[NAME_SIZE])
+static unsigned progress_links(struct ugni *ugni)
 {
-    snprintf(name, NAME_SIZE, "gni%u", ugni->device);
+    /* Returning credits raise no event, so a link with queued frames has to keep trying. */
+    for (struct list *node = ugni->blocked.next, *next; node != &ugni->blocked; node = next) {
+        next = node->next;
+        mailbox_push(&container_of(node, struct ugni_link, blocked)->link);
+    }
+
+    unsigned work = 0;
+    struct list due;
+    list_init(&due);
+    list_splice(&due, &ugni->scheduled);
+    for (struct list *node; (node = list_pop(&due)); work++)
+        ugni_link_progress(container_of(node, struct ugni_link, scheduled));
+    return work;
 }
+
+static unsigned poll_nic(struct poller *poller)
+{
+    struct ugni *ugni = container_of(poller, struct ugni, poller);
+    unsigned work = ugni_datagrams_poll(ugni, ugni_link_handshake);
+    work += completions_local(ugni);
+    work += completions_remote(ugni);
+    return work + progress_links(ugni);
+}
+
+static bool arm_nic(struct poller *poller)
+{
+    struct ugni *ugni = container_of(poller, struct ugni, poller);
+    return list_empty(&ugni->scheduled) && !ugni->overrun && watchers_arm(ugni);
+}
+
+/* Gives last frames a moment to leave. */
+static void stop_polling(struct ugni *ugni)
+{
+    struct grace grace = {0};
+    while ((ugni->in_flight || !list_empty(&ugni->blocked)) && grace_lasts(&grace, false)) {
+        completions_local(ugni);
+        completions_remote(ugni);
+        progress_links(ugni);
+    }
+    loop_remove_poller(ugni_loop(ugni), &ugni->poller);
+    loop_stop_timer(ugni_loop(ugni), &ugni->probe_timer);
+}
+
+/* ---- Opening and closing ---- */
 
 /* Unique on a NIC because worker ids are random. Open MPI uses the ids without the top bit. */
 static uint32_t instance_of(uint64_t worker_id)
@@ -111,11 +121,10 @@ static uint32_t instance_of(uint64_t worker_id)
 static weft_status find_device(struct ugni *ugni, const struct credentials *credentials,
                                struct cause *cause)
 {
-    char name[NAME_SIZE];
-    ugni->device = (uint32_t)credentials->device;
-    name_device(ugni, name);
-    if (!settings_list_allows(ugni->transport.host->settings->devices, name))
-        return cause_set(cause, WEFT_ERR_UNREACHABLE, "WEFT_DEVICES does not name %s", name);
+    snprintf(ugni->device, sizeof ugni->device, "gni%lu", credentials->device);
+    if (!settings_list_allows(ugni->transport.host->settings->devices, ugni->device))
+        return cause_set(cause, WEFT_ERR_UNREACHABLE, "WEFT_DEVICES does not name %s",
+                         ugni->device);
 
     gni_return_t code = GNI_GetDeviceType(&ugni->type);
     if (code != GNI_RC_SUCCESS)
@@ -133,21 +142,22 @@ static weft_status attach(struct ugni *ugni, const struct credentials *credentia
     const uint32_t modes = GNI_CDM_MODE_FORK_FULLCOPY | GNI_CDM_MODE_ERR_NO_KILL |
                            GNI_CDM_MODE_FAST_DATAGRAM_POLL | GNI_CDM_MODE_FMA_SHARED;
     ugni->job = (uint16_t)hash_mix(credentials->cookie);
-    ugni->place.instance = instance_of(ugni->transport.host->worker_id);
-    gni_return_t code = GNI_CdmCreate(ugni->place.instance, (uint8_t)credentials->ptag,
+    ugni->location.instance = instance_of(ugni->transport.host->worker_id);
+    gni_return_t code = GNI_CdmCreate(ugni->location.instance, (uint8_t)credentials->ptag,
                                       (uint32_t)credentials->cookie, modes, &ugni->domain);
     if (code != GNI_RC_SUCCESS)
         return ugni_check(code, "GNI_CdmCreate", cause);
 
     do
-        code = GNI_CdmAttach(ugni->domain, ugni->device, &ugni->place.address, &ugni->nic);
+        code =
+            GNI_CdmAttach(ugni->domain, credentials->device, &ugni->location.address, &ugni->nic);
     while (code == GNI_RC_NOT_DONE); /* interrupted */
     if (code == GNI_RC_PERMISSION_ERROR)
         return cause_set(cause, WEFT_ERR_UNREACHABLE,
                          "the NIC did not grant PMI_GNI_PTAG and PMI_GNI_COOKIE to this job");
     if (code == GNI_RC_NO_MATCH)
-        return cause_set(cause, WEFT_ERR_UNREACHABLE, "PMI_GNI_DEV_ID: there is no device %u",
-                         ugni->device);
+        return cause_set(cause, WEFT_ERR_UNREACHABLE, "PMI_GNI_DEV_ID: there is no device %lu",
+                         credentials->device);
     return ugni_check(code, "GNI_CdmAttach", cause);
 }
 
@@ -162,7 +172,7 @@ static void free_links(struct ugni *ugni)
     for (uint32_t number = 1; number <= ugni->links.used; number++) {
         struct ugni_link *link = find_by_number(&ugni->links, number);
         if (link && (!link->in_flight || !ugni->nic))
-            link_free(link);
+            ugni_link_free(link);
     }
 }
 
@@ -170,14 +180,17 @@ static void free_links(struct ugni *ugni)
 static void ugni_close(struct transport *transport)
 {
     struct ugni *ugni = ugni_of(transport);
-    progress_stop(ugni);
+    stop_polling(ugni);
     free_links(ugni);
-    letters_cancel(ugni);
+    ugni_datagrams_cancel(ugni);
+    ugni->stopping = true;
+    if (ugni->local.state == WATCHER_WAITING || ugni->remote.state == WATCHER_WAITING)
+        completions_interrupt(ugni);
     watchers_close(ugni);
-    letters_free(ugni);
+    ugni_datagrams_free(ugni);
     if (!ugni->in_flight) {
         pages_close(ugni, &ugni->bounce);
-        pages_close(ugni, &ugni->beacon);
+        pages_close(ugni, &ugni->probe_page);
         if (ugni->local.queue)
             GNI_CqDestroy(ugni->local.queue);
         if (ugni->remote.queue)
@@ -189,7 +202,7 @@ static void ugni_close(struct transport *transport)
 
     free_links(ugni);
     pages_close(ugni, &ugni->bounce);
-    pages_close(ugni, &ugni->beacon);
+    pages_close(ugni, &ugni->probe_page);
     mailboxes_close(ugni);
     ids_free(&ugni->links);
     free(ugni->transfers);
@@ -206,21 +219,22 @@ static weft_status ugni_open(const struct transport_host *host, struct transport
     if (!ugni)
         return cause_no_memory(cause);
     ugni->transport = (struct transport){.driver = &weft_ugni_driver, .host = host};
-    list_init(&ugni->marked);
-    list_init(&ugni->stalled);
+    list_init(&ugni->scheduled);
+    list_init(&ugni->blocked);
     list_init(&ugni->spare_messages);
     list_init(&ugni->spare_transfers);
 
     if (watchers_open(ugni, cause) || find_device(ugni, &credentials, cause) ||
         attach(ugni, &credentials, cause) || open_queue(ugni, &ugni->local.queue, cause) ||
         open_queue(ugni, &ugni->remote.queue, cause) || mailboxes_open(ugni, cause) ||
-        pages_open(ugni, &ugni->beacon, BEACON_WORDS * sizeof(uint64_t), ugni->remote.queue,
+        pages_open(ugni, &ugni->probe_page, PROBE_WORDS * sizeof(uint64_t), ugni->remote.queue,
                    cause) ||
         wildcards_post(ugni, cause)) {
         ugni_close(&ugni->transport);
         return cause->status;
     }
-    progress_start(ugni);
+    ugni->poller = (struct poller){.poll = poll_nic, .arm = arm_nic};
+    loop_add_poller(host->loop, &ugni->poller);
     *transport = &ugni->transport;
     return WEFT_OK;
 }
@@ -233,9 +247,9 @@ static void ugni_devices(struct transport *transport, device_visitor *visit, voi
         .native = WEFT_NATIVE_PUT | WEFT_NATIVE_GET | WEFT_NATIVE_ATOMIC,
         .frame_limit = FRAME_LIMIT,
     };
-    name_device(ugni, device.device);
+    snprintf(device.device, sizeof device.device, "%s", ugni->device);
     snprintf(device.detail, sizeof device.detail, "%s, NIC address %#x",
-             ugni->type == GNI_DEVICE_GEMINI ? "Gemini" : "Aries", ugni->place.address);
+             ugni->type == GNI_DEVICE_GEMINI ? "Gemini" : "Aries", ugni->location.address);
     visit(context, &device);
 }
 
@@ -247,52 +261,56 @@ static weft_status ugni_serve(struct transport *transport, struct locator *locat
     (void)cause;
     struct ugni *ugni = ugni_of(transport);
     uint8_t entry[ENTRY_SIZE];
-    write_u16(write_u32(entry, ugni->place.address), ugni->job);
+    write_u16(write_u32(entry, ugni->location.address), ugni->job);
     locator_add(locator, LOCATOR_UGNI, entry, sizeof entry);
     ugni->serving = true;
     return WEFT_OK;
 }
 
-static bool locate(const struct ugni *ugni, const struct locator *peer, struct place *place)
+static bool locate(const struct ugni *ugni, const struct locator *peer, struct location *location)
 {
     size_t length = 0;
     const uint8_t *entry = locator_find(peer, LOCATOR_UGNI, 0, &length);
     struct reader reader = reader_of(entry, entry ? length : 0);
-    *place = (struct place){read_u32(&reader), instance_of(peer->worker_id)};
+    *location = (struct location){read_u32(&reader), instance_of(peer->worker_id)};
     return read_u16(&reader) == ugni->job && !reader.overrun;
 }
 
 static unsigned ugni_routes(struct transport *transport, const struct locator *peer)
 {
-    struct place place;
-    return locate(ugni_of(transport), peer, &place);
+    struct location location;
+    return locate(ugni_of(transport), peer, &location);
 }
 
 static weft_status ugni_connect(struct transport *transport, const struct locator *peer,
                                 unsigned route, struct link **link, struct cause *cause)
 {
-    struct place place;
-    if (route || !locate(ugni_of(transport), peer, &place))
+    struct location location;
+    if (route || !locate(ugni_of(transport), peer, &location))
         return cause_set(cause, WEFT_ERR_UNREACHABLE, "the peer has no NIC with our credentials");
-    return link_request(ugni_of(transport), place, peer->worker_id, link, cause);
+    struct handshake request = {.kind = HANDSHAKE_REQUEST, .worker_id = peer->worker_id};
+    struct ugni_link *fresh = ugni_link_new(ugni_of(transport), location, NULL, &request, cause);
+    if (fresh)
+        *link = &fresh->link;
+    return fresh ? WEFT_OK : cause->status;
 }
 
 static void ugni_name(struct link *link, char *text, size_t size)
 {
-    struct place peer = ugni_link_of(link)->peer;
+    struct location peer = ugni_link_of(link)->peer;
     snprintf(text, size, "NIC %#x, instance %#x", peer.address, peer.instance);
 }
 
 static const struct memory_ops memory_ops = {
-    .memory_register = access_register,
-    .memory_deregister = access_deregister,
-    .share = access_share,
-    .attach = access_attach,
-    .access = access_start,
+    .memory_register = ugni_register,
+    .memory_deregister = ugni_deregister,
+    .share = ugni_share,
+    .attach = ugni_attach,
+    .access = ugni_access,
 };
 
 static const struct link_ops link_ops = {
-    .disconnect = link_disconnect,
+    .disconnect = ugni_link_disconnect,
     .reserve = mailbox_reserve,
     .commit = mailbox_commit,
     .push = mailbox_push,
