@@ -1,5 +1,6 @@
 # The machine's own limits, with no library in the way. Not installed.
 add_executable(weft-floor floor.c)
+target_include_directories(weft-floor PRIVATE ${PROJECT_SOURCE_DIR}/tool)
 
 # The mpi section builds this with the MPI that it measures; here it is only kept compiling.
 pkg_check_modules(BENCH_MPI IMPORTED_TARGET ompi-c)

@@ -2,6 +2,8 @@
  * flow control beyond a ring, no way to sleep, no failure handling.
  *
  * Prints the nanoseconds for each message; one way for a ping-pong. */
+#include "perf/laps.h"
+
 #include <arpa/inet.h>
 #include <errno.h>
 #include <netinet/tcp.h>
@@ -50,6 +52,10 @@ struct side {
 };
 
 typedef void transfer(struct side *side);
+
+/* Nothing reads it. It is global so that the compiler keeps the work that the libraries' loops do.
+ */
+struct laps laps;
 
 static void require(bool condition, const char *what)
 {
@@ -185,6 +191,7 @@ exchange(struct side *side, bool leads, bool ping_pong, uint64_t count, transfer
         (leads ? out : in)(side);
         if (ping_pong)
             (leads ? in : out)(side);
+        laps_add(&laps);
     }
 }
 

@@ -77,7 +77,7 @@ time_floor() {
     done
 }
 
-# A line of a ucx_perftest batch file, with the window and the warm-up that weft perf has.
+# A line of a ucx_perftest batch file, with the window, warm-up and thread mode that weft perf has.
 ucx_job() {
     local -A names=(
         [tag-lat]=tag_lat [tag-stream]=tag_bw [am-lat]=ucp_am_lat [am-stream]=ucp_am_bw
@@ -87,7 +87,7 @@ ucx_job() {
     IFS=: read -r test size count <<<"$1"
     [[ $test != *-stream ]] || window=32
     echo "job -t ${names[$test]} -s $size -n $count -O $window -w $((count < 10000 ? count : 10000))" \
-        "${ucx_job_flags-}"
+        "-M single ${ucx_job_flags-}"
 }
 
 # ucx_perftest takes almost half a second to start, so one run does all the jobs, and the client

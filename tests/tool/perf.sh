@@ -58,6 +58,14 @@ test_the_time_reported_was_really_spent() {
     json_is ".[0] | 2 * .count * .ns_per_op / 1000 <= $((${EPOCHREALTIME/[.,]/} - start))"
 }
 
+test_the_percentiles_of_one_operation_are_its_time() {
+    local test
+    for test in tag-lat tag-stream; do
+        expect 0 weft perf "$test" --size 16M --count 1 --json
+        json_is '.[0] | .p50_ns == .p99_ns and (.p50_ns / .ns_per_op | . > 0.5 and . < 2)'
+    done
+}
+
 test_without_a_size_it_sweeps_in_an_aligned_table() {
     expect 0 weft perf tag-stream --count 1
     output_has '^tag-stream over shm'

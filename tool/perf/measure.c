@@ -1,7 +1,7 @@
 /* The client's rounds: warming up, choosing counts, and timing.
  *
- * The mean is the time of whole rounds. Percentiles come from samples within them, taken so seldom
- * that reading the clock adds under half a percent. */
+ * The mean is the time of whole rounds. Percentiles come from the clock reads that the loops make
+ * anyway (laps.h), so they add none. */
 #include "perf.h"
 
 #include <stdlib.h>
@@ -12,16 +12,14 @@
 
 #define ROUND_TIME (250 * MILLISECOND) /* also how long a test without a count lasts */
 #define SAMPLE_PERIOD (20 * MICROSECOND)
-#define SAMPLE_LEAST 100 /* nanoseconds; quicker operations are timed a few together */
 
 enum { SAMPLES_MAX = 1 << 16, ROUND_GROWTH = 64 };
 
 struct timing {
     uint64_t count, elapsed; /* over all rounds */
     double estimate;         /* nanoseconds for an operation of the last round */
-    uint64_t clock_cost;
     uint64_t sampled;
-    double samples[SAMPLES_MAX];
+    double samples[SAMPLES_MAX]; /* ticks for an operation */
 };
 
 static uint64_t smaller(uint64_t a, uint64_t b)
@@ -34,43 +32,20 @@ static uint64_t operations_in(const struct timing *timing, uint64_t time)
     return (uint64_t)((double)time / timing->estimate) + 1;
 }
 
-static uint64_t measure_clock_cost(void)
-{
-    uint64_t least = UINT64_MAX;
-    for (unsigned i = 0; i < 100; i++) {
-        uint64_t start = clock_now();
-        least = smaller(least, clock_now() - start);
-    }
-    return least;
-}
-
 /* Once the array is full, each sample so far has the same chance of being in it. */
-static void add_sample(struct timing *timing, uint64_t time, uint64_t operations)
+static void add_sample(struct timing *timing, uint64_t ticks, uint64_t operations)
 {
     uint64_t slot = timing->sampled++;
     if (slot >= SAMPLES_MAX)
         slot = (slot * UINT64_C(0x9e3779b97f4a7c15) >> 16) % timing->sampled;
-    time = time > timing->clock_cost ? time - timing->clock_cost : 1;
     if (slot < SAMPLES_MAX)
-        timing->samples[slot] = (double)time / (double)operations;
+        timing->samples[slot] = (double)(ticks ? ticks : 1) / (double)operations;
 }
 
-/* Times a few operations in each period, and lets the others run untimed. */
-static bool run_latency(struct session *session, struct timing *timing, step_function *step)
+static void sample_laps(struct timing *timing, const struct laps *laps)
 {
-    uint64_t timed = operations_in(timing, SAMPLE_LEAST);
-    uint64_t untimed = operations_in(timing, SAMPLE_PERIOD) - timed;
-    for (uint64_t left = session->round.count; left;) {
-        uint64_t operations = smaller(timed, left), start = clock_now();
-        if (!step(session, operations))
-            return false;
-        add_sample(timing, clock_now() - start, operations);
-        uint64_t more = smaller(untimed, left - operations);
-        if (!step(session, more))
-            return false;
-        left -= operations + more;
-    }
-    return true;
+    for (uint64_t i = 0; i < smaller(laps->count, LAPS_KEPT); i++)
+        add_sample(timing, laps->ticks[i], 1);
 }
 
 static bool await_delivery(struct session *session)
@@ -82,13 +57,14 @@ static bool await_delivery(struct session *session)
  * the receiver has everything. */
 static bool run_stream(struct session *session, struct timing *timing, step_function *step)
 {
-    uint64_t batch = WINDOW + operations_in(timing, SAMPLE_PERIOD), start = clock_now();
+    uint64_t batch = WINDOW + operations_in(timing, SAMPLE_PERIOD);
+    uint64_t start = session->laps.last_reading;
     for (uint64_t left = session->round.count; left;) {
         uint64_t operations = left < 2 * batch ? left : batch;
         left -= operations;
         if (!step(session, operations) || (!left && !await_delivery(session)))
             return false;
-        uint64_t end = clock_now();
+        uint64_t end = left ? session->laps.last_reading : ticks_now();
         add_sample(timing, end - start, operations);
         start = end;
     }
@@ -120,12 +96,15 @@ static bool run_round(struct session *session, struct round *round, uint64_t cou
     step_function *step = round->test->roles[CLIENT].step;
     bool streams = round->test->traits & TEST_STREAM;
     uint64_t start = clock_now();
-    if (!(streams ? run_stream : run_latency)(session, timing, step))
+    laps_start(&session->laps);
+    if (!(streams ? run_stream(session, timing, step) : step(session, round->count)))
         return false;
     uint64_t elapsed = clock_now() - start + 1;
     timing->count += round->count;
     timing->elapsed += elapsed;
     timing->estimate = (double)elapsed / (double)round->count;
+    if (!streams)
+        sample_laps(timing, &session->laps);
 
     return (streams || await_delivery(session)) && session_send_mark(session) &&
            session_await(session) && round_check(session);
@@ -170,17 +149,18 @@ bool measure(struct session *session, struct round round, uint64_t count, struct
     if (!timing)
         return session_fail(session, "out of memory");
     timing->estimate = SAMPLE_PERIOD;
-    timing->clock_cost = measure_clock_cost();
 
+    uint64_t start = clock_now(), first_tick = ticks_now();
     bool measured =
         warm_up(session, &round, count, timing) && run_rounds(session, &round, count, timing);
     if (measured) {
         double legs = round.test->traits & TEST_PING_PONG ? 2 : 1;
+        double tick = (double)(clock_now() - start) / (double)(ticks_now() - first_tick);
         size_t kept = smaller(timing->sampled, SAMPLES_MAX);
         *result = (struct result){.count = timing->count,
                                   .mean = (double)timing->elapsed / (double)timing->count / legs,
-                                  .p50 = percentile(timing->samples, kept, 50) / legs,
-                                  .p99 = percentile(timing->samples, kept, 99) / legs};
+                                  .p50 = percentile(timing->samples, kept, 50) * tick / legs,
+                                  .p99 = percentile(timing->samples, kept, 99) * tick / legs};
     }
     free(timing);
     return measured;

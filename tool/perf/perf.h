@@ -16,6 +16,7 @@
 #ifndef WEFT_TOOL_PERF_H
 #define WEFT_TOOL_PERF_H
 
+#include "laps.h"
 #include "tool.h"
 
 #include <signal.h>
@@ -79,6 +80,7 @@ struct session {
     uint64_t started, ended;
     uint64_t arrived, placed; /* active messages and notifications; those not yet whole */
     weft_op window[WINDOW], control;
+    struct laps laps;
 
     char error[ERROR_SIZE];
     bool refused; /* the client has been told the error */

@@ -1,6 +1,7 @@
 /* The measured loops. They do the work that ucx_perftest does: one buffer each way, used again and
- * again, and a window of 32 operations in a stream. With --verify each operation of a round has its
- * own part of the buffers, and the loops are the same. */
+ * again, a window of 32 operations in a stream, and a clock read for each operation on each side.
+ * With --verify each operation of a round has its own part of the buffers, and the loops are the
+ * same. */
 #include "perf.h"
 
 #include <string.h>
@@ -164,6 +165,7 @@ LOOP bool ping_pong(struct session *session, uint64_t count, start_function *sta
             return false;
         if (!answers && !await(session, index))
             return false;
+        laps_add(&session->laps);
     }
     session->ended = end;
     return true;
@@ -173,9 +175,11 @@ LOOP bool one_at_a_time(struct session *session, uint64_t count, start_function 
 {
     weft_op *op = &session->window[0];
     uint64_t index = session->ended, end = index + count;
-    for (; index < end; index++)
+    for (; index < end; index++) {
         if (!session_started(session, start(session, index, op)) || !session_finish(session, op))
             return false;
+        laps_add(&session->laps);
+    }
     session->ended = end;
     return true;
 }
@@ -194,6 +198,7 @@ LOOP bool stream(struct session *session, uint64_t count, start_function *start)
         }
         if (!session_finish(session, oldest))
             return false;
+        laps_add(&session->laps);
     }
     session->started = started;
     session->ended = ended;
@@ -229,9 +234,11 @@ static bool active_sender(struct session *session, uint64_t count)
 
 static bool active_receiver(struct session *session, uint64_t count)
 {
-    for (; count; count--)
+    for (; count; count--) {
         if (!await_callback(session, session->ended++))
             return false;
+        laps_add(&session->laps);
+    }
     return true;
 }
 
@@ -292,9 +299,11 @@ static bool dial_and_close(struct session *session, uint64_t index)
 
 static bool dial_singly(struct session *session, uint64_t count)
 {
-    for (; count; count--)
+    for (; count; count--) {
         if (!dial_and_close(session, session->ended++))
             return false;
+        laps_add(&session->laps);
+    }
     return true;
 }
 
