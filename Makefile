@@ -103,7 +103,7 @@ bench:
 	@scripts/install-packages build bench
 	$(call build,$(BUILD))
 	@bench/run --build $(BUILD) --prepare $(BENCH_FLAGS)
-	@$(ISOLATE) bench/run --build $(BUILD) $(BENCH_FLAGS)
+	@$(if $(ISOLATE),bench/isolate) bench/run --build $(BUILD) $(BENCH_FLAGS)
 
 lint:
 	@scripts/install-packages build test lint

@@ -12,9 +12,20 @@ endif()
 add_executable(weft-scale scale/main.c scale/matching.c scale/peers.c)
 target_link_libraries(weft-scale PRIVATE weft)
 
-# The scale section builds this with the UCX that it measures; here it is only kept compiling.
+add_executable(weft-company company/main.c)
+target_link_libraries(weft-company PRIVATE weft)
+
+# The instructions section runs the test's own program.
+if(NOT WEFT_TESTS)
+    add_subdirectory(${PROJECT_SOURCE_DIR}/tests/instructions instructions)
+endif()
+
+# Sections build these with the UCX that they measure; here they are only kept compiling.
 pkg_check_modules(BENCH_UCX IMPORTED_TARGET ucx)
 if(WEFT_TESTS AND BENCH_UCX_FOUND)
     add_executable(weft-ucx-connect ucx_connect.c)
     target_link_libraries(weft-ucx-connect PRIVATE PkgConfig::BENCH_UCX)
+    add_executable(weft-ucx-company company/main.c)
+    target_compile_definitions(weft-ucx-company PRIVATE WITH_UCX)
+    target_link_libraries(weft-ucx-company PRIVATE PkgConfig::BENCH_UCX)
 endif()

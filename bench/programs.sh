@@ -47,6 +47,14 @@ find_ucx() {
     echo "$ucx_name from $origin, in $ucx_bin"
 }
 
+# build_with_ucx NAME SOURCE: makes the program $build/bin/NAME with the UCX that is measured.
+build_with_ucx() {
+    find_ucx
+    local prefix=$ucx_bin/..
+    cc -O2 -g -D_GNU_SOURCE -DWITH_UCX -I"$prefix/include" "$bench/$2" -o "$build/bin/$1" \
+        -L"$prefix/lib" -Wl,-rpath,"$prefix/lib" -lucp -lucs
+}
+
 # jq runs afterwards: in a pipe, its start would take 20 ms from one of the two CPUs being timed.
 time_weft() {
     local job test size count

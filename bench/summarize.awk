@@ -1,6 +1,6 @@
 # Turns lines of "ROUND COLUMN NANOSECONDS" into one row of a table. Column 0 is Weft.
-# From the environment: columns (their names, between tabs), label, bytes and target.
-# Without a label it prints the table's heading.
+# From the environment: columns (their names, between tabs), bytes and target.
+# Prints the ratio and "missed" if it is short of the target, then a line for each cell.
 
 # Sorts values[1..count] too.
 function median(values, count,    i, j, value) {
@@ -26,30 +26,18 @@ function with_unit(time,    bytes) {
     return time < 999500 ? rounded(time / 1e3) " us" : rounded(time / 1e6) " ms"
 }
 
-function print_cell(column, text,    width) {
-    width = length(names[column + 1])
-    printf "  %" (width > 10 ? width : 10) "s", text
-}
-
-function print_heading(    column) {
-    printf "%-28s", ""
-    for (column = 0; column < column_count; column++)
-        print_cell(column, names[column + 1])
-    printf "  %6s  %-13s  %s\n", "Ratio", "Spread", "Target"
-}
-
 # Returns the rival with the least median time, or 0 if there is none.
-function print_medians(    column, round, values, time, best, least) {
+function add_medians(    column, round, values, time, best, least) {
     for (column = 0; column < column_count; column++) {
         if (column in failed || !(column in rounds)) {
-            print_cell(column, column in failed ? "failed" : "-")
+            cells = cells "\n" (column in failed ? "failed" : "-")
             continue
         }
         for (round = 1; round <= rounds[column]; round++)
             values[round] = times[round, column]
         time = median(values, rounds[column])
-        print_cell(column, with_unit(time))
-        if (column > 0 && names[column + 1] != "Limit" && (!best || time < least)) {
+        cells = cells "\n" with_unit(time)
+        if (column > 0 && names[column + 1] != "No library" && (!best || time < least)) {
             best = column
             least = time
         }
@@ -57,14 +45,14 @@ function print_medians(    column, round, values, time, best, least) {
     return best + 0
 }
 
-function print_ratio(rival,    round, ratios, ratio, target) {
+function add_ratio(rival,    round, ratios, ratio, text) {
     for (round = 1; round <= rounds[0]; round++)
         ratios[round] = times[round, rival] / times[round, 0]
     ratio = median(ratios, rounds[0])
-    target = ENVIRON["target"]
-    printf "  %6s  %-13s  %s", rounded(ratio), rounded(ratios[1]) "-" rounded(ratios[rounds[0]]), target
-    if (target != "-")
-        printf " %s", (ratio >= target + 0 ? "met" : "MISSED")
+    text = rounded(ratio)
+    verdict = text (ratio < ENVIRON["target"] + 0 ? " missed" : "")
+    cells = cells "\n" (text + 0 < 1 ? "**" text "**" : text)
+    cells = cells "\n" rounded(ratios[1]) "-" rounded(ratios[rounds[0]])
 }
 
 $3 == "failed" { failed[$2] = 1; next }
@@ -72,13 +60,8 @@ $3 == "failed" { failed[$2] = 1; next }
 
 END {
     column_count = split(ENVIRON["columns"], names, "\t")
-    if (ENVIRON["label"] == "") {
-        print_heading()
-        exit
-    }
-    printf "%-28s", ENVIRON["label"]
-    rival = print_medians()
+    rival = add_medians()
     if (rival && 0 in rounds && !(0 in failed))
-        print_ratio(rival)
-    print ""
+        add_ratio(rival)
+    print verdict cells
 }

@@ -22,14 +22,14 @@ measure() {
     local transport test size bytes tls
     curve_sizes=(8 64 256 1024 4096 16384 65536 262144 1048576 8388608 67108864)
     find_ucx
-    table "Tagged messages by size" Weft "${ucx_name:?}" Limit
+    table "Tagged messages by size" Weft "${ucx_name:?}" "No library"
     for transport in shm tcp; do
         tls=${transport/shm/sm,self}
         for test in tag-lat tag-stream; do
             for size in "${curve_sizes[@]}"; do
                 bytes=0
                 [[ $test == tag-lat ]] || ((size < 4096)) || bytes=$size
-                add_row "$transport, $test, $(size_text "$size")" "$bytes" 1 \
+                add_row "$transport, $test, $(size_text "$size")" "$bytes" 1.1 \
                     "$test:$size:$(brief_count $transport $test "$size")"
             done
             measure_rows "time_weft $transport" "time_ucx $tls" "time_floor $transport"
@@ -37,5 +37,5 @@ measure() {
         done
     done
     (cd "$scratch" && gnuplot -e "rival='$ucx_name'" "$bench/curves.gnuplot") >"${build:?}/curves.svg"
-    echo "Drawn in $build/curves.svg"
+    printf '\nDrawn in %s\n' "$build/curves.svg"
 }

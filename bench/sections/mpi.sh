@@ -45,7 +45,7 @@ mpi_on_ob1() {
 # more address; packets to it still travel over the loopback device.
 mpi_on_libfabric() {
     time_mpi OMPI_MCA_pml=cm OMPI_MCA_mtl=ofi OMPI_MCA_btl=self FI_PROVIDER=tcp \
-        OMPI_MCA_mtl_ofi_provider_include=tcp "$bench/../scripts/isolate" sh -ec '
+        OMPI_MCA_mtl_ofi_provider_include=tcp "$bench/isolate" sh -ec '
             ip link add near up type veth peer name far
             ip link set far up
             ip address add 10.77.0.1/24 dev near
@@ -61,7 +61,7 @@ on_all() {
 
 measure_other_shapes() {
     local transport part
-    table "Cold buffers, both ways at once, and 8 ranks on 2 CPUs" "${table_columns[@]:?}"
+    table "MPI, other shapes of traffic" "${table_columns[@]:?}"
     for transport in shm tcp; do
         part=1
         [[ $transport == shm ]] || part=4
@@ -82,8 +82,8 @@ measure() {
         return
     fi
     OMPI_CC=cc "$mpi_prefix/bin/mpicc" -O2 -o "$scratch/mpi" "$bench/mpi.c"
-    table "$("$mpi_prefix/bin/ompi_info" --version | sed -n 1p), time per message" \
-        Weft pml/ucx pml/ob1 "libfabric tcp"
+    printf '\n%s\n' "$("$mpi_prefix/bin/ompi_info" --version | sed -n 1p)"
+    table "MPI, time per message" Weft pml/ucx pml/ob1 "libfabric tcp"
     add_row "shm, 8 B ping-pong" 0 1.05 lat:8:200000
     add_row "shm, 8 B stream" 0 1.2 stream:8:1000000
     add_row "shm, 64 KiB stream" 0 1.3 stream:65536:12800

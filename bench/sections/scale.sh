@@ -1,8 +1,6 @@
 # shellcheck shell=bash
 # what peers and long queues cost, at 100, 1,000 and 10,000 (2 minutes)
 
-: "${row_pattern?}"
-
 prepare() {
     install_ucx
 }
@@ -19,35 +17,32 @@ figure() {
     printf '%s' "$figures" | cut -d' ' -f"$1" | median
 }
 
-# cost LABEL UNIT DIVISOR MOST FIELD ROUNDS MEASUREMENT COUNT...: a line with a figure for each count.
+# cost LABEL UNIT DIVISOR MOST FIELD ROUNDS MEASUREMENT COUNT...: a row with a figure for each count.
 # The last figure is held against MOST, unless that is -.
 cost() {
-    [[ ${1,,} =~ ${row_pattern,,} ]] || return 0
-    local count value
-    printf '%-44s' "$1"
+    is_chosen "$1" || return 0
+    local count value cells=()
     for count in "${@:8}"; do
         value=$(figure "$5" "$6" "$7" "$count")
-        [[ $value != failed ]] || rows_failed=$((rows_failed + 1))
         printf '%s\t' Scale "$1" "$count" 1 >>"${record:?}"
         echo "$value" >>"$record"
-        awk -v value="$value" -v divisor="$3" -v unit="$2" -v count="$count" \
-            'BEGIN { printf "%9.4g %-3s%-11s", value / divisor, unit, (count > 1 ? "at " count : "") }'
+        if [[ $value == failed ]]; then
+            rows_failed=$((rows_failed + 1))
+            cells+=(failed)
+        else
+            value=$(awk -v value="$value" -v divisor="$3" \
+                'BEGIN { value /= divisor; printf (value < 100 ? "%.3g" : "%.0f"), value }')
+            cells+=("$value${2:+ $2}")
+        fi
     done
-    awk -v value="$value" -v divisor="$3" -v unit="$2" -v most="$4" 'BEGIN {
-        if (most != "-")
-            printf "  target %s %s: %s", most, unit,
-                (value != "failed" && value / divisor <= most + 0 ? "met" : "MISSED")
-        print "" }'
-    rows_shown=$((rows_shown + 1))
+    print_row "$1" "${cells[@]}"
+    [[ $4 == - || $value == failed ]] || awk "BEGIN { exit ($value > $4) }" ||
+        note_miss "$1" "${cells[-1]}" "$4${2:+ $2}"
 }
 
 # shellcheck disable=SC2317 # The rows name it.
 time_ucx_connect() {
-    local prefix=${ucx_bin:?}/..
-    [[ -x ${scratch:?}/ucx_connect ]] ||
-        cc -O2 -D_GNU_SOURCE -I"$prefix/include" "${bench:?}/ucx_connect.c" -o "$scratch/ucx_connect" \
-            -L"$prefix/lib" -Wl,-rpath,"$prefix/lib" -lucp -lucs
-    UCX_LOG_LEVEL=fatal "${bounded[@]}" "$scratch/ucx_connect" "$1" "${server_cpu:?}" "${client_cpu:?}"
+    UCX_LOG_LEVEL=fatal "${bounded[@]}" "$build/bin/ucx-connect" "$1" "${server_cpu:?}" "${client_cpu:?}"
 }
 
 # time_ucx_blocking CPUS
@@ -73,27 +68,33 @@ crowded() {
 
 measure() {
     local peers=(100 1000 10000) entries=(100 1000 10000 100000) count transport
-    find_ucx
-    printf '\nWhat peers and queues cost\n'
+    build_with_ucx ucx-connect ucx_connect.c
+    plain_table "A new worker" Cost
     cost "open, and reach a local peer: time" ms 1e6 2 1 "${rounds:?}" start 1
     cost "open, and reach a local peer: memory" KiB 1024 1024 2 1 start 1
+
+    plain_table "Each peer, among so many" "${peers[@]}"
     cost "peer known by address: memory" B 1 256 1 1 known "${peers[@]}"
     cost "peer known by address: descriptors" "" 1 0 2 1 known "${peers[@]}"
     WEFT_TRANSPORTS=tcp cost "idle tcp peer: memory" B 1 1024 1 1 idle "${peers[@]}"
     WEFT_TRANSPORTS=tcp cost "idle tcp peer: descriptors" "" 1 1 2 1 idle "${peers[@]}"
     WEFT_TRANSPORTS=udp cost "idle udp peer: memory" B 1 - 1 1 idle "${peers[@]}"
-    cost "shared memory of a process, all talking" MiB 1048576 6 1 1 all-talking 4 16 64
-    cost "match among posted receives, exact" us 1e3 0.3 1 "$rounds" posted-exact "${entries[@]}"
-    cost "match among posted receives, masked" us 1e3 0.5 1 "$rounds" posted-masked "${entries[@]}"
-    cost "match among unexpected messages, masked" us 1e3 - 1 "$rounds" unexpected "${entries[@]}"
 
-    table "Connecting through a listener, one at a time" Weft "${ucx_name:?}"
+    plain_table "So many local peers" 4 16 64
+    cost "shared memory of a process, all talking" MiB 1048576 6 1 1 all-talking 4 16 64
+
+    plain_table "Post, send and match, among so many" "${entries[@]}"
+    cost "match among posted receives, exact" ns 1 300 1 "$rounds" posted-exact "${entries[@]}"
+    cost "match among posted receives, masked" ns 1 500 1 "$rounds" posted-masked "${entries[@]}"
+    cost "match among unexpected messages, masked" ns 1 - 1 "$rounds" unexpected "${entries[@]}"
+
+    table "Through a listener, one at a time" Weft "${ucx_name:?}"
     for transport in shm tcp; do
         row "dial and close, ending on $transport" 0 5 "time_weft $transport connect:8:1000" \
             "time_ucx_connect 100"
     done
 
-    table "8 B ping-pong on shm with blocking waits" Weft "$ucx_name"
+    table "8 B ping-pong on shm, blocking waits" Weft "$ucx_name"
     row "on two CPUs" 0 1 "figure 1 1 blocking 2" "time_ucx_blocking 2"
     row "on one CPU" 0 1 "figure 1 1 blocking 1" "time_ucx_blocking 1"
     row "on two busy CPUs" 0 1 "crowded figure 1 1 blocking 2" "crowded time_ucx_blocking 2"

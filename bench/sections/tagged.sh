@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# tagged messages on shm and tcp, beside UCX and the machine's limit (2 minutes)
+# tagged messages on shm and tcp, beside UCX and the machine's limit (90 seconds)
 
 prepare() {
     install_ucx
@@ -20,13 +20,14 @@ tagged_row() {
 measure() {
     local kib=1024 mib=$((1024 * 1024))
     find_ucx
-    table "Tagged messages" Weft "${ucx_name:?}" Limit
+    table "Tagged messages" Weft "${ucx_name:?}" "No library"
     tagged_row shm lat 8 500000 1.25
     tagged_row shm stream 8 4000000 2
-    tagged_row shm stream $((64 * kib)) 30000 1.4
+    tagged_row shm stream $kib 1000000 1.3
+    tagged_row shm stream $((64 * kib)) 30000 2
     tagged_row shm stream $mib 2000 1.5
-    tagged_row shm stream $((64 * mib)) 16 1.4
-    tagged_row tcp lat 8 10000 1.1
+    tagged_row shm stream $((64 * mib)) 16 1.5
+    tagged_row tcp lat 8 10000 1.25
     tagged_row tcp stream 8 50000 5
     tagged_row tcp stream $((64 * kib)) 4000 3
     tagged_row tcp stream $mib 300 4

@@ -30,7 +30,7 @@ time_ud() {
 
 measure_in_guest() {
     find_ucx
-    table "EMULATED, so no measure of an adapter: ud on Soft-RoCE" Weft "${ucx_name:?} ud_v"
+    table "EMULATED ud on Soft-RoCE, $BENCH_LOSS% loss" Weft "${ucx_name:?} ud_v"
     add_row "$BENCH_LOSS% loss, 8 B ping-pong" 0 - tag-lat:8:1000
     add_row "$BENCH_LOSS% loss, 8 B stream" 0 - tag-stream:8:3000
     add_row "$BENCH_LOSS% loss, 64 KiB stream" 65536 - tag-stream:65536:100

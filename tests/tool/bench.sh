@@ -1,5 +1,5 @@
 #!/bin/bash
-# The arithmetic and the failure handling of bench/, and its floor program.
+# The arithmetic and the failure handling of bench/, and its own programs.
 # shellcheck source=checks.sh
 source "$(dirname "$0")/checks.sh"
 
@@ -7,6 +7,11 @@ bench=$(cd "$(dirname "$0")/../../bench" && pwd)
 scratch=. record=record rounds=3 row_pattern=
 # shellcheck source=../../bench/compare.sh
 source "$bench/compare.sh"
+
+# has_row CELL...: each a regular expression.
+has_row() {
+    output_has "^\\|$(printf ' +%s +\\|' "$@")\$"
+}
 
 # next_of NAME TIME...: prints another of the times at each call.
 next_of() {
@@ -16,12 +21,44 @@ next_of() {
 }
 
 test_the_ratio_is_the_median_of_the_rounds_against_the_best_rival() {
-    table Title Weft Slow Quick Limit
+    table Title Weft Slow Quick 'No library'
     row first 0 2.5 'next_of weft 100 200 400' 'echo 9000' 'next_of quick 400 400 440' 'echo 1' >output
-    output_has '^first +200 ns +9.00 us +400 ns +1.00 ns +2.00 +1.10-4.00 +2.5 MISSED$'
+    has_row Title Weft Slow Quick 'No library' Ratio Spread
+    output_has '^\|-+\|(-+:\|){6}$'
+    has_row first '200 ns' '9.00 us' '400 ns' '1.00 ns' 2.00 1.10-4.00
     [[ $(xargs <calls) == 'quick weft quick weft weft quick' ]] || fail "the order was $(<calls)"
     row second 4096 2 'echo 1024' - 'echo 2048' - >output
-    output_has '^second +4.00 GB/s +- +2.00 GB/s +- +2.00 +2.00-2.00 +2 met$'
+    has_row second '4.00 GB/s' - '2.00 GB/s' - 2.00 2.00-2.00
+    [[ $(print_misses) == *$':\n- Title: first: 2.00, for a target of 2.5' ]] || fail "$(print_misses)"
+}
+
+test_a_ratio_can_be_held_against_that_of_another_row() {
+    local baseline=alone
+    table --against Share Title Weft Rival
+    {
+        row early 0 - 'echo 10' 'echo 30'
+        row alone 0 - 'echo 10' 'echo 20'
+        row crowded 0 - 'echo 80' 'echo 40'
+    } >output
+    has_row early '10.0 ns' '30.0 ns' 3.00 3.00-3.00 ''
+    has_row alone '10.0 ns' '20.0 ns' 2.00 2.00-2.00 100%
+    has_row crowded '80.0 ns' '40.0 ns' '\*\*0.50\*\*' 0.50-0.50 25%
+}
+
+test_publishing_replaces_only_the_tables_that_were_measured() {
+    printf '%s\n' Before '' '| One | a |' '| old | 1 |' '' '| Two | a |' '| old | 2 |' >performance.md
+    printf '%s\n' Setup '| One   | b |' '| new | 3 |' '' '| Three | b |' '| new | 4 |' >bench.md
+    expect 0 "$bench/publish" . .
+    printf '%s\n' Before '' '| One   | b |' '| new | 3 |' '' '| Two | a |' '| old | 2 |' >wanted
+    expect 0 diff wanted performance.md
+    printf '%s\n' '| Two | b |' '| new |  failed |' >bench.md
+    expect 1 "$bench/publish" . .
+    expect 0 diff wanted performance.md
+}
+
+test_every_socket_of_a_benchmark_has_the_same_congestion_control() {
+    expect 0 "$bench/isolate" cat /proc/sys/net/ipv4/tcp_congestion_control
+    output_has '^reno$'
 }
 
 test_rows_can_be_grouped_and_chosen() {
@@ -31,8 +68,8 @@ test_rows_can_be_grouped_and_chosen() {
     add_row 'drop b' 0 - 20
     add_row 'keep c' 0 - 30
     measure_rows "printf '%s\n'" "printf '%s0\n'" >output
-    output_has '^keep a +10.0 ns +100 ns +10.0 '
-    output_has '^keep c +30.0 ns +300 ns +10.0 '
+    has_row 'keep a' '10.0 ns' '100 ns' 10.0 10.0-10.0
+    has_row 'keep c' '30.0 ns' '300 ns' 10.0 10.0-10.0
     ! grep -q drop output || fail "a row was not left out"
 }
 
@@ -42,16 +79,39 @@ test_a_program_that_gives_no_time_gets_no_ratio() {
     for command in 'echo 5; false' true 'echo null' 'echo 0.00' 'echo 1; echo 2'; do
         rows_failed=0
         row broken 0 1 "$command" 'echo 5' >output 2>errors
-        output_has '^broken +failed +5.00 ns$'
+        has_row broken failed '5.00 ns' '' ''
         errors_have 'no result from'
         ((rows_failed == 1)) || fail "the failure was not counted"
     done
 }
 
+# Sets `cpus`, or fails if this process may not use two.
+find_two_cpus() {
+    read -ra cpus <<<"$(lscpu --online --parse=cpu | grep -v '#' | head -n 2 | xargs)"
+    ((${#cpus[@]} == 2)) && taskset -c "${cpus[0]}" taskset -c "${cpus[1]}" true
+}
+
+test_the_company_program_measures_or_says_why_not() {
+    local cpus job times
+    if find_two_cpus; then
+        for job in 'alone lat 8' 'standing stream 1024' 'thread-safe stream 8' 'tcp idle 8' \
+            'tcp lat 8' 'crowd stream 8'; do
+            # shellcheck disable=SC2086 # several arguments
+            expect 0 weft-company -s 0.001 -c "${cpus[0]}" -C "${cpus[1]}" $job
+            times=1
+            [[ $job != tcp* && $job != crowd* ]] || times=2
+            output_has "^( ?[0-9]+\.[0-9]{2}){$times}\$"
+        done
+    fi
+    expect 1 weft-company -C 1023 alone lat 8
+    errors_have 'cannot run on that CPU'
+    expect 2 weft-company nobody lat 8
+    expect 2 weft-company alone lat 8K
+}
+
 test_the_floor_program_measures_or_says_why_not() {
     local cpus shape
-    read -ra cpus <<<"$(lscpu --online --parse=cpu | grep -v '#' | head -n 2 | xargs)"
-    if ((${#cpus[@]} == 2)) && taskset -c "${cpus[0]}" taskset -c "${cpus[1]}" true; then
+    if find_two_cpus; then
         for shape in {shm,tcp}\ {'lat 8 10','stream 8 3000','stream 100000 10'}; do
             # shellcheck disable=SC2086 # several arguments
             expect 0 weft-floor $shape "${cpus[@]}"

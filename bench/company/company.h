@@ -1,0 +1,17 @@
+/* What main.c shares with the calls of each library. */
+#ifndef WEFT_BENCH_COMPANY_COMPANY_H
+#define WEFT_BENCH_COMPANY_COMPANY_H
+
+#include <stdbool.h>
+#include <stdio.h>
+#include <unistd.h>
+
+enum transports { SHM = 1, TCP = 2 };
+
+static inline _Noreturn void fail(const char *cause)
+{
+    fprintf(stderr, "company: %s\n", cause);
+    _exit(1);
+}
+
+#endif
