@@ -85,16 +85,22 @@ struct board {
     atomic_uint rounds_started, rounds_served;
 };
 
-/* One visit is under way at a time. Its message is the visitor's number. */
-struct visits {
-    worker_t *workers[VISITORS_MAX];     /* in the client only */
-    endpoint_t *endpoints[VISITORS_MAX]; /* each visitor's to the server, or the reverse */
+/* Each process has one for each visitor. A visit's message is the visitor's number. */
+struct visitor {
+    worker_t *worker;     /* in the client only */
+    endpoint_t *endpoint; /* the visitor's to the server, or the reverse */
     op_t send, receive;
-    uint64_t sent, received;
-    bool under_way;
-    unsigned turns_left;
-    double started, next_start, total_time;
+    uint64_t number, answer;
+    double started; /* 0 between visits */
+};
+
+/* The client's account. A late answer holds up no other visitor, or they would not stay warm. */
+struct visits {
+    unsigned turns_left, next;
+    double next_start, total_time;
     uint64_t count;
+    uint64_t queued, dequeued;
+    struct visitor *waiting[VISITORS_MAX]; /* a ring of those whose answer is due */
 };
 
 struct side {
@@ -105,7 +111,10 @@ struct side {
     worker_t *worker;
     endpoint_t *peer;
     op_t window[WINDOW], standing;
+    op_t visit; /* the server's receive */
+    uint64_t caller;
     struct visits visits;
+    struct visitor visitors[VISITORS_MAX];
 };
 
 static double now(void)
@@ -117,72 +126,79 @@ static double now(void)
 
 /* ---- Visits ---- */
 
-static void start_visit(struct side *side, double time)
+static unsigned answers_due(const struct visits *visits)
 {
-    struct visits *visits = &side->visits;
-    uint64_t number = visits->sent = (visits->sent + 1) % side->plan.company.visitors;
-    visits->under_way = true;
-    visits->started = time;
-    visits->next_start = time + side->plan.company.visit_period;
-    start_send(visits->endpoints[number], TAG_VISIT, &visits->sent, sizeof visits->sent, false,
-               &visits->send);
-    start_receive(visits->workers[number], TAG_VISIT, &visits->received, sizeof visits->received,
-                  &visits->receive);
+    return (unsigned)(visits->queued - visits->dequeued);
 }
 
-static void poll_visit(struct visits *visits)
+static void poll_visitor(struct visits *visits, struct visitor *visitor)
 {
-    progress(visits->workers[visits->sent]);
-    if (is_open(&visits->send) || is_open(&visits->receive))
+    progress(visitor->worker);
+    if (is_open(&visitor->send) || is_open(&visitor->receive)) {
+        visits->waiting[visits->queued++ % VISITORS_MAX] = visitor;
         return;
-    if (visits->received != visits->sent)
+    }
+    if (visitor->answer != visitor->number)
         fail("a visitor got another's answer");
-    visits->under_way = false;
-    visits->total_time += now() - visits->started;
+    visits->total_time += now() - visitor->started;
     visits->count++;
+    visitor->started = 0;
+}
+
+static void start_visit_if_due(struct side *side)
+{
+    struct visits *visits = &side->visits;
+    struct visitor *visitor = &side->visitors[visits->next];
+    if (visitor->started > 0)
+        return;
+    double time = now();
+    if (time < visits->next_start)
+        return;
+    visits->next = (visits->next + 1) % side->plan.company.visitors;
+    visits->next_start = time + side->plan.company.visit_period;
+    visitor->started = time;
+    start_send(visitor->endpoint, TAG_VISIT, &visitor->number, sizeof visitor->number, false,
+               &visitor->send);
+    start_receive(visitor->worker, TAG_VISIT, &visitor->answer, sizeof visitor->answer,
+                  &visitor->receive);
+    poll_visitor(visits, visitor);
 }
 
 static __attribute__((noinline)) void drive_visitors(struct side *side)
 {
     struct visits *visits = &side->visits;
-    if (!visits->under_way) {
-        double time = now();
-        if (time >= visits->next_start)
-            start_visit(side, time);
-    }
-    if (visits->under_way)
-        poll_visit(visits);
-    visits->turns_left = visits->under_way ? TURNS_PER_VISITOR_POLL : TURNS_PER_CLOCK_READ;
+    if (answers_due(visits))
+        poll_visitor(visits, visits->waiting[visits->dequeued++ % VISITORS_MAX]);
+    start_visit_if_due(side);
+    visits->turns_left = answers_due(visits) ? TURNS_PER_VISITOR_POLL : TURNS_PER_CLOCK_READ;
 }
 
 static void expect_visit(struct side *side)
 {
-    struct visits *visits = &side->visits;
-    start_receive(side->worker, TAG_VISIT, &visits->received, sizeof visits->received,
-                  &visits->receive);
+    start_receive(side->worker, TAG_VISIT, &side->caller, sizeof side->caller, &side->visit);
 }
 
 static __attribute__((noinline)) void answer_visit(struct side *side)
 {
-    struct visits *visits = &side->visits;
-    if (visits->received >= side->plan.company.visitors)
+    if (side->caller >= side->plan.company.visitors)
         fail("a visit came from nobody");
-    visits->sent = visits->received;
-    start_send(visits->endpoints[visits->sent], TAG_VISIT, &visits->sent, sizeof visits->sent,
-               false, &visits->send);
+    struct visitor *visitor = &side->visitors[side->caller];
+    if (is_open(&visitor->send))
+        return;
+    start_send(visitor->endpoint, TAG_VISIT, &visitor->number, sizeof visitor->number, false,
+               &visitor->send);
     expect_visit(side);
 }
 
 /* Called in each turn. */
 static inline void tend_visits(struct side *side)
 {
-    struct visits *visits = &side->visits;
     if (!side->plan.company.visitors)
         return;
     if (side->role == CLIENT) {
-        if (visits->turns_left-- == 0)
+        if (side->visits.turns_left-- == 0)
             drive_visitors(side);
-    } else if (!is_open(&visits->receive) && !is_open(&visits->send)) {
+    } else if (!is_open(&side->visit)) {
         answer_visit(side);
     }
 }
@@ -322,7 +338,7 @@ static void open_workers(struct side *side)
     enum transports transports = side->role == SERVER ? SHM | company->visitor_transport : SHM;
     side->worker = open_worker(transports, company->thread_safe, &side->board->workers[side->role]);
     for (unsigned i = 0; side->role == CLIENT && i < company->visitors; i++)
-        side->visits.workers[i] =
+        side->visitors[i].worker =
             open_worker(company->visitor_transport, false, &side->board->visitors[i]);
     side->board->workers_open++;
     while (side->board->workers_open < 2)
@@ -339,10 +355,12 @@ static void set_up(struct side *side)
     open_workers(side);
 
     side->peer = reach(side->worker, &board->workers[side->role == CLIENT ? SERVER : CLIENT]);
-    for (unsigned i = 0; i < company->visitors; i++)
-        side->visits.endpoints[i] = side->role == CLIENT
-                                        ? reach(side->visits.workers[i], &board->workers[SERVER])
-                                        : reach(side->worker, &board->visitors[i]);
+    for (unsigned i = 0; i < company->visitors; i++) {
+        struct visitor *visitor = &side->visitors[i];
+        visitor->number = i;
+        visitor->endpoint = side->role == CLIENT ? reach(visitor->worker, &board->workers[SERVER])
+                                                 : reach(side->worker, &board->visitors[i]);
+    }
     if (company->standing_receive)
         start_receive(side->worker, TAG_NEVER, side->sink, side->plan.size, &side->standing);
     if (company->visitors && side->role == SERVER)
