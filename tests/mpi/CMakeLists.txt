@@ -1,4 +1,4 @@
-# MPI jobs on Debian's Open MPI. See docs/mpi.md.
+# MPI jobs on Debian's Open MPI. See docs/test-reference.md.
 if(CMAKE_CROSSCOMPILING)
     return()
 endif()

@@ -1,5 +1,5 @@
 /* weft-random TRANSPORT FIRST_SEED [COUNT]: plans each seed, runs its processes, and watches them.
- * See model.h and docs/testing.md. */
+ * See model.h and docs/test-reference.md. */
 #include "random/actor.h"
 
 #include <glob.h>

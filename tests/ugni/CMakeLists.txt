@@ -1,4 +1,4 @@
-# The uGNI transport against a model of Cray's library. See docs/ugni.md.
+# The uGNI transport against a model of Cray's library. See docs/test-reference.md.
 if(WEFT_UGNI)
     return() # the transport is built against the real library
 endif()
