@@ -16,35 +16,35 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* held across a fork *
 static struct list estates = {&estates, &estates};
 
 /* The descriptors, and the numbers that they had. */
-struct parcel {
+struct fd_message {
     int numbers[ESTATE_MAX];
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(ESTATE_MAX * sizeof(int))];
     struct iovec body;
     struct msghdr message;
 };
 
-static void parcel_size(struct parcel *parcel, size_t count)
+static void fd_message_init(struct fd_message *stash, size_t count)
 {
-    parcel->body = (struct iovec){parcel->numbers, count * sizeof(int)};
-    parcel->message = (struct msghdr){.msg_iov = &parcel->body,
-                                      .msg_iovlen = 1,
-                                      .msg_control = parcel->control,
-                                      .msg_controllen = CMSG_SPACE(count * sizeof(int))};
+    stash->body = (struct iovec){stash->numbers, count * sizeof(int)};
+    stash->message = (struct msghdr){.msg_iov = &stash->body,
+                                     .msg_iovlen = 1,
+                                     .msg_control = stash->control,
+                                     .msg_controllen = CMSG_SPACE(count * sizeof(int))};
 }
 
-/* Returns a socket that holds the parcel, or -1. */
-static int deposit(struct parcel *parcel, size_t count)
+/* Returns a socket that holds the descriptors, or -1. */
+static int stash_fds(struct fd_message *stash, size_t count)
 {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0, ends) != 0)
         return -1;
-    parcel_size(parcel, count);
-    struct cmsghdr *header = CMSG_FIRSTHDR(&parcel->message);
+    fd_message_init(stash, count);
+    struct cmsghdr *header = CMSG_FIRSTHDR(&stash->message);
     *header = (struct cmsghdr){.cmsg_len = CMSG_LEN(count * sizeof(int)),
                                .cmsg_level = SOL_SOCKET,
                                .cmsg_type = SCM_RIGHTS};
-    memcpy(CMSG_DATA(header), parcel->numbers, count * sizeof(int));
-    bool sent = sendmsg(ends[0], &parcel->message, MSG_DONTWAIT) >= 0;
+    memcpy(CMSG_DATA(header), stash->numbers, count * sizeof(int));
+    bool sent = sendmsg(ends[0], &stash->message, MSG_DONTWAIT) >= 0;
     close(ends[0]);
     if (!sent)
         close(ends[1]);
@@ -52,18 +52,18 @@ static int deposit(struct parcel *parcel, size_t count)
 }
 
 /* Puts each descriptor back under its number, by which the epoll set still knows it. */
-static void withdraw(int socket)
+static void restore_fds(int socket)
 {
-    struct parcel parcel;
-    parcel_size(&parcel, ESTATE_MAX);
+    struct fd_message stash;
+    fd_message_init(&stash, ESTATE_MAX);
     const struct cmsghdr *header =
-        recvmsg(socket, &parcel.message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC) > 0
-            ? CMSG_FIRSTHDR(&parcel.message)
+        recvmsg(socket, &stash.message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC) > 0
+            ? CMSG_FIRSTHDR(&stash.message)
             : NULL;
     for (size_t i = 0; header && CMSG_LEN(i * sizeof(int)) < header->cmsg_len; i++) {
         int fd;
         memcpy(&fd, CMSG_DATA(header) + i * sizeof fd, sizeof fd);
-        dup3(fd, parcel.numbers[i], O_CLOEXEC);
+        dup3(fd, stash.numbers[i], O_CLOEXEC);
         close(fd);
     }
 }
@@ -71,12 +71,12 @@ static void withdraw(int socket)
 /* If they cannot be deposited, the child gets them outright: a daemon must not lose its ports. */
 static void contest(struct estate *estate)
 {
-    struct parcel parcel = {0};
-    size_t count = estate->list(estate, parcel.numbers);
-    estate->socket = deposit(&parcel, count);
+    struct fd_message stash = {0};
+    size_t count = estate->list(estate, stash.numbers);
+    estate->socket = stash_fds(&stash, count);
     estate->contested = estate->socket >= 0;
     for (size_t i = 0; i < count; i++)
-        fcntl(parcel.numbers[i], F_SETSIG, estate->contested ? MARK : 0);
+        fcntl(stash.numbers[i], F_SETSIG, estate->contested ? MARK : 0);
     estate->rouse(estate);
 }
 
@@ -125,7 +125,7 @@ static void end_contest(struct estate *estate, bool take)
     if (!estate->contested)
         return;
     if (take)
-        withdraw(estate->socket);
+        restore_fds(estate->socket);
     close(estate->socket);
     estate->contested = false;
 }
