@@ -105,13 +105,26 @@ typedef struct weft_envelope {
 /* One operation. Zero it once; it may be used again as soon as it has ended, even from its own
  * callback. Weft never changes the first three fields. */
 struct weft_op {
-    void (*callback)(weft_op *op); /* optional */
+    void (*callback)(weft_op *op); /* optional; or WEFT_POLLED */
     void *context;                 /* the caller's own */
     int timeout_ms;                /* if positive, end with WEFT_ERR_TIMEOUT after this long */
     weft_status status;            /* WEFT_PENDING while it is open */
     weft_envelope received;        /* set by a receive that matched */
     uint64_t internal[24];
 };
+
+/* In place of a callback: once the operation has ended, it stays WEFT_PENDING until weft_poll(), or
+ * a wait for it, gives it back. */
+#define WEFT_POLLED ((void (*)(weft_op *))1)
+
+/* Stores up to `capacity` WEFT_POLLED operations that have ended in `ops`, oldest first, and
+ * returns how many. If there are none, it first makes progress once. While some are left,
+ * weft_worker_wait() and weft_worker_arm() do not let the program sleep. */
+size_t weft_poll(weft_worker *worker, weft_op **ops, size_t capacity);
+
+/* Returns why an operation has failed, or "" if it has not. The text is inside the operation and
+ * lasts until that is used again. It has at most 151 bytes; a longer one ends in "...". */
+const char *weft_op_error(const weft_op *op);
 
 /* Makes progress, sleeping when idle, until `op` has ended, and returns its status. After
  * `timeout_ms` the operation is ended with WEFT_ERR_TIMEOUT, so it is never open on return. A

@@ -10,7 +10,8 @@ target_include_directories(weft_base PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(weft_base PUBLIC PkgConfig::SODIUM)
 
 # The library before its symbols are hidden, for tests that look inside.
-file(GLOB core_sources CONFIGURE_DEPENDS core/*.c greeting/*.c link/table.c link/ring.c
+file(GLOB core_sources CONFIGURE_DEPENDS worker/*.c connect/*.c tagged/*.c active/*.c rma/*.c
+     match/*.c flow/*.c memory/*.c connection/*.c op/*.c greeting/*.c link/ring.c
      link/self/*.c link/shm/*.c link/tcp/*.c)
 add_library(weft_objects OBJECT ${core_sources})
 target_link_libraries(weft_objects PUBLIC weft_base Threads::Threads ${CMAKE_DL_LIBS} atomic)

@@ -118,4 +118,9 @@ static inline void loop_stop_timer(struct loop *loop, struct timer *timer)
         timers_stop(&loop->timers, timer);
 }
 
+static inline void loop_interrupt(struct loop *loop)
+{
+    (void)loop;
+}
+
 #endif

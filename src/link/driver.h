@@ -11,6 +11,8 @@
 #include "base/settings.h"
 #include "link/link.h"
 
+enum { TRANSPORT_COUNT = 9 }; /* connect/table.c names them */
+
 /* A listening address. A transport embeds this in its own struct. */
 struct link_port {
     struct net_address address; /* as bound, with the real port */

@@ -41,7 +41,7 @@ struct link {
     bool all_read; /* set with `failed` if the other side is known to have read every frame */
 
     /* The core's. */
-    int role;
+
     void *owner;
     struct list retired;
 };

@@ -1,8 +1,8 @@
 /* Stored records, through the parsers and writers; versions that cannot be read are refused. */
 #include "stored.h"
 
-#include "core/address.h"
-#include "core/key_file.h"
+#include "connect/address.h"
+#include "connect/key_file.h"
 #include "reliable/packet.h"
 
 #include <stdio.h>

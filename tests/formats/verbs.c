@@ -1,7 +1,7 @@
 /* Stored records of format version 1 that the RDMA transports read. No device is needed. */
 #include "stored.h"
 
-#include "core/address.h"
+#include "connect/address.h"
 #include "link/verbs/address.h"
 #include "link/verbs/region.h"
 

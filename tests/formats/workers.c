@@ -2,7 +2,7 @@
 #include "stored.h"
 
 #include "base/timer.h"
-#include "core/address.h"
+#include "connect/address.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -115,7 +115,7 @@ static void connect_to_server(void)
 
 static void greet(void)
 {
-    enum { CHALLENGE_BEFORE_LOCATOR = 56, CREDIT = 17, CREDIT_LENGTH = 17 };
+    enum { CHALLENGE_BEFORE_LOCATOR = 56, CREDIT = 17, CREDIT_LENGTH = 25 };
     connect_to_server();
     fix_random(SERVER_NONCE);
     say(GREETINGS, "address-hello");

@@ -1,5 +1,5 @@
 /* A worker's address, as text and as bytes, and the locator inside it. Nothing is sent. */
-#include "core/address.h"
+#include "connect/address.h"
 #include "fuzz.h"
 
 #include <sodium.h>

@@ -1,5 +1,5 @@
 /* The key file. White space at its end must not change the key, and any other byte must. */
-#include "core/key_file.h"
+#include "connect/key_file.h"
 #include "fuzz.h"
 
 #include <sys/mman.h>

@@ -2,11 +2,13 @@
 #include "puppet.h"
 
 #include "base/shared_memory.h"
-#include "core/events.h"
+#include "connect/connector.h"
+#include "flow/credit.h"
+#include "link/memory.h"
 
 #include <unistd.h>
 
-enum { FRAME_LIMIT = 1024, ACCESSES_MAX = 4, QUESTIONS_MAX = 8, RANK = TRANSPORT_COUNT - 1 };
+enum { FRAME_LIMIT = 1024, ACCESSES_MAX = 4, QUESTIONS_MAX = 8, TRANSPORT = TRANSPORT_COUNT - 1 };
 
 /* A frame of the worker's that calls for an answer. */
 struct question {
@@ -131,7 +133,7 @@ static void finish_access(struct reader *input)
     if (access.verb != LINK_ATOMIC)
         memset(access.buffer, 1, access.length);
     unsigned plan = read_u8(input);
-    core_link_events.accessed(&puppet.link, access.token, plan & 128 ? WEFT_ERR_ACCESS : WEFT_OK,
+    puppet.link.events->accessed(&puppet.link, access.token, plan & 128 ? WEFT_ERR_ACCESS : WEFT_OK,
                               plan % 4);
 }
 
@@ -147,7 +149,7 @@ static const char *const layouts[FRAME_TYPE_COUNT] = {
     [FRAME_TAGGED] = "12488",
     [FRAME_ACTIVE] = "12zzzz8",
     [FRAME_PUT] = "1zzzzzzik888",
-    [FRAME_DATA] = "zzz4i",
+    [FRAME_DATA] = "zzz4i8",
     [FRAME_MORE] = "1",
     [FRAME_OFFER] = "12zzzz888i",
     [FRAME_FETCH] = "i8",
@@ -159,13 +161,13 @@ static const char *const layouts[FRAME_TYPE_COUNT] = {
     [FRAME_ATTACH] = "k",
     [FRAME_ATTACHED] = "1118",
     [FRAME_DETACH] = "k",
-    [FRAME_CREDIT] = "844",
+    [FRAME_CREDIT] = "8448",
     [FRAME_RETURN] = "8",
     [FRAME_KEEP] = "1",
     [FRAME_CLOSED] = "1",
-    [FRAME_BYE] = "184",
+    [FRAME_BYE] = "18",
     [FRAME_RECALL] = "4",
-    [FRAME_SLICE] = "zzz4i",
+    [FRAME_SLICE] = "zzz4i8",
     [FRAME_DONE] = "i8",
     [FRAME_ANNOUNCE] = "12zzzz8i",
     [FRAME_ACCUMULATE] = "1114ik88",
@@ -202,7 +204,7 @@ static uint8_t *write_field(uint8_t *at, char field, struct reader *input)
 static void give(const uint8_t *frame, size_t length)
 {
     uint8_t *copy = exact_copy(frame, length);
-    core_link_events.frame(&puppet.link, copy, length);
+    puppet.link.events->frame(&puppet.link, copy, length);
     free(copy);
 }
 
@@ -234,7 +236,7 @@ static void give_answer(struct reader *input)
         at += asked.fetches ? (uint32_t)asked.length : 0;
     } else if (asked.type == FRAME_FETCH || asked.type == FRAME_GET) {
         at = write_u32(frame, asked.type == FRAME_GET ? FRAME_DATA : FRAME_SLICE);
-        at = write_u64(write_u32(at, (uint32_t)asked.length), asked.id);
+        at = write_u64(write_u64(write_u32(at, (uint32_t)asked.length), asked.id), 0);
         at += min_size(asked.length, 4096) / (plan & 16 ? 2 : 1);
     } else {
         at = write_u64(write_u64(write_u16(frame, FRAME_REPLY), asked.id), 0);
@@ -263,18 +265,18 @@ static void give_body(struct reader *input)
 {
     static const uint8_t bytes[4096];
     size_t length = 1 + read_amount(input) % sizeof bytes, room = 0;
-    void *place = length % 2 ? core_link_events.place(&puppet.link, &room) : NULL;
+    void *place = length % 2 ? puppet.link.events->place(&puppet.link, &room) : NULL;
     if (place)
         memset(place, 2, length = min_size(length, room));
-    core_link_events.body(&puppet.link, place ? NULL : bytes, length);
+    puppet.link.events->body(&puppet.link, place ? NULL : bytes, length);
 }
 
 /* Fills the budget with messages that the program's exact filters do not match, and shows one more.
  */
-static void overfill(struct peer *peer)
+static void overfill(struct connection *conn)
 {
     uint8_t frame[TAGGED_HEAD + 1000] = {0};
-    for (unsigned i = 0; i < 200 && peer->state == PEER_READY && peer->allowance > 0; i++) {
+    for (unsigned i = 0; i < 200 && connection_is_up(conn) && flow_of(conn)->allowance > 0; i++) {
         write_tagged_head(frame, FRAME_TAGGED, 0, 1, 1000, 0, 0);
         give(frame, sizeof frame);
     }
@@ -300,13 +302,13 @@ static void link_step(unsigned step, struct reader *input, const uint8_t *types,
         puppet.full = true;
     } else if (step < 127) {
         puppet.full = false;
-        core_link_events.writable(&puppet.link);
+        puppet.link.events->writable(&puppet.link);
     } else {
-        core_link_events.failed(&puppet.link, &(struct cause){WEFT_ERR_PEER_LOST, "gone"});
+        puppet.link.events->failed(&puppet.link, &(struct cause){WEFT_ERR_PEER_LOST, "gone"});
     }
 }
 
-static struct peer *connect_puppet(weft_worker *worker, bool addressed)
+static struct connection *connect_puppet(weft_worker *worker, bool addressed)
 {
     static struct driver driver;
     static struct transport transport;
@@ -322,22 +324,21 @@ static struct peer *connect_puppet(weft_worker *worker, bool addressed)
                               .memory = puppet.device ? &memory : NULL};
     driver =
         (struct driver){.links = &links, .eager_limit = PUPPET_EAGER, .close = close_transport};
-    transport = (struct transport){.driver = &driver, .host = &worker->host};
-    worker->transports[RANK].transport = &transport;
+    transport = (struct transport){.driver = &driver, .host = &worker->connect->host};
+    worker->connect->transports[TRANSPORT].transport = &transport;
     link_init(&puppet.link, &transport, FRAME_LIMIT);
 
     puppet.link.our_hang_up = &puppet.hang_ups[0];
     puppet.link.their_hang_up = &puppet.hang_ups[1];
 
     struct endpoint *endpoint = endpoint_new(worker, 1);
-    REQUIRE(endpoint && peer_new(endpoint));
+    REQUIRE(endpoint && flow_open(endpoint));
     endpoint->handles = 1;
     endpoint->owned = true;
     endpoint->addressed = addressed;
-    endpoint->peer->heard = true;
-    peer_connected(endpoint->peer, &puppet.link);
+    connector_hand_over(endpoint->conn, &puppet.link, EVENT_CONNECTED);
     program_start(worker, endpoint->handle);
-    return endpoint->peer;
+    return endpoint->conn;
 }
 
 void puppet_play(struct reader *input, enum puppet_device device, const uint8_t *types,
@@ -350,15 +351,15 @@ void puppet_play(struct reader *input, enum puppet_device device, const uint8_t 
     memset(&puppet, 0, sizeof puppet);
     puppet.device = device;
     puppet.shown = 100;
-    struct peer *peer = connect_puppet(worker, plan & 2);
-    uint8_t credit[17];
+    struct connection *conn = connect_puppet(worker, plan & 2);
+    uint8_t credit[25] = {0};
     write_u32(write_u32(write_u64(write_u8(credit, FRAME_CREDIT), 1 << 20), PUPPET_EAGER), 0);
     if (!(plan & 4))
         give(credit, sizeof credit);
     else if (plan & 8)
         give(&(uint8_t){FRAME_FULL}, 1);
     if ((plan & 17) == 17)
-        overfill(peer);
+        overfill(conn);
 
     while (input->remaining) {
         unsigned step = read_u8(input);

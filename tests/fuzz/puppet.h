@@ -6,7 +6,7 @@
 #ifndef WEFT_TESTS_PUPPET_H
 #define WEFT_TESTS_PUPPET_H
 
-#include "core/peer.h"
+#include "connection/connection.h"
 #include "fuzz.h"
 
 enum { PUPPET_KEY = 7, PUPPET_REGION = 3000, PUPPET_EAGER = 2048 };

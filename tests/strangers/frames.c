@@ -69,6 +69,8 @@ static const struct {
     {FRAME_TAGGED, FRAME_TAGGED, 7, 255, "cut short or too long"},
     {FRAME_TAGGED, FRAME_MORE, 0, 0, "a message inside another"},
     {FRAME_OFFER, FRAME_OFFER, 31, 255, "a bad offer"},
+    {FRAME_SLICE, FRAME_SLICE, 16, 1, "data that was not asked for"},
+    {FRAME_DATA, FRAME_DATA, 16, 1, "data that was not asked for"},
     {FRAME_DATA, FRAME_DATA, 4, 9, "data that was not asked for"},
     {FRAME_DATA, FRAME_DATA, 8, 1, "data that was not asked for"},
     {FRAME_DATA, FRAME_DATA, 12, 1, "data that was not asked for"},
@@ -177,7 +179,7 @@ TEST(a_peer_that_never_reads_gets_no_more_credit, .manual = true, .sides = 1)
 TEST(a_peers_last_words_stay_on_one_line, .manual = true, .sides = 1)
 {
     lines = capture_log();
-    static const uint8_t bye[] = "?\x12\0\0\0\0\0\0\0\0\0\0\0\0a\nweft[1]: \x1b[2J%s";
+    static const uint8_t bye[] = "?\x12\0\0\0\0\0\0\0\0a\nweft[1]: \x1b[2J%s";
     uint8_t frame[sizeof bye];
     memcpy(frame, bye, sizeof bye);
     frame[0] = FRAME_BYE;

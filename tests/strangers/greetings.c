@@ -1,5 +1,5 @@
 /* Greetings with a wrong secret, replayed, cut short or of another version. */
-#include "core/frame.h"
+#include "connection/frame.h"
 #include "raw.h"
 #include "support/traffic.h"
 

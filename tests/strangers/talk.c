@@ -6,9 +6,9 @@ enum { KEY = 7, TAG = 5, HANDLER = 3, WINDOW = 64 };
 
 /* The worker's send has the id 1, its get 2 and its atomic 3. */
 const struct line script[] = {
-    {17, 17, {FRAME_CREDIT, 0, 0, 1, 0, 0, 0, 0, 0, 0, 4, 0, 0, 0, 4, 0, 0}, false},
+    {25, 25, {FRAME_CREDIT, 0, 0, 1, 0, 0, 0, 0, 0, 0, 4, 0, 0, 0, 4, 0, 0, WORD(0)}, false},
     {12, 12, {FRAME_ATTACHED, 0, WEFT_ACCESS_ALL, 0, WORD(WINDOW)}, false},
-    {16, 20, {FRAME_DATA, 0, 0, 0, 8, 0, 0, 0, WORD(2), 41, 0, 0, 0}, false},
+    {24, 28, {FRAME_DATA, 0, 0, 0, 8, 0, 0, 0, WORD(2), WORD(0), 41, 0, 0, 0}, false},
     {4, 8, {FRAME_MORE, 2, 0, 0, 0, 0, 0, 0}, false},
     {18, 18, {FRAME_REPLY, 0, WORD(3), WORD(42)}, false},
     {17, 17, {FRAME_FETCH, WORD(1), WORD(8)}, false},
@@ -16,7 +16,7 @@ const struct line script[] = {
     {24, 32, {FRAME_TAGGED, 0, 0, 0, 8, 0, 0, 0, WORD(TAG), WORD(0), WORD(43)}, false},
     {18, 19, {FRAME_ACTIVE, HANDLER, 2, 0, 0, 0, 0, 0, WORD(1), 1, 2, 3}, false},
     {26, 26, {FRAME_ANNOUNCE, HANDLER, 2, 0, 0, 0, 0, 0, WORD(1), WORD(9), 1, 2}, false},
-    {16, 17, {FRAME_SLICE, 0, 0, 0, 1, 0, 0, 0, WORD(9), 3}, false},
+    {24, 25, {FRAME_SLICE, 0, 0, 0, 1, 0, 0, 0, WORD(9), WORD(0), 3}, false},
     {48,
      49,
      {FRAME_PUT, 0, 0, 0, 0, 0, 0, 0, WORD(1), WORD(KEY), WORD(8), WORD(2), WORD(0), 44},
@@ -47,7 +47,7 @@ const struct line script[] = {
     {9, 9, {FRAME_DETACH, WORD(KEY)}, false},
     {5, 5, {FRAME_RECALL, 0, 4, 0, 0}, false},
     {9, 9, {FRAME_RETURN, WORD(1)}, false},
-    {14, 15, {FRAME_BYE, -WEFT_ERR_CANCELED, WORD(0), 0, 0, 0, 0, '\n'}, true},
+    {10, 11, {FRAME_BYE, -WEFT_ERR_CANCELED, WORD(0), '\n'}, true},
     {10, 10, {FRAME_FLUSH, 1, WORD(77)}, false},
     {2, 2, {FRAME_KEEP, 0}, false},
     {1, 1, {FRAME_CLOSE}, false},

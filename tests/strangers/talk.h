@@ -3,7 +3,7 @@
 #ifndef WEFT_TESTS_TALK_H
 #define WEFT_TESTS_TALK_H
 
-#include "core/frame.h"
+#include "connection/frame.h"
 #include "raw.h"
 #include "support/traffic.h"
 

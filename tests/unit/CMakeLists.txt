@@ -8,7 +8,7 @@ endforeach()
 target_link_libraries(unit-arguments PRIVATE weft)
 target_link_libraries(unit-spinner PRIVATE weft)
 target_sources(unit-copier PRIVATE ${PROJECT_SOURCE_DIR}/src/link/shm/copier.c)
-target_sources(unit-reduce PRIVATE ${PROJECT_SOURCE_DIR}/src/core/reduce.c)
+target_sources(unit-reduce PRIVATE ${PROJECT_SOURCE_DIR}/src/memory/reduce.c)
 target_link_libraries(unit-reduce PRIVATE Threads::Threads atomic)
 
 add_executable(unit-harness harness.c)

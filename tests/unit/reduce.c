@@ -1,7 +1,7 @@
 /* The arithmetic of accumulates against plain C, and its atomicity. */
-#include "core/reduce.h"
+#include "memory/reduce.h"
 
-#include "core/atomic.h"
+#include "memory/atomic.h"
 #include "unit.h"
 
 #include <complex.h>

@@ -3,7 +3,7 @@
 #include "base/ids.h"
 #include "base/map.h"
 #include "base/timer.h"
-#include "core/cursor.h"
+#include "op/cursor.h"
 #include "unit.h"
 
 enum { SLOTS = 1000, TURNS = 100000 };

@@ -1,0 +1,297 @@
+#include "connect/attempt.h"
+
+#include "connect/transports.h"
+#include "connection/links.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#define REST_MIN (500 * MICROSECOND)
+#define REST_MAX (100 * MILLISECOND)
+
+static weft_worker *worker_of(const struct attempt *attempt)
+{
+    return attempt->connector->conn->worker;
+}
+
+enum { ROUTES_MAX = 16 };
+
+/* ---- The list ---- */
+
+bool attempts_add(struct connector *connector, unsigned transport_id, unsigned route, bool to_port)
+{
+    struct attempt *attempt = malloc(sizeof *attempt);
+    if (!attempt)
+        return false;
+    *attempt = (struct attempt){
+        .connector = connector, .transport_id = transport_id, .route = route, .to_port = to_port};
+    struct list *before = connector->attempts.next;
+    while (before != &connector->attempts && attempt_at(before)->transport_id <= transport_id)
+        before = before->next;
+    list_append(before, &attempt->node);
+    return true;
+}
+
+static bool has_transport(struct connector *connector, unsigned transport_id)
+{
+    for (struct list *at = connector->attempts.next; at != &connector->attempts; at = at->next)
+        if (attempt_at(at)->transport_id == transport_id)
+            return true;
+    return false;
+}
+
+void attempts_add_routes(struct connector *connector, unsigned first, unsigned end)
+{
+    for (unsigned transport_id = first; transport_id < end; transport_id++) {
+        if (has_transport(connector, transport_id))
+            continue;
+        unsigned routes =
+            transports_routes(connector->conn->worker, transport_id, &connector->locator);
+        for (unsigned route = 0; route < routes && route < ROUTES_MAX; route++)
+            if (!attempts_add(connector, transport_id, route, false))
+                cause_no_memory(&connector->cause);
+    }
+}
+
+static void learn(struct connector *connector, const struct attempt *from,
+                  const struct locator *locator)
+{
+    if (!connector->first_challenge)
+        connector->first_challenge = clock_now();
+    if (connector->learnt)
+        return;
+    connector->learnt = true;
+    connector->locator = *locator;
+    connector->listener = from->greeting.listener;
+
+    /* A program that named a scheme wants that transport, if it may carry data at all. */
+    bool usable = from->greeting.carries_data &&
+                  connector->conn->worker->connect->transports[from->transport_id].serves;
+    if (!usable || !connector->where || !connector->where->has_scheme)
+        attempts_add_routes(connector, TRANSPORT_SELF + 1,
+                            usable ? from->transport_id : TRANSPORT_COUNT);
+}
+
+/* ---- Explanations ---- */
+
+static int weight(weft_status status)
+{
+    switch (status) {
+    case WEFT_OK:
+        return 0;
+    case WEFT_ERR_AGAIN:
+    case WEFT_ERR_UNREACHABLE:
+        return 1;
+    case WEFT_ERR_TIMEOUT:
+    case WEFT_ERR_PEER_LOST:
+        return 2;
+    case WEFT_ERR_REFUSED:
+        return 3;
+    default:
+        return 4;
+    }
+}
+
+static void append(char *text, size_t size, const char *name, const char *reason)
+{
+    size_t used = strlen(text);
+    snprintf(text + used, size - used, "%s%s: %s", used ? "; " : "", name, reason);
+}
+
+static void note_failure(struct connector *connector, const struct attempt *attempt,
+                         const struct cause *cause)
+{
+    const char *name = transport_table[attempt->transport_id].name;
+    log_line(&connector->conn->worker->log, LOG_LEVEL_DEBUG, "%s, route %u: %s", name,
+             attempt->route, cause->text);
+    if (weight(cause->status) >= weight(connector->cause.status))
+        connector->cause = *cause;
+    if (cause->status != WEFT_ERR_AGAIN)
+        append(connector->failures, sizeof connector->failures, name, cause->text);
+}
+
+void attempts_fail(struct connector *connector)
+{
+    struct cause cause = connector->cause;
+    struct endpoint *endpoint = connector->conn->endpoint;
+    bool several = connector->attempts.next != connector->attempts.previous;
+    if (cause.status == WEFT_OK)
+        transports_no_route(connector->conn->worker, &cause);
+    else if (several || !connector->where || connector->learnt)
+        cause_set(&cause, cause.status, "%s (%s)", weft_status_text(cause.status),
+                  connector->failures);
+    endpoint_fail(endpoint, cause.status, "%s", cause.text);
+}
+
+void attempts_time_out(struct connector *connector)
+{
+    unsigned named = TRANSPORT_COUNT;
+    for (struct list *at = connector->attempts.next; at != &connector->attempts; at = at->next) {
+        const struct attempt *attempt = attempt_at(at);
+        if (!attempt->link || attempt->transport_id == named)
+            continue;
+        named = attempt->transport_id;
+        append(connector->failures, sizeof connector->failures, transport_table[named].name,
+               "still waiting");
+    }
+    const char *detail =
+        connector->cause.status == WEFT_ERR_AGAIN ? connector->cause.text : connector->failures;
+    endpoint_fail(connector->conn->endpoint, WEFT_ERR_TIMEOUT, "no answer within %g s%s%s%s",
+                  (double)connector->patience / SECOND, *detail ? " (" : "", detail,
+                  *detail ? ")" : "");
+}
+
+char *attempts_explain_path(struct connector *connector, const struct attempt *winner)
+{
+    const weft_worker *worker = connector->conn->worker;
+    char text[sizeof((weft_endpoint_info *)0)->path];
+    snprintf(text, sizeof text, "%s", connector->failures);
+    for (unsigned transport_id = TRANSPORT_SELF + 1; transport_id < winner->transport_id;
+         transport_id++) {
+        const struct transport_slot *slot = &worker->connect->transports[transport_id];
+        const char *name = transport_table[transport_id].name;
+        char label[32];
+        snprintf(label, sizeof label, "%s: ", name);
+        if (strstr(connector->failures, label) ||
+            (!slot->serves && !transport_table[transport_id].driver))
+            continue;
+        append(text, sizeof text, name,
+               !slot->serves                                      ? slot->unusable_reason
+               : has_transport(connector, transport_id)           ? "it did not answer in time"
+               : connector->where && connector->where->has_scheme ? "the address names another"
+                                                                  : "the peer does not offer it");
+    }
+    return strdup(*text ? text : "the best transport here");
+}
+
+/* ---- The steps ---- */
+
+void attempt_hang_up(struct attempt *attempt, enum attempt_state state)
+{
+    link_retire(worker_of(attempt), attempt->link);
+    attempt->link = NULL;
+    attempt->state = state;
+}
+
+void attempt_stop(struct attempt *attempt, const struct cause *cause)
+{
+    note_failure(attempt->connector, attempt, cause);
+    attempt_hang_up(attempt, cause->status == WEFT_ERR_AGAIN ? ATTEMPT_RESTING : ATTEMPT_FAILED);
+    attempt->rest = attempt->rest ? min_size(2 * attempt->rest, REST_MAX) : REST_MIN;
+    attempt->resume_at = clock_now() + attempt->rest;
+}
+
+void attempt_start(struct attempt *attempt, const struct link_events *events)
+{
+    struct connector *connector = attempt->connector;
+    struct cause cause;
+    struct transport *transport = transports_get(worker_of(attempt), attempt->transport_id, &cause);
+    struct link *link = NULL;
+    weft_status status =
+        !transport ? cause.status
+        : attempt->to_port
+            ? transport->driver->dial(transport, &connector->where->addresses[attempt->route],
+                                      &link, &cause)
+            : transport->driver->connect(transport, &connector->locator, attempt->route, &link,
+                                         &cause);
+    if (status != WEFT_OK || !link) {
+        attempt_stop(attempt, &cause);
+        return;
+    }
+    link->events = events;
+    link->owner = attempt;
+    attempt->link = link;
+    attempt->state = ATTEMPT_CONNECTING;
+}
+
+void attempt_say_hello(struct attempt *attempt)
+{
+    struct connector *connector = attempt->connector;
+
+    attempt->greeting = (struct greeting){.client_id = worker_of(attempt)->connect->host.worker_id};
+    if (!attempt->to_port) {
+        attempt->greeting.server_id = connector->locator.worker_id;
+        attempt->greeting.listener = connector->listener;
+    }
+    uint8_t frame[GREETING_FRAME_MAX];
+    link_send(attempt->link, frame, greeting_write_hello(&attempt->greeting, frame), LINK_ASIDE);
+    attempt->state = ATTEMPT_GREETING;
+}
+
+static const struct secret *pass_of(const struct attempt *attempt)
+{
+    const struct connector *connector = attempt->connector;
+    return connector->where ? &worker_of(attempt)->connect->key : &connector->secret;
+}
+
+void attempt_prove(struct attempt *attempt)
+{
+    const struct connector *connector = attempt->connector;
+    struct private_data data = {connector->data, connector->data_length};
+    uint8_t frame[GREETING_FRAME_MAX];
+    link_send(attempt->link, frame,
+              greeting_write_proof(&attempt->greeting, &worker_of(attempt)->connect->secret,
+                                   pass_of(attempt), data, frame),
+              LINK_ASIDE);
+    attempt->state = ATTEMPT_PROVING;
+}
+
+static weft_status take_challenge(struct attempt *attempt, const void *frame, size_t length,
+                                  struct cause *cause)
+{
+    struct connector *connector = attempt->connector;
+    struct locator locator;
+    if (greeting_read_challenge(&attempt->greeting, frame, length, &locator, cause) != WEFT_OK)
+        return cause->status;
+    if (!connector->where && !identity_fits(&attempt->greeting.other, &connector->secret))
+        return cause_set(cause, WEFT_ERR_DENIED, "the process there does not own this address");
+    attempt->state = ATTEMPT_CHALLENGED;
+    learn(connector, attempt, &locator);
+    if (!attempt->greeting.carries_data ||
+        !worker_of(attempt)->connect->transports[attempt->transport_id].serves)
+        return cause_set(cause, WEFT_ERR_UNREACHABLE, "not in %s WEFT_TRANSPORTS",
+                         attempt->greeting.carries_data ? "this worker's" : "the peer's");
+    return WEFT_OK;
+}
+
+/* A dial that waits has no endpoint left to ask for the data, so a reason is told here. */
+static void add_reason(struct private_data data, struct cause *cause)
+{
+    const char *text = (const char *)data.bytes;
+    size_t length = data.length - (data.length && !text[data.length - 1]);
+    for (size_t i = 0; i < length; i++)
+        if (text[i] < ' ' || text[i] > '~')
+            return;
+    if (length)
+        cause_set(cause, cause->status, "%s: %.*s", cause->text, (int)length, text);
+}
+
+static weft_status take_verdict(struct attempt *attempt, const void *frame, size_t length,
+                                struct cause *cause)
+{
+    struct private_data data;
+    weft_status status =
+        greeting_read_verdict(&attempt->greeting, pass_of(attempt), frame, length, &data, cause);
+    if (status == WEFT_OK && attempt->state != ATTEMPT_PROVING)
+        return cause_set(cause, WEFT_ERR_PROTOCOL, "a welcome before the proof");
+    struct endpoint *endpoint = attempt->connector->conn->endpoint;
+    struct endpoint_details *details = endpoint->details; /* which a dial has */
+    if (data.length && details && !details->data &&
+        (status == WEFT_OK || status == WEFT_ERR_REJECTED)) {
+        details->data = malloc(data.length);
+        if (!details->data)
+            return cause_no_memory(cause);
+        memcpy(details->data, data.bytes, data.length);
+        details->data_length = data.length;
+    }
+    if (status == WEFT_ERR_REJECTED)
+        add_reason(data, cause);
+    return status;
+}
+
+weft_status attempt_take_frame(struct attempt *attempt, const void *frame, size_t length,
+                               struct cause *cause)
+{
+    return (attempt->state < ATTEMPT_CHALLENGED ? take_challenge : take_verdict)(attempt, frame,
+                                                                                 length, cause);
+}

@@ -1,0 +1,83 @@
+/* One attempt to connect: a link, and the client's steps of the greeting on it. connector.h runs
+ * the race between them. */
+#ifndef WEFT_CONNECT_ATTEMPT_H
+#define WEFT_CONNECT_ATTEMPT_H
+
+#include "connect/connect.h"
+#include "connect/listen_address.h"
+#include "connection/connection.h"
+
+enum attempt_state {
+    ATTEMPT_UNTRIED,
+    ATTEMPT_CONNECTING,
+    ATTEMPT_RESTING, /* the server was busy */
+    ATTEMPT_REACHED, /* its host has answered */
+    ATTEMPT_GREETING,
+    ATTEMPT_CHALLENGED,
+    ATTEMPT_PROVING,
+    ATTEMPT_FAILED,
+};
+
+struct attempt {
+    struct list node;
+    struct connector *connector;
+    enum attempt_state state;
+    unsigned transport_id, route;
+    bool to_port; /* of the listener; `route` is then one of its addresses */
+    struct link *link;
+    uint64_t resume_at, rest;
+    struct greeting greeting;
+};
+
+struct connector {
+    struct connection *conn;
+    struct list queue_node;
+    bool has_turn;        /* counts against WEFT_CONNECT_LIMIT */
+    struct list attempts; /* best first */
+    struct locator locator;
+    bool learnt; /* the locator came from a challenge */
+    struct secret secret;
+    uint64_t listener;
+
+    struct timer timer;
+    uint64_t last_look, last_start, first_challenge;
+    uint64_t waited, patience; /* only time in which the worker made progress counts */
+    struct cause cause;        /* the most telling failure so far */
+    char failures[256];
+
+    struct listen_address *where; /* for a dial */
+    size_t data_length;
+    uint8_t data[];
+};
+
+static inline struct attempt *attempt_at(struct list *node)
+{
+    return container_of(node, struct attempt, node);
+}
+
+/* Adds one to the connector's list, in its place. Returns false if memory ran out. */
+bool attempts_add(struct connector *connector, unsigned transport_id, unsigned route, bool to_port);
+
+/* Adds the locator's routes on the transports from `first` to before `end` that have none yet. */
+void attempts_add_routes(struct connector *connector, unsigned first, unsigned end);
+
+/* Gets a link, whose owner it is and whose events are `events`; or stops. */
+void attempt_start(struct attempt *attempt, const struct link_events *events);
+void attempt_say_hello(struct attempt *attempt);
+void attempt_prove(struct attempt *attempt);
+
+/* Takes the challenge, or after that the verdict. */
+weft_status attempt_take_frame(struct attempt *attempt, const void *frame, size_t length,
+                               struct cause *cause);
+
+/* It has failed, or must rest since the server is busy. */
+void attempt_stop(struct attempt *attempt, const struct cause *cause);
+void attempt_hang_up(struct attempt *attempt, enum attempt_state state);
+
+/* Each explains all of a connector's attempts: it fails the endpoint; fails it for lack of time;
+ * and returns, from malloc, why each transport that is better than the winner's was not used. */
+void attempts_fail(struct connector *connector);
+void attempts_time_out(struct connector *connector);
+char *attempts_explain_path(struct connector *connector, const struct attempt *winner);
+
+#endif

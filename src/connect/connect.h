@@ -1,0 +1,35 @@
+/* This room's part of a worker: who it is, its transports, and the connections in the making. */
+#ifndef WEFT_CONNECT_CONNECT_H
+#define WEFT_CONNECT_CONNECT_H
+
+#include "base/map.h"
+#include "connect/table.h"
+#include "connection/endpoint.h"
+
+struct transport_slot {
+    struct transport *transport; /* NULL if it is not open */
+    bool serves;                 /* it may carry data */
+    char *unusable_reason;
+};
+
+struct connect {
+    weft_worker *worker;
+    struct map endpoints_by_id;
+    struct list queue; /* connectors that wait for their turn */
+    size_t under_way;
+    struct task task;
+    struct list incoming; /* links that came in and have not finished the greeting; oldest first */
+    size_t incoming_count;
+    struct list requests; /* handed to the program and not yet answered */
+    struct list listeners;
+    uint64_t dropped;
+
+    pid_t process; /* that opened it or, as a daemon's child does, last made a connection with it */
+    struct secret secret, key;
+    bool keyed;
+    struct transport_host host;
+    struct locator locator;
+    struct transport_slot transports[TRANSPORT_COUNT];
+};
+
+#endif

@@ -1,0 +1,355 @@
+#include "connect/connector.h"
+
+#include "connect/address.h"
+#include "connect/registry.h"
+#include "connect/transports.h"
+#include "connection/links.h"
+#include "connection/queue.h"
+#include "flow/credit.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#define STAGGER (200 * MILLISECOND) /* before the next route is tried beside a silent one */
+#define GRACE (400 * MILLISECOND)   /* that a better transport gets once a worse one has answered */
+#define LOOK (50 * MILLISECOND)
+static const struct link_events attempt_events;
+
+static weft_worker *worker_of(const struct connector *connector)
+{
+    return connector->conn->worker;
+}
+
+static void advance(struct connector *connector);
+
+/* ---- Turns ---- */
+
+static void begin(struct connector *connector)
+{
+    weft_worker *worker = worker_of(connector);
+    worker->connect->under_way++;
+    connector->has_turn = true;
+    connector->last_look = clock_now();
+    if (!connector->where)
+        attempts_add_routes(connector, TRANSPORT_SELF,
+                            connector->locator.worker_id == worker->connect->host.worker_id
+                                ? TRANSPORT_SELF + 1
+                                : TRANSPORT_COUNT);
+    for (unsigned i = 0; connector->where && i < connector->where->count; i++)
+        if (!attempts_add(connector, connector->where->transport_id, i, true))
+            cause_no_memory(&connector->cause);
+    advance(connector);
+}
+
+static void give_turns(struct task *task)
+{
+    weft_worker *worker = container_of(task, struct connect, task)->worker;
+    while (worker->connect->under_way < worker->settings.connect_limit &&
+           !list_empty(&worker->connect->queue))
+        begin(container_of(list_pop(&worker->connect->queue), struct connector, queue_node));
+}
+
+static void end_turn(struct connector *connector)
+{
+    weft_worker *worker = worker_of(connector);
+    worker->connect->under_way -= connector->has_turn;
+    connector->has_turn = false;
+    worker->connect->task.run = give_turns;
+    if (!list_empty(&worker->connect->queue))
+        loop_defer(&worker->loop, &worker->connect->task);
+}
+
+/* ---- The race ---- */
+
+struct field {
+    struct attempt *leader;  /* the best that has been challenged */
+    struct attempt *next;    /* the best that is untried */
+    struct attempt *running; /* the best that is under way and not yet challenged */
+    bool same_running;       /* one such is on the same transport as `next` */
+    bool answered;           /* the other side's kernel has taken one of the links */
+    bool proving;
+    uint64_t resume_at;
+};
+
+static struct field survey(struct connector *connector)
+{
+    struct field field = {.resume_at = NEVER};
+    unsigned running_transports = 0;
+    for (struct list *at = connector->attempts.previous; at != &connector->attempts;
+         at = at->previous) {
+        struct attempt *attempt = attempt_at(at);
+        if (attempt->state == ATTEMPT_UNTRIED) {
+            field.next = attempt;
+        } else if (attempt->state == ATTEMPT_CHALLENGED) {
+            field.leader = attempt;
+        } else if (attempt->state <= ATTEMPT_GREETING) {
+            field.running = attempt;
+            running_transports |= 1U << attempt->transport_id;
+        }
+        if (attempt->state == ATTEMPT_RESTING)
+            field.resume_at = min_size(field.resume_at, attempt->resume_at);
+        field.answered |= attempt->state >= ATTEMPT_REACHED && attempt->state != ATTEMPT_FAILED;
+        field.proving |= attempt->state == ATTEMPT_PROVING;
+    }
+    if (field.leader && field.next && field.next->transport_id >= field.leader->transport_id)
+        field.next = NULL;
+    if (field.leader && field.running && field.running->transport_id >= field.leader->transport_id)
+        field.running = NULL;
+    field.same_running = field.next && running_transports & 1U << field.next->transport_id;
+    return field;
+}
+
+/* A worse transport is not tried while a better one only waits for a peer that is computing. */
+static bool has_more_to_try(const struct field *field)
+{
+    return field->next && (!field->running || field->same_running || field->leader ||
+                           field->running->state == ATTEMPT_CONNECTING);
+}
+
+static void choose(struct connector *connector, struct attempt *leader)
+{
+    for (struct list *at = connector->attempts.next; at != &connector->attempts; at = at->next)
+        if (attempt_at(at) != leader && attempt_at(at)->state != ATTEMPT_FAILED)
+            attempt_hang_up(attempt_at(at), ATTEMPT_UNTRIED);
+    attempt_prove(leader);
+}
+
+/* Takes one step, and returns false if there is none to take now. */
+static bool step(struct connector *connector, const struct field *field, uint64_t now)
+{
+    if (field->proving)
+        return false;
+    if (field->leader &&
+        ((!field->next && !field->running) || now >= connector->first_challenge + GRACE)) {
+        choose(connector, field->leader);
+    } else if (has_more_to_try(field) &&
+               (!field->running || now >= connector->last_start + STAGGER)) {
+        connector->last_start = now;
+        attempt_start(field->next, &attempt_events);
+    } else if (now >= field->resume_at) {
+        connector->first_challenge = 0;
+        for (struct list *at = connector->attempts.next; at != &connector->attempts; at = at->next)
+            if (attempt_at(at)->state == ATTEMPT_RESTING && now >= attempt_at(at)->resume_at)
+                attempt_start(attempt_at(at), &attempt_events);
+        if (field->leader)
+            connector->first_challenge = now;
+    } else {
+        return false;
+    }
+    return true;
+}
+
+static void advance(struct connector *connector)
+{
+    uint64_t now = clock_now();
+    struct field field;
+    do
+        field = survey(connector);
+    while (step(connector, &field, now));
+    if (!field.proving && !field.leader && !field.running) {
+        attempts_fail(connector);
+        return;
+    }
+
+    /* A worker whose kernel has answered is only computing. The link will say if it dies. */
+    bool hopeful = field.answered && (!connector->where || connector->patience == NEVER);
+    bool settled =
+        field.proving || (!field.leader && !has_more_to_try(&field) && field.resume_at == NEVER);
+    if (!hopeful)
+        connector->waited += min_size(now - connector->last_look, 4 * LOOK);
+    connector->last_look = now;
+    if (connector->waited >= connector->patience) {
+        attempts_time_out(connector);
+        return;
+    }
+    if (hopeful && now >= connector->last_start + STAGGER)
+        end_turn(connector);
+    if (hopeful && settled && !connector->has_turn)
+        return;
+    uint64_t look = now + min_size(LOOK, connector->patience - connector->waited);
+    timers_start(&worker_of(connector)->loop.timers, &connector->timer,
+                 field.proving ? look : min_size(look, field.resume_at));
+}
+
+static void look_again(struct timer *timer)
+{
+    advance(container_of(timer, struct connector, timer));
+}
+
+bool connector_is_proving(const struct connector *connector)
+{
+    return survey((struct connector *)connector).proving;
+}
+
+static void succeed(struct connector *connector, struct attempt *attempt)
+{
+    struct connection *conn = connector->conn;
+    struct endpoint *endpoint = conn->endpoint;
+    if (connector->where) {
+        endpoint->worker_id = attempt->greeting.server_id;
+        endpoint->identity = attempt->greeting.other;
+        endpoint_register_if_first(endpoint);
+    }
+    if (endpoint_details(endpoint)) {
+        free(endpoint->details->path);
+        endpoint->details->path = attempts_explain_path(connector, attempt);
+    }
+
+    struct link *link = attempt->link;
+    attempt->link = NULL;
+    connector_hand_over(conn, link, EVENT_CONNECTED);
+}
+
+/* ---- The events of an attempt's link ---- */
+
+static void on_reached(struct link *link)
+{
+    ((struct attempt *)link->owner)->state = ATTEMPT_REACHED;
+}
+
+static void on_connected(struct link *link)
+{
+    struct attempt *attempt = link->owner;
+    if (attempt->transport_id == TRANSPORT_SELF)
+        succeed(attempt->connector, attempt);
+    else
+        attempt_say_hello(attempt);
+}
+
+static void on_failed(struct link *link, const struct cause *cause)
+{
+    /* The listener's owner may have seen the request, and must not get it twice. */
+    struct attempt *attempt = link->owner;
+    struct connector *connector = attempt->connector;
+    if (attempt->state == ATTEMPT_PROVING && connector->where && cause->status != WEFT_ERR_AGAIN) {
+        endpoint_fail(connector->conn->endpoint, cause->status, "%s", cause->text);
+        return;
+    }
+    attempt_stop(attempt, cause);
+    advance(connector);
+}
+
+static void on_frame(struct link *link, const void *frame, size_t length)
+{
+    struct attempt *attempt = link->owner;
+    struct cause cause;
+    if (attempt_take_frame(attempt, frame, length, &cause) != WEFT_OK)
+        on_failed(link, &cause);
+    else if (attempt->state == ATTEMPT_CHALLENGED)
+        advance(attempt->connector);
+    else
+        succeed(attempt->connector, attempt);
+}
+
+static const struct link_events attempt_events = {
+    .reached = on_reached,
+    .connected = on_connected,
+    .frame = on_frame,
+    .place = no_place,
+    .body = ignore_bytes,
+    .writable = ignore_event,
+    .failed = on_failed,
+};
+
+/* ---- Start and end ---- */
+
+static struct connector *connector_new(struct connection *conn, size_t data_length)
+{
+    struct connector *connector = calloc(1, sizeof *connector + data_length);
+    if (!connector) {
+        connection_no_memory(conn);
+        return NULL;
+    }
+    connector->conn = conn;
+    connector->timer.fire = look_again;
+    connector->patience = conn->worker->settings.peer_timeout;
+    list_init(&connector->attempts);
+    conn->connector = connector;
+    return connector;
+}
+
+static void queue_up(struct connector *connector)
+{
+    weft_worker *worker = worker_of(connector);
+    if (worker->connect->under_way < worker->settings.connect_limit &&
+        list_empty(&worker->connect->queue))
+        begin(connector);
+    else
+        list_append(&worker->connect->queue, &connector->queue_node);
+}
+
+void connector_start(struct connection *conn)
+{
+    struct connector *connector = connector_new(conn, 0);
+    if (!connector)
+        return;
+    address_read(&conn->endpoint->address, &connector->secret, &connector->locator,
+                 &connector->cause);
+    queue_up(connector);
+}
+
+void connector_dial(struct connection *conn, struct listen_address *where,
+                    const weft_dial_options *options)
+{
+    struct connector *connector = connector_new(conn, options->length);
+    if (!connector) {
+        free(where);
+        return;
+    }
+    conn->dialed = true;
+    connector->where = where;
+    connector->data_length = options->length;
+    copy_bytes(connector->data, options->data, options->length);
+    if (options->timeout_ms)
+        connector->patience =
+            options->timeout_ms < 0 ? NEVER : (uint64_t)options->timeout_ms * MILLISECOND;
+    queue_up(connector);
+}
+
+void connector_free(struct connection *conn)
+{
+    struct connector *connector = conn->connector;
+    if (!connector)
+        return;
+    list_remove(&connector->queue_node);
+    end_turn(connector);
+    loop_stop_timer(&conn->worker->loop, &connector->timer);
+    for (struct list *node; (node = list_pop(&connector->attempts));) {
+        link_retire(conn->worker, attempt_at(node)->link);
+        free(attempt_at(node));
+    }
+    free(connector->where);
+    free(connector);
+    conn->connector = NULL;
+}
+
+bool connector_connect(struct endpoint *endpoint)
+{
+    struct connection *conn = flow_open(endpoint);
+    if (conn)
+        connector_start(conn);
+    return conn != NULL;
+}
+
+void connector_hand_over(struct connection *conn, struct link *link, enum connection_event event)
+{
+    weft_worker *worker = conn->worker;
+    connector_free(conn);
+    link->events = worker->connections->events;
+    link->owner = conn;
+    conn->link = link;
+    connection_step(conn, event);
+    if (worker->connect->process != getpid()) /* a close reads it without the lock */
+        worker->connect->process = getpid();
+    loop_withhold(&worker->loop); /* until now, a daemon's child could take over */
+    conn->transport_id = conn->endpoint->transport_id = (uint8_t)transports_id(worker, link);
+
+    if (worker->log.level >= LOG_LEVEL_INFO) {
+        weft_endpoint_info info;
+        weft_endpoint_query(conn->endpoint->handle, &info);
+        log_line(&worker->log, LOG_LEVEL_INFO, "%s: connected over %s (%s)", info.peer,
+                 info.transport, info.path);
+    }
+    credit_start(conn);
+    queue_pump(conn);
+}

@@ -1,0 +1,26 @@
+/* The one table that names the transports, best first. */
+#ifndef WEFT_CONNECT_TABLE_H
+#define WEFT_CONNECT_TABLE_H
+
+#include "link/driver.h"
+
+enum { TRANSPORT_SELF = 0 };
+
+struct transport_entry {
+    const char *name;
+    const char *tested; /* how, for `weft info` */
+    const char *scheme; /* of the listening addresses that it serves, or NULL */
+    bool named_only;    /* carries data only if WEFT_TRANSPORTS names it */
+    bool verbs;         /* needs a device that libibverbs can see */
+    /* Built in; or else exported as `symbol` by the module "libweft-MODULE.so". */
+    const struct driver *driver;
+    const char *module;
+    const char *symbol;
+};
+
+extern const struct transport_entry transport_table[TRANSPORT_COUNT];
+
+/* Returns the entry's driver, loading its module if need be, or NULL with the cause. */
+const struct driver *transport_load(const struct transport_entry *entry, struct cause *cause);
+
+#endif

@@ -1,0 +1,92 @@
+#include "connection/body.h"
+
+#include <stdlib.h>
+
+bool body_borrow(struct connection *conn)
+{
+    struct body *body = conn->worker->connections->spare_body;
+    if (!body && !(body = calloc(1, sizeof *body))) {
+        connection_no_memory(conn);
+        return false;
+    }
+    conn->worker->connections->spare_body = NULL;
+    conn->body = body;
+    return true;
+}
+
+void body_return(struct connection *conn)
+{
+    if (conn->body->finish || conn->body == &blank_body)
+        return;
+    if (unlikely(conn->worker->connections->spare_body))
+        free(conn->worker->connections->spare_body);
+    conn->worker->connections->spare_body = conn->body;
+    conn->body = (struct body *)&blank_body;
+}
+
+static void body_finish(struct connection *conn, weft_status status)
+{
+    void (*finish)(struct connection *, weft_status) = conn->body->finish;
+    conn->body->finish = NULL;
+    conn->body->remaining = 0;
+    finish(conn, status);
+    conn->body->op = NULL;
+    body_return(conn);
+}
+
+void body_abort(struct connection *conn, weft_status cause)
+{
+    if (conn->body->finish)
+        body_finish(conn, cause);
+}
+
+void body_take(struct connection *conn, const void *bytes, size_t length)
+{
+    struct body *body = conn->body;
+    if (!body->finish || length > body->remaining) {
+        connection_protocol_error(conn, "more bytes than it announced");
+        return;
+    }
+    if (bytes)
+        cursor_write(body->cursor, bytes, length);
+    else
+        cursor_skip(body->cursor, length);
+    body->remaining -= length;
+    conn->progress += body->op || body->offer;
+    if (!body->remaining)
+        body_finish(conn, WEFT_OK);
+}
+
+void *body_place(struct connection *conn, size_t *room)
+{
+    struct body *body = conn->body;
+    *room = body->finish ? min_size(body->remaining, cursor_span(body->cursor)) : 0;
+    return *room ? body->cursor->at : NULL;
+}
+
+void body_open(struct connection *conn, struct cursor *cursor, size_t length, struct reader *frame,
+               void (*finish)(struct connection *conn, weft_status status))
+{
+    conn->body->cursor = cursor;
+    conn->body->remaining = length;
+    conn->body->finish = finish;
+    body_take(conn, frame->at, frame->remaining);
+}
+
+void body_on_more(struct connection *conn, struct reader *frame)
+{
+    read_bytes(frame, read_u8(frame));
+    if (frame->overrun)
+        connection_protocol_error(conn, "a short MORE frame");
+    else
+        body_take(conn, frame->at, frame->remaining);
+}
+
+void body_on_abort(struct connection *conn, struct reader *frame)
+{
+    (void)frame;
+    if (conn->body->finish)
+        body_finish(conn, WEFT_ERR_CANCELED);
+    else
+        connection_protocol_error(conn, "ABORT outside a body");
+}

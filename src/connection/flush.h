@@ -1,0 +1,44 @@
+/* Asks the other side whether it has all that was sent: flushes, fences and confirmations. */
+#ifndef WEFT_CONNECTION_FLUSH_H
+#define WEFT_CONNECTION_FLUSH_H
+
+#include "connection/connection.h"
+
+/* The other side has consumed this many of our frames. */
+static inline void delivery_confirm(struct connection *conn, uint64_t consumed)
+{
+    struct delivery *delivery = &conn->delivery;
+    delivery->confirmed = max_size(delivery->confirmed, min_size(consumed, delivery->sent));
+}
+
+/* True if frames have left that the other side's worker is not known to have seen. */
+static inline bool delivery_needs_round_trip(const struct connection *conn)
+{
+    const struct delivery *delivery = &conn->delivery;
+    return delivery->wrote || delivery->offered || delivery->flushes || delivery_may_lose(conn);
+}
+
+/* Frames are served in order, so a fence needs a round trip only if a device could overtake one. */
+static inline bool fence_needs_round_trip(const struct connection *conn)
+{
+    return (conn->delivery.wrote || conn->delivery.flushes) && conn->link->ops->memory;
+}
+
+/* Returns, and forgets, the failure of an earlier access that nobody waited for; else `status`. */
+weft_status delivery_take_fault(struct connection *conn, weft_status status);
+
+/* Returns, and forgets, the first failure among the peer's accesses that had no answer. */
+weft_status delivery_take_their_fault(struct connection *conn);
+
+/* For a flush or fence at the head of the accesses, and for the head of the flushes. */
+bool flush_pass_accesses(struct connection *conn, struct op *op);
+bool flush_start(struct connection *conn, struct op *op);
+
+void flush_answered(struct connection *conn, struct op *op, weft_status status, uint64_t consumed,
+                    struct reader *frame);
+void flush_on_frame(struct connection *conn, struct reader *frame);
+
+/* Ends a close operation, and before it the receives that it covers. */
+void close_end(struct op *op, weft_status status);
+
+#endif

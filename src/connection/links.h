@@ -1,0 +1,30 @@
+/* What the core does with a link, whoever owns it. */
+#ifndef WEFT_CONNECTION_LINKS_H
+#define WEFT_CONNECTION_LINKS_H
+
+#include "link/driver.h"
+#include "op/runtime.h"
+
+static inline weft_worker *worker_of_link(const struct link *link)
+{
+    return container_of(link->transport->host->loop, weft_worker, loop);
+}
+
+/* Sends a whole frame, past any queue. Returns false if there is no room. */
+bool link_send(struct link *link, const uint8_t *frame, size_t length, enum link_mode mode);
+
+/* For a call that leaves no operation open: its caller may make no progress for a long time, so
+ * what the link has gathered must leave now. Accepts NULL. */
+void link_push(struct link *link);
+
+/* Gives up a link: its events are ignored from now on. Accepts NULL. */
+void link_retire(weft_worker *worker, struct link *link);
+
+extern const struct link_events ignored_events;
+
+/* Its entries, for owners that want only some events. */
+void ignore_event(struct link *link);
+void ignore_bytes(struct link *link, const void *bytes, size_t length);
+void *no_place(struct link *link, size_t *room);
+
+#endif

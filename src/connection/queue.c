@@ -1,0 +1,191 @@
+#include "connection/queue.h"
+
+#include "connection/closing.h"
+#include "connection/flush.h"
+#include "connection/links.h"
+#include "connection/transmit.h"
+
+void queue_transfer(struct connection *conn, struct op *op, size_t length)
+{
+    op->out.asked += length;
+    if (op->state != OP_FETCHED && op->state != OP_STREAMING) {
+        op->state = OP_FETCHED;
+        list_remove(&op->node);
+        list_append(&conn->queue.transfers, &op->node);
+    }
+    if (op->kind != OP_ANSWER || count_answer(conn))
+        queue_pump(conn);
+}
+
+static uint64_t first_sequence(const struct list *ops)
+{
+    return list_empty(ops) ? UINT64_MAX : op_at(ops->next)->sequence;
+}
+
+static bool start_message(struct connection *conn)
+{
+    if (conn->queue.parked && hooks_of(conn)->advance_parked(conn))
+        return true;
+    if (list_empty(&conn->queue.messages) || conn->queue.announced)
+        return false;
+    struct op *op = op_at(conn->queue.messages.next);
+    if (!list_empty(&conn->queue.fences) &&
+        container_of(conn->queue.fences.next, struct op, fence)->sequence < op->sequence)
+        return false;
+    return op_class(op)->start(conn, op);
+}
+
+static bool start_access(struct connection *conn)
+{
+    struct op *op = op_at(conn->queue.accesses.next);
+    return !list_empty(&conn->queue.accesses) && !conn->queue.fenced &&
+           op_class(op)->start(conn, op);
+}
+
+/* A flush waits for earlier messages, unless the receiver has said that it has no room for them. */
+static bool start_flush(struct connection *conn)
+{
+    if (list_empty(&conn->queue.flushes))
+        return false;
+    struct op *op = op_at(conn->queue.flushes.next);
+    bool queued = first_sequence(&conn->queue.messages) < op->sequence;
+    bool parked = conn->queue.parked && first_sequence(&conn->queue.parked->ops) < op->sequence;
+    bool announced = conn->queue.announced && conn->queue.announced->sequence < op->sequence;
+    bool held_up = conn->queue.announced && conn->queue.announced->state == OP_AWAITING &&
+                   (conn->queue.peer_full || conn->queue.put_off);
+    bool waits = (parked && !conn->queue.peer_full) || ((queued || announced) && !held_up);
+    return (!waits || op->kind == OP_CONFIRM) && flush_start(conn, op);
+}
+
+static bool start_next(struct connection *conn)
+{
+    if (conn->state != CONNECTION_OPEN && conn->state != CONNECTION_CLOSE_RECEIVED)
+        return false;
+    if (start_flush(conn))
+        return true;
+    if (first_sequence(&conn->queue.accesses) < first_sequence(&conn->queue.messages))
+        return start_access(conn) || start_message(conn);
+    return start_message(conn) || start_access(conn);
+}
+
+static bool advance(struct connection *conn)
+{
+    bool sent = transmit_controls(conn);
+    if (sent && conn->queue.deferred) {
+        conn->queue.deferred = false;
+        hooks_of(conn)->resumed(conn);
+        return true;
+    }
+    if (sent && conn->queue.stream && transmit_stream(conn))
+        return true;
+    /* Without room in the link, an access may still go by itself. */
+    conn->queue.link_full = !sent || conn->queue.stream;
+    bool moved = conn->queue.transfers_turn ? transmit_slice(conn) || start_next(conn)
+                                            : start_next(conn) || transmit_slice(conn);
+    conn->queue.transfers_turn ^= moved;
+    return moved;
+}
+
+void queue_pump(struct connection *conn)
+{
+    if (conn->queue.paused)
+        return;
+    conn->queue.paused = true;
+    do {
+        while (connection_is_up(conn) && advance(conn))
+            continue;
+    } while (closing_is_under_way(conn) && closing_advance(conn));
+    conn->queue.paused = false;
+
+    bool open = conn->state == CONNECTION_OPEN && !conn->doom && !conn->worker->closing &&
+                !conn->wants_close;
+    conn->can_access = open && !conn->queue.fenced && list_empty(&conn->queue.accesses);
+    conn->can_send = conn->can_access && !conn->queue.stream && !conn->queue.parked &&
+                     !conn->queue.announced && list_empty(&conn->queue.messages) &&
+                     list_empty(&conn->queue.flushes) && list_empty(&conn->queue.controls);
+}
+
+void queue_writable(struct connection *conn)
+{
+    op_end_all(&conn->queue.gathered, WEFT_OK);
+    queue_pump(conn);
+}
+
+static weft_status check_sendable(struct endpoint *endpoint)
+{
+    weft_status status = connection_demand(endpoint);
+    if (status == WEFT_OK && endpoint->conn->doom)
+        return endpoint_explain(endpoint, endpoint->conn->doom);
+    if (status == WEFT_OK && !endpoint->addressed && connection_is_up(endpoint->conn) &&
+        endpoint->conn->state > CONNECTION_OPEN)
+        return api_error(WEFT_ERR_CLOSED, "the connection is closing");
+    return status;
+}
+
+weft_status queue_submit(struct op *op)
+{
+    weft_status status = check_sendable(op->endpoint);
+    bool internal = op->internal;
+    if (status != WEFT_OK) {
+        op->flags &= ~OP_UNOBSERVED;
+        op_end(op, status);
+        return status;
+    }
+    struct connection *conn = op->endpoint->conn;
+    struct list *queue = op->kind <= OP_ACTIVE ? &conn->queue.messages : &conn->queue.accesses;
+    bool first = list_empty(queue);
+    op->sequence = conn->queue.sequence++;
+    conn->queue.unobserved += (op->flags & OP_UNOBSERVED) != 0;
+    list_append(queue, &op->node);
+    if (op->kind == OP_FENCE)
+        list_append(&conn->queue.fences, &op->fence);
+    if (first)
+        queue_pump(conn);
+    if (internal)
+        link_push(conn->link);
+    return internal ? WEFT_OK : op_report(op);
+}
+
+void queue_fence_first(struct connection *conn)
+{
+    struct op *fence = op_new(conn->worker, conn->endpoint, OP_FENCE, 0);
+    if (!fence) {
+        connection_no_memory(conn);
+        return;
+    }
+    fence->sequence = min_size(first_sequence(&conn->queue.accesses), conn->queue.sequence);
+    list_prepend(&conn->queue.accesses, &fence->node);
+}
+
+weft_status short_cut_gathered(struct connection *conn, weft_op *outer)
+{
+    struct op *op = op_begin(outer, conn->worker, conn->endpoint, OP_SEND);
+    op->state = OP_GATHERED;
+    op->sequence = conn->queue.sequence++;
+    list_append(&conn->queue.gathered, &op->node);
+    return op_report(op);
+}
+
+weft_status queue_not_now(struct endpoint *endpoint, size_t length)
+{
+    if (length > WEFT_TRY_MAX)
+        return api_error(WEFT_ERR_INVALID, "more than WEFT_TRY_MAX (%d) bytes need an operation",
+                         WEFT_TRY_MAX);
+    weft_status status = check_sendable(endpoint);
+    return status == WEFT_OK ? WEFT_ERR_AGAIN : status;
+}
+
+void queue_on_reply(struct connection *conn, struct reader *frame)
+{
+    weft_status status = read_status(frame);
+    struct op *op = ids_find(&conn->queue.ids, read_u64(frame));
+    uint64_t value = read_u64(frame);
+    if (frame->overrun || !op || !op_class(op)->answered || op == conn->body->op ||
+        (op->kind == OP_ACCUMULATE ? !op->parts : op->state != OP_AWAITING) ||
+        (status == WEFT_OK && op->kind == OP_GET && op->length)) {
+        connection_protocol_error(conn, "a reply that fits no request");
+        return;
+    }
+    op_class(op)->answered(conn, op, status, value, frame);
+    queue_resume(conn);
+}

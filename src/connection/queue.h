@@ -1,0 +1,63 @@
+/* Decides what leaves on a connection next, as the link has room.
+ *
+ * Control frames go first. Then comes the rest of the body under way. Then the program's operations
+ * take turns with the transfers. Messages keep their order, and so do accesses. Between the two the
+ * older goes first, unless it waits for something other than room in the link. */
+#ifndef WEFT_CONNECTION_QUEUE_H
+#define WEFT_CONNECTION_QUEUE_H
+
+#include "connection/connection.h"
+
+/* Queues an operation for its endpoint and sends what can go. Returns what its caller should. */
+weft_status queue_submit(struct op *op);
+
+/* Makes all accesses that are queued wait for the frames that have left. */
+void queue_fence_first(struct connection *conn);
+
+void queue_pump(struct connection *conn);
+
+/* Something that waited may go now. */
+static inline void queue_resume(struct connection *conn)
+{
+    if (!conn->can_send || !list_empty(&conn->closes))
+        queue_pump(conn);
+}
+
+/* The link's event. */
+void queue_writable(struct connection *conn);
+
+/* Queues the `length` next bytes of an offered message, or those of an OP_ANSWER. */
+void queue_transfer(struct connection *conn, struct op *op, size_t length);
+
+/* The short cut for a frame that is all there is to an operation: returns room for it in the link,
+ * or NULL. With an `outer` the link may gather it. */
+static inline uint8_t *short_cut_reserve(struct connection *conn, size_t length,
+                                         const weft_op *outer)
+{
+    struct link *link = conn->link;
+    return link->ops->reserve(link, length, outer ? LINK_MAY_HOLD : LINK_NOW);
+}
+
+weft_status short_cut_gathered(struct connection *conn, weft_op *outer);
+
+/* Returns what the caller should: WEFT_OK, WEFT_PENDING, or WEFT_ERR_AGAIN if it did not go. */
+static inline weft_status short_cut_commit(struct connection *conn, size_t length, weft_op *outer)
+{
+    struct link *link = conn->link;
+    enum link_result result = link->ops->commit(link, length, outer ? LINK_MAY_HOLD : LINK_NOW);
+    conn->delivery.sent += result != LINK_REFUSED;
+    if (!outer)
+        return result == LINK_REFUSED ? WEFT_ERR_AGAIN : WEFT_OK;
+    if (result == LINK_HELD)
+        return short_cut_gathered(conn, outer);
+    outer->status = WEFT_OK;
+    return WEFT_OK;
+}
+
+/* For a call without an operation that could not go at once: WEFT_ERR_AGAIN, or the failure. */
+weft_status queue_not_now(struct endpoint *endpoint, size_t length);
+
+/* The answer to one of our requests. */
+void queue_on_reply(struct connection *conn, struct reader *frame);
+
+#endif

@@ -1,0 +1,85 @@
+#include "connection/withdraw.h"
+
+#include "connection/body.h"
+#include "connection/links.h"
+#include "connection/queue.h"
+#include "connection/transmit.h"
+
+/* The answer to an abandoned request still comes, so an orphan takes it and drops the bytes. */
+static void leave_orphan(struct connection *conn, struct op *op)
+{
+    struct op *orphan = op_new(conn->worker, conn->endpoint, op->kind, 0);
+    if (conn->body->op == op) {
+        conn->body->op = orphan;
+        body_discard(conn->body);
+    }
+    if (!orphan) {
+        connection_no_memory(conn);
+        return;
+    }
+    orphan->length = op->kind == OP_ACCUMULATE ? 0 : op->length;
+    orphan->data = op->data; /* or `parts`, or `arrived` */
+    orphan->flags = op->flags & OP_EXCLUSIVE;
+    orphan->sequence = op->sequence;
+    orphan->id = op->id;
+    ids_replace(&conn->queue.ids, op->id, orphan);
+    op->id = 0;
+    await_answer(conn, orphan, OP_AWAITING);
+}
+
+static void stop_streaming(struct connection *conn, struct op *op)
+{
+    if (op->state == OP_STREAMING) {
+        uint8_t frame[] = {FRAME_ABORT};
+        conn->queue.stream = NULL;
+        transmit_control(conn, frame, frame + 1);
+    }
+    if (conn->queue.announced == op)
+        conn->queue.announced = NULL;
+}
+
+void withdraw_unneeded(struct connection *conn, struct op *op)
+{
+    stop_streaming(conn, op);
+    op_end(op, WEFT_OK);
+    queue_resume(conn);
+}
+
+static void recall_from_wire(struct connection *conn, struct op *op, weft_status status)
+{
+    stop_streaming(conn, op);
+    if (op->kind == OP_ANSWER) {
+        conn->queue.answers--;
+        transmit_reply(conn, op->out.get_id, status, 0);
+    } else if (op->kind == OP_SEND || op->kind == OP_ACTIVE) {
+        if (op->state == OP_PARKED)
+            hooks_of(conn)->unpark(conn, op);
+        /* A closing worker's BYE speaks for all its offers, and must find room. */
+        if (op->id && op->state != OP_QUEUED && !(op->kind == OP_SEND && conn->worker->closing))
+            transmit_number(conn, FRAME_WITHDRAW, op->id);
+    } else if (op->id && (op->state != OP_QUEUED || (op->kind == OP_ACCUMULATE && op->parts))) {
+        leave_orphan(conn, op);
+    }
+}
+
+bool withdraw_op(struct op *op, weft_status status)
+{
+    struct connection *conn = op->endpoint->conn;
+    if (op->state == OP_ON_DEVICE) {
+        op->result = (int16_t)status;
+        op->flags |= OP_RESULT_FIXED;
+        endpoint_fail(conn->endpoint, status, "an operation %s while a device used its buffer",
+                      status == WEFT_ERR_TIMEOUT ? "timed out" : "was canceled");
+        return true;
+    }
+    bool too_late =
+        op->state == OP_GATHERED && status == WEFT_ERR_CANCELED && !conn->worker->closing;
+    if (op->state == OP_GATHERED)
+        link_push(conn->link);
+    else
+        recall_from_wire(conn, op, status);
+    op_end(op, too_late ? conn->endpoint->failure : status);
+    queue_pump(conn);
+    link_push(conn->link);
+    return !too_late;
+}

@@ -1,0 +1,50 @@
+/* The program's calls that cancel an operation or start a timer. */
+#include "op/op.h"
+
+static bool is_unstarted(const struct op *op)
+{
+    return op->state == OP_POSTED || op->kind == OP_TIMER ||
+           (op->state == OP_QUEUED && !(op->flags & OP_STARTED) && op->kind != OP_CLOSE);
+}
+
+static bool cancel(weft_worker *worker, weft_op *op, bool started_too)
+{
+    if (!worker || !op)
+        return false;
+    worker_enter(worker);
+    bool canceled = op->status == WEFT_PENDING && op_of(op)->worker == worker &&
+                    (started_too || is_unstarted(op_of(op))) &&
+                    op_abort(op_of(op), WEFT_ERR_CANCELED);
+    worker_leave(worker);
+    return canceled;
+}
+
+bool weft_cancel(weft_worker *worker, weft_op *op)
+{
+    return cancel(worker, op, true);
+}
+
+bool weft_cancel_unstarted(weft_worker *worker, weft_op *op)
+{
+    return cancel(worker, op, false);
+}
+
+weft_status weft_timer(weft_worker *worker, int delay_ms, weft_op *op)
+{
+    if (!worker || !op_is_free(op) || delay_ms < 0)
+        return op_invalid(op, "a timer needs a worker, an operation and a delay of 0 or more");
+    worker_enter(worker);
+    weft_status status = op_answer(op, worker_check_open(worker));
+    if (status == WEFT_OK) {
+        struct op *timer = op_begin(op, worker, NULL, OP_TIMER);
+        timer->state = OP_IDLE;
+        list_append(&worker->timers, &timer->node);
+        status = op_report(timer);
+        if (op->timeout_ms > 0 && op->timeout_ms < delay_ms)
+            timer->result = WEFT_ERR_TIMEOUT;
+        else
+            op_set_deadline(timer, (uint64_t)delay_ms * MILLISECOND);
+    }
+    worker_leave(worker);
+    return status;
+}

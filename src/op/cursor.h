@@ -1,0 +1,91 @@
+/* A position in a caller's buffer or list of buffers. Zeroed, it is at its end. */
+#ifndef WEFT_OP_CURSOR_H
+#define WEFT_OP_CURSOR_H
+
+#include "base/bytes.h"
+
+#include <sys/uio.h>
+
+struct cursor {
+    uint8_t *at;
+    size_t left; /* in this piece */
+    const struct iovec *next;
+    size_t count; /* of later pieces */
+};
+
+static inline struct cursor cursor_of(const void *buffer, size_t length)
+{
+    return (struct cursor){.at = (uint8_t *)buffer, .left = length};
+}
+
+/* Field by field: a wide copy of what was just stored in pieces stalls the CPU. */
+static inline void cursor_copy(struct cursor *to, const struct cursor *from)
+{
+    to->at = from->at;
+    to->left = from->left;
+    to->next = from->next;
+    to->count = from->count;
+}
+
+/* Returns false for a NULL piece with a length, or a total that no buffer can have. */
+static inline bool cursor_open(struct cursor *cursor, const struct iovec *pieces, size_t count,
+                               size_t *total)
+{
+    if (likely(count == 1 && pieces)) {
+        *cursor = cursor_of(pieces->iov_base, pieces->iov_len);
+        *total = cursor->left;
+        return (cursor->at || !cursor->left) && cursor->left <= PTRDIFF_MAX;
+    }
+    *cursor = (struct cursor){0};
+    *total = 0;
+    if (!count)
+        return true;
+    if (!pieces)
+        return false;
+    for (size_t i = 0; i < count; i++) {
+        if ((!pieces[i].iov_base && pieces[i].iov_len) || pieces[i].iov_len > PTRDIFF_MAX - *total)
+            return false;
+        *total += pieces[i].iov_len;
+    }
+    *cursor = (struct cursor){pieces->iov_base, pieces->iov_len, pieces + 1, count - 1};
+    return true;
+}
+
+/* Returns how many bytes lie together at cursor->at; 0 only at the end. */
+static inline size_t cursor_span(struct cursor *cursor)
+{
+    while (!cursor->left && cursor->count) {
+        cursor->at = cursor->next->iov_base;
+        cursor->left = cursor->next->iov_len;
+        cursor->next++;
+        cursor->count--;
+    }
+    return cursor->left;
+}
+
+/* `length` is within the span. */
+static inline void cursor_skip(struct cursor *cursor, size_t length)
+{
+    cursor->at += length;
+    cursor->left -= length;
+}
+
+static inline void cursor_read(struct cursor *cursor, uint8_t *to, size_t length)
+{
+    for (size_t step; length && (step = min_size(length, cursor_span(cursor))); length -= step) {
+        to = write_bytes(to, cursor->at, step);
+        cursor_skip(cursor, step);
+    }
+}
+
+/* Drops what does not fit. */
+static inline void cursor_write(struct cursor *cursor, const uint8_t *from, size_t length)
+{
+    for (size_t step; length && (step = min_size(length, cursor_span(cursor))); length -= step) {
+        copy_bytes(cursor->at, from, step);
+        from += step;
+        cursor_skip(cursor, step);
+    }
+}
+
+#endif

@@ -1,0 +1,195 @@
+#include "rma/access.h"
+
+#include "connection/body.h"
+#include "connection/queue.h"
+#include "connection/transmit.h"
+#include "rma/accumulate.h"
+#include "rma/ways.h"
+
+/* ---- Frames ---- */
+
+static struct atomic atomic_of(const struct op *op)
+{
+    return (struct atomic){op->access.atomic, op->access.width, op->access.operand,
+                           op->access.compare};
+}
+
+static bool emulate(struct connection *conn, struct op *op)
+{
+    bool answered = !(op->flags & WEFT_LOCAL);
+    if (answered && !transmit_may_ask(conn, op))
+        return false;
+    enum op_kind kind = op->kind;
+    size_t body = kind == OP_PUT ? op->length : 0;
+    uint8_t head[PUT_HEAD], *end;
+    if (kind == OP_PUT) {
+        end = write_put(head, op->flags, op->id, op->tag, op->access.offset, body, op->data);
+    } else if (kind == OP_GET) {
+        end = write_u64(write_u64(write_u8(head, FRAME_GET), op->id), op->tag);
+        end = write_u64(write_u64(end, op->access.offset), op->length);
+    } else {
+        end = write_atomic(head, op->id, op->tag, op->access.offset, atomic_of(op));
+    }
+    if (!transmit_op(conn, op, head, end, body))
+        return false;
+    conn->queue.requests += answered;
+    conn->queue.unordered += kind == OP_GET;
+    conn->delivery.wrote |= kind != OP_GET;
+    conn->counters.bytes_sent += body;
+    conn->counters.accesses++;
+    return true;
+}
+
+void access_answered(struct connection *conn, struct op *op, weft_status status, uint64_t value,
+                     struct reader *frame)
+{
+    (void)frame;
+    conn->queue.requests--;
+    if (op->kind == OP_GET)
+        conn->queue.unordered--;
+    else if (op->kind == OP_ATOMIC && status == WEFT_OK)
+        atomic_store_old(op->access.old, op->access.width, value);
+    op_end(op, status);
+}
+
+/* After an aborted slice, a REPLY tells why. */
+static void slice_finished(struct connection *conn, weft_status status)
+{
+    struct op *op = conn->body->op;
+    if (op && status == WEFT_OK && !op->length) {
+        access_answered(conn, op, WEFT_OK, 0, NULL);
+        queue_resume(conn);
+    } else if (op && status != WEFT_OK) {
+        op->length = SIZE_MAX;
+    }
+}
+
+void access_on_data(struct connection *conn, struct reader *frame)
+{
+    read_bytes(frame, 3);
+    size_t length = read_u32(frame);
+    struct op *op = ids_find(&conn->queue.ids, read_u64(frame));
+    uint64_t offset = read_u64(frame);
+    if (frame->overrun || !op || op->state != OP_AWAITING || op->kind != OP_GET ||
+        offset != op->arrived || length > op->length) {
+        connection_protocol_error(conn, "data that was not asked for");
+        return;
+    }
+    op->length -= length;
+    op->arrived += length;
+    conn->counters.bytes_received += length;
+    conn->body->op = op;
+    body_open(conn, &op->cursor, length, frame, slice_finished);
+}
+
+/* ---- Devices ---- */
+
+/* A device can only add and compare-swap. The others guess the old value, in op->data, and
+ * compare-swap until the guess is right; nothing may overtake them meanwhile. */
+static weft_status start_on_device(struct connection *conn, struct op *op,
+                                   const struct remote *remote)
+{
+    struct link_access access = {.verb = op->kind == OP_PUT ? LINK_PUT : LINK_GET,
+                                 .remote = &remote->link,
+                                 .offset = op->access.offset};
+    if (op->kind == OP_ATOMIC) {
+        struct atomic atomic = atomic_of(op);
+        bool loops = atomic.kind != WEFT_ATOMIC_ADD && atomic.kind != WEFT_ATOMIC_COMPARE_SWAP;
+        access.verb = LINK_ATOMIC;
+        access.atomic = loops ? WEFT_ATOMIC_COMPARE_SWAP : atomic.kind;
+        access.operand =
+            loops ? atomic_result(atomic.kind, op->data, atomic.operand, 0) : atomic.operand;
+        access.compare = loops ? op->data : atomic.compare;
+        op->flags |= loops ? OP_EXCLUSIVE : 0;
+    }
+    weft_status status = device_access(conn, op, &access);
+    conn->queue.fenced = status == WEFT_PENDING && op->flags & OP_EXCLUSIVE;
+    return status;
+}
+
+void access_done_natively(struct connection *conn, struct op *op, weft_status status, uint64_t old)
+{
+    conn->queue.unordered--;
+    conn->queue.fenced &= !(op->flags & OP_EXCLUSIVE);
+    if (status == WEFT_OK && op->flags & OP_EXCLUSIVE && old != op->data) {
+        op->data = old;
+        op->state = OP_QUEUED;
+        list_remove(&op->node);
+        list_prepend(&conn->queue.accesses, &op->node);
+    } else {
+        if (status == WEFT_OK && op->kind == OP_ATOMIC)
+            atomic_store_old(op->access.old, op->access.width, old);
+        else if (status == WEFT_OK)
+            *(op->kind == OP_PUT ? &conn->counters.bytes_sent : &conn->counters.bytes_received) +=
+                op->length;
+        conn->counters.accesses++;
+        op_end(op, status);
+    }
+    queue_pump(conn);
+}
+
+/* ---- The head of the queue ---- */
+
+static bool start_mapped(struct connection *conn, struct op *op, const struct remote *remote,
+                         uint8_t *at)
+{
+    if (op->kind == OP_PUT)
+        put_mapped(conn, at, op->cursor.at, op->length);
+    else if (op->kind == OP_GET)
+        get_mapped(conn, at, op->cursor.at, op->length);
+    else
+        atomic_mapped(at, atomic_of(op), op->access.old);
+    op_end(op, mapped_outcome(conn, remote));
+    return true;
+}
+
+/* A key that was withdrawn may have been given to a new region. */
+static struct remote *current_remote(struct connection *conn, weft_key key)
+{
+    struct remote *remote = remote_find(conn, key);
+    if (!remote || !remote->link.mapped || !shared_memory_withdrawn(remote->link.mapped))
+        return remote;
+    remote_forget(conn, key);
+    return NULL;
+}
+
+bool access_start(struct connection *conn, struct op *op)
+{
+    if (!conn->link->ops->memory || op->flags & WEFT_WITH_DATA || op->id)
+        return op->kind == OP_ACCUMULATE ? accumulate_start(conn, op, remote_find(conn, op->tag))
+                                         : emulate(conn, op);
+    struct remote *remote = current_remote(conn, op->tag);
+    if (!remote && remote_may_ask(conn)) {
+        remote_ask(conn, op->tag, op);
+        return false;
+    }
+    if (remote && remote->link.mapped && peer_status(conn) != WEFT_OK) {
+        op_end(op, conn->doom);
+        return true;
+    }
+    if (op->kind == OP_ACCUMULATE)
+        return accumulate_start(conn, op, remote);
+    unsigned right = op->kind == OP_PUT   ? WEFT_ACCESS_WRITE
+                     : op->kind == OP_GET ? WEFT_ACCESS_READ
+                                          : WEFT_ACCESS_ATOMIC;
+    if (!remote || !allows(remote, right, op->access.offset, op->length))
+        return emulate(conn, op);
+    if (remote->link.mapped)
+        return start_mapped(conn, op, remote, (uint8_t *)remote->link.mapped + op->access.offset);
+
+    bool possible = op->kind == OP_ATOMIC ? op->length == 8 : op->length != 0;
+    weft_status status = possible ? start_on_device(conn, op, remote) : WEFT_ERR_UNSUPPORTED;
+    return status == WEFT_PENDING || (status != WEFT_ERR_AGAIN && emulate(conn, op));
+}
+
+bool access_start_import(struct connection *conn, struct op *op)
+{
+    const struct remote *remote = current_remote(conn, op->tag);
+    if (!remote && remote_may_ask(conn)) {
+        remote_ask(conn, op->tag, op);
+        return false;
+    }
+    op_outer(op)->received = (weft_envelope){.length = remote ? remote->link.length : 0};
+    op_end(op, remote ? WEFT_OK : WEFT_ERR_LIMIT);
+    return true;
+}

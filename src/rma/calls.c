@@ -1,0 +1,228 @@
+/* The program's calls for remote access. What cannot end at once joins the queue. */
+#include "connection/queue.h"
+#include "rma/ways.h"
+
+enum { ATOMIC_FRAME = 43 };
+
+/* Returns the region if the endpoint can take an access right now and has it attached. */
+static inline const struct remote *ready_remote(struct connection *conn, weft_key key)
+{
+    const struct remote *remote = likely(conn && conn->can_access) ? remote_find(conn, key) : NULL;
+    return remote && (!remote->link.mapped || likely(peer_is_alive(conn)) ||
+                      peer_probe(conn) == WEFT_OK)
+               ? remote
+               : NULL;
+}
+
+static struct op *aim(struct op *op, weft_key key, uint64_t offset, const void *buffer,
+                      size_t length)
+{
+    op->tag = key;
+    op->data = 0;
+    op->access.offset = offset;
+    op->cursor = cursor_of(buffer, length);
+    op->length = length;
+    return op;
+}
+
+static struct op *begin(weft_op *outer, struct endpoint *endpoint, enum op_kind kind, weft_key key,
+                        uint64_t offset, const void *buffer, size_t length)
+{
+    return aim(op_begin(outer, endpoint->worker, endpoint, kind), key, offset, buffer, length);
+}
+
+/* An access without an operation may pass messages that wait for credit, but no frame. */
+static uint8_t *reserve_unobserved(struct connection *conn, size_t length)
+{
+    return conn && conn->can_access && !conn->queue.link_full && !conn->queue.stream &&
+                   !conn->doom && list_empty(&conn->queue.controls)
+               ? short_cut_reserve(conn, length, NULL)
+               : NULL;
+}
+
+static weft_status commit_unobserved(struct connection *conn, size_t frame_length, size_t bytes)
+{
+    weft_status status = short_cut_commit(conn, frame_length, NULL);
+    if (status == WEFT_OK) {
+        conn->delivery.wrote = true;
+        conn->counters.accesses++;
+        conn->counters.bytes_sent += bytes;
+    }
+    return status;
+}
+
+static __attribute__((noinline)) weft_status
+put_slowly(struct endpoint *endpoint, weft_key key, uint64_t offset, const void *buffer,
+           size_t length, const weft_send_options *options, weft_op *outer)
+{
+    uint64_t data = options->flags & WEFT_WITH_DATA ? options->data : 0;
+    if (outer) {
+        struct op *op = begin(outer, endpoint, OP_PUT, key, offset, buffer, length);
+        op->flags = (uint8_t)options->flags;
+        op->data = data;
+        return queue_submit(op);
+    }
+    struct connection *conn = endpoint->conn;
+    if (length > WEFT_TRY_MAX)
+        return queue_not_now(endpoint, length);
+    bool plain_put = !(options->flags & WEFT_WITH_DATA);
+    const struct remote *remote = plain_put ? ready_remote(conn, key) : NULL;
+    if (remote && !remote->link.mapped && allows(remote, WEFT_ACCESS_WRITE, offset, length)) {
+        struct op *op = op_new(endpoint->worker, endpoint, OP_PUT, length);
+        if (!op)
+            return cause_no_memory(last_error());
+        op->flags = OP_UNOBSERVED | WEFT_LOCAL;
+        copy_bytes(op_room(op), buffer, length);
+        return queue_submit(aim(op, key, offset, op_room(op), length));
+    }
+
+    /* It cannot wait for the owner's answer about a key, so it is a frame until that is here. */
+    uint8_t *frame = reserve_unobserved(conn, PUT_HEAD + length);
+    if (!frame)
+        return queue_not_now(endpoint, length);
+    write_bytes(write_put(frame, options->flags, 0, key, offset, length, data), buffer, length);
+    weft_status status = commit_unobserved(conn, PUT_HEAD + length, length);
+    if (plain_put && !remote && conn->link->ops->memory && remote_may_ask(conn))
+        remote_ask(conn, key, NULL);
+    return status;
+}
+
+static inline const char *buffer_problem(const weft_endpoint *endpoint, const void *buffer,
+                                         size_t length, const weft_op *op)
+{
+    if (unlikely(!endpoint || (op && !op_is_free(op))))
+        return "the endpoint is NULL";
+    return unlikely((!buffer && length) || length > PTRDIFF_MAX)
+               ? "the buffer is NULL, or its length is impossible"
+               : NULL;
+}
+
+static inline __attribute__((always_inline)) weft_status
+put(weft_endpoint *endpoint, weft_key key, uint64_t offset, const void *buffer, size_t length,
+    const weft_send_options *options, weft_op *op)
+{
+    const char *problem = buffer_problem(endpoint, buffer, length, op);
+    if (unlikely(problem))
+        return op_invalid(op, problem);
+    struct endpoint *owner = endpoint_enter(endpoint);
+    weft_status status;
+    struct connection *conn = owner->conn;
+    const struct remote *remote = ready_remote(conn, key);
+    uint8_t *target = remote ? mapped_at(remote, WEFT_ACCESS_WRITE, offset, length) : NULL;
+    if (likely(target && !(options->flags & WEFT_WITH_DATA) && (op || length <= WEFT_TRY_MAX))) {
+        put_mapped(conn, target, buffer, length);
+        status = op_answer(op, mapped_outcome(conn, remote));
+    } else {
+        status = put_slowly(owner, key, offset, buffer, length, options, op);
+    }
+    return endpoint_leave(owner, status);
+}
+
+static const weft_send_options plain;
+
+weft_status weft_put(weft_endpoint *endpoint, weft_key key, uint64_t offset, const void *buffer,
+                     size_t length, weft_op *op)
+{
+    return put(endpoint, key, offset, buffer, length, &plain, op);
+}
+
+weft_status weft_put_with(weft_endpoint *endpoint, weft_key key, uint64_t offset,
+                          const void *buffer, size_t length, const weft_send_options *options,
+                          weft_op *op)
+{
+    if (options && options->flags & ~(WEFT_WITH_DATA | WEFT_LOCAL))
+        return op_invalid(op, "a put takes only the flags WEFT_WITH_DATA and WEFT_LOCAL");
+    return put(endpoint, key, offset, buffer, length, options ? options : &plain, op);
+}
+
+weft_status weft_get(weft_endpoint *endpoint, weft_key key, uint64_t offset, void *buffer,
+                     size_t length, weft_op *op)
+{
+    const char *problem = buffer_problem(endpoint, buffer, length, op);
+    if (unlikely(problem || !op))
+        return op_invalid(op, problem ? problem : "a get needs an operation");
+    struct endpoint *owner = endpoint_enter(endpoint);
+    weft_status status;
+    struct connection *conn = owner->conn;
+    const struct remote *remote = ready_remote(conn, key);
+    const uint8_t *source = remote ? mapped_at(remote, WEFT_ACCESS_READ, offset, length) : NULL;
+    if (likely(source)) {
+        get_mapped(conn, source, buffer, length);
+        status = op_answer(op, mapped_outcome(conn, remote));
+    } else {
+        status = queue_submit(begin(op, owner, OP_GET, key, offset, buffer, length));
+    }
+    return endpoint_leave(owner, status);
+}
+
+static __attribute__((noinline)) weft_status atomic_slowly(struct endpoint *endpoint, weft_key key,
+                                                           uint64_t offset, struct atomic atomic,
+                                                           void *old, weft_op *outer)
+{
+    /* Without an operation it goes as a frame, unless that could be the wrong kind of atomic or be
+     * overtaken by the next one. Then the core keeps an operation of its own. */
+    struct connection *conn = endpoint->conn;
+    const struct remote *remote = ready_remote(conn, key);
+    if (outer || (conn && conn->can_access && conn->link->ops->memory &&
+                  (!remote || remote->access & WEFT_ACCESS_ATOMIC))) {
+        struct op *op = outer ? op_begin(outer, endpoint->worker, endpoint, OP_ATOMIC)
+                              : op_new(endpoint->worker, endpoint, OP_ATOMIC, 0);
+        if (!op)
+            return cause_no_memory(last_error());
+        op->flags = outer ? 0 : OP_UNOBSERVED;
+        op->access.atomic = (uint8_t)atomic.kind;
+        op->access.width = (uint8_t)atomic.width;
+        op->access.operand = atomic.operand;
+        op->access.compare = atomic.compare;
+        op->access.old = old;
+        return queue_submit(aim(op, key, offset, NULL, atomic.width));
+    }
+    uint8_t *frame = reserve_unobserved(conn, ATOMIC_FRAME);
+    if (!frame)
+        return queue_not_now(endpoint, 0);
+    write_atomic(frame, 0, key, offset, atomic);
+    return commit_unobserved(conn, ATOMIC_FRAME, 0);
+}
+
+static inline __attribute__((always_inline)) weft_status atomic_any(weft_endpoint *endpoint,
+                                                                    weft_key key, uint64_t offset,
+                                                                    struct atomic atomic, void *old,
+                                                                    weft_op *op)
+{
+    if (unlikely(!endpoint || (op && !op_is_free(op))))
+        return op_invalid(op, "the endpoint is NULL");
+    if (unlikely((unsigned)atomic.kind > WEFT_ATOMIC_COMPARE_SWAP || (old && !op)))
+        return op_invalid(op, "the kind of atomic is unknown, or it fetches without an operation");
+    struct endpoint *owner = endpoint_enter(endpoint);
+    weft_status status;
+    struct connection *conn = owner->conn;
+    const struct remote *remote = ready_remote(conn, key);
+    uint8_t *word = remote ? mapped_at(remote, WEFT_ACCESS_ATOMIC, offset, atomic.width) : NULL;
+    if (likely(word)) {
+        atomic_mapped(word, atomic, old);
+        status = op_answer(op, mapped_outcome(conn, remote));
+    } else {
+        status = atomic_slowly(owner, key, offset, atomic, old, op);
+    }
+    return endpoint_leave(owner, status);
+}
+
+weft_status weft_atomic64(weft_endpoint *endpoint, weft_key key, uint64_t offset, weft_atomic kind,
+                          uint64_t operand, uint64_t compare, uint64_t *old, weft_op *op)
+{
+    return atomic_any(endpoint, key, offset, (struct atomic){kind, 8, operand, compare}, old, op);
+}
+
+weft_status weft_atomic32(weft_endpoint *endpoint, weft_key key, uint64_t offset, weft_atomic kind,
+                          uint32_t operand, uint32_t compare, uint32_t *old, weft_op *op)
+{
+    return atomic_any(endpoint, key, offset, (struct atomic){kind, 4, operand, compare}, old, op);
+}
+
+weft_status weft_key_import(weft_endpoint *endpoint, weft_key key, weft_op *op)
+{
+    if (!endpoint || !op_is_free(op))
+        return op_invalid(op, "the endpoint or the operation is NULL");
+    struct endpoint *owner = endpoint_enter(endpoint);
+    return endpoint_leave(owner, queue_submit(begin(op, owner, OP_IMPORT, key, 0, NULL, 0)));
+}

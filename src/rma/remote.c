@@ -1,0 +1,125 @@
+#include "rma/remote.h"
+
+#include "base/shared_memory.h"
+#include "connection/queue.h"
+#include "connection/transmit.h"
+#include "memory/region.h"
+
+#include <stdlib.h>
+
+bool rma_start(struct connection *conn)
+{
+    if (likely(conn->rma))
+        return true;
+    conn->rma = calloc(1, sizeof *conn->rma);
+    if (!conn->rma) {
+        connection_no_memory(conn);
+        return false;
+    }
+    conn->rma->conn = conn;
+    list_append(&conn->worker->regions->accessors, &conn->rma->node);
+    return true;
+}
+
+void remote_ask(struct connection *conn, weft_key key, struct op *op)
+{
+    if (conn->attaching || !rma_start(conn))
+        return;
+    conn->attaching = true;
+    conn->rma->attach_key = key;
+    conn->rma->attach_sequence = op ? op->sequence : UINT64_MAX;
+    conn->rma->accesses_at_attach = conn->counters.accesses;
+    transmit_number(conn, FRAME_ATTACH, key);
+}
+
+static void remote_free(struct remote *remote)
+{
+    if (remote && remote->link.mapped)
+        shared_memory_unmap(remote->link.mapped, remote->link.length);
+    free(remote);
+}
+
+void remote_forget(struct connection *conn, weft_key key)
+{
+    if (!conn->rma)
+        return;
+    conn->rma->last = NULL;
+    remote_free(map_remove(&conn->rma->remotes, key));
+}
+
+static weft_status learn(struct connection *conn, struct reader *frame)
+{
+    struct remote known = {.key = conn->rma->attach_key};
+    known.access = read_u8(frame);
+    bool device_atomics = read_u8(frame);
+    known.link.length = read_u64(frame);
+    known.link.descriptor_length = frame->remaining;
+    if (frame->overrun || frame->remaining > LINK_DESCRIPTOR_MAX)
+        return WEFT_ERR_PROTOCOL;
+    read_into(frame, known.link.descriptor, known.link.descriptor_length);
+
+    struct remote *remote = malloc(sizeof *remote);
+    if (!remote || !map_put(&conn->rma->remotes, known.key, remote)) {
+        free(remote);
+        return WEFT_ERR_NO_MEMORY;
+    }
+    *remote = known;
+    const struct memory_ops *ops = conn->link->ops->memory;
+    if (!known.link.descriptor_length || !ops || !ops->attach(conn->link, &remote->link))
+        remote->access = 0;
+    if (remote->link.mapped && shared_memory_withdrawn(remote->link.mapped)) {
+        shared_memory_unmap(remote->link.mapped, remote->link.length);
+        remote->link.mapped = NULL;
+        remote->access = 0;
+    }
+    if (remote->link.mapped && !conn->alive_until)
+        conn->alive_until = 1;
+    /* Puts with no operation went on as frames meanwhile, and the next must not overtake them. */
+    if (remote->access && conn->rma->accesses_at_attach != conn->counters.accesses)
+        queue_fence_first(conn);
+    /* The CPU does the atomics, unless the region chose the adapter: then only that may. */
+    if (device_atomics == (remote->link.mapped != NULL))
+        remote->access &= ~WEFT_ACCESS_ATOMIC;
+    return WEFT_OK;
+}
+
+void remote_on_attached(struct connection *conn, struct reader *frame)
+{
+    weft_status status = read_status(frame);
+    if (conn->attaching && status == WEFT_OK)
+        status = learn(conn, frame);
+    if (!conn->attaching || frame->overrun || status == WEFT_ERR_PROTOCOL) {
+        connection_protocol_error(conn, "a bad answer to an attach");
+        return;
+    }
+    struct list *first = conn->queue.accesses.next;
+    if (status != WEFT_OK && !list_empty(&conn->queue.accesses) && op_at(first)->kind != OP_FENCE &&
+        op_at(first)->sequence == conn->rma->attach_sequence)
+        op_end(op_at(first), status);
+    conn->attaching = false;
+
+    queue_pump(conn);
+}
+
+void remote_on_detach(struct connection *conn, struct reader *frame)
+{
+    weft_key key = read_u64(frame);
+    if (frame->overrun)
+        connection_protocol_error(conn, "a short detach");
+    else
+        remote_forget(conn, key);
+}
+
+void remotes_free(struct connection *conn)
+{
+    if (!conn->rma)
+        return;
+    size_t position = 0;
+    for (struct remote *remote; (remote = map_next(&conn->rma->remotes, &position));)
+        remote_free(remote);
+    map_free(&conn->rma->remotes);
+    map_free(&conn->rma->granted);
+    list_remove(&conn->rma->node);
+    free(conn->rma);
+    conn->rma = NULL;
+}

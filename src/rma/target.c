@@ -1,0 +1,160 @@
+#include "rma/target.h"
+
+#include "connection/body.h"
+#include "connection/queue.h"
+#include "connection/sweep.h"
+#include "connection/transmit.h"
+#include "memory/atomic.h"
+#include "rma/remote.h"
+
+/* A put that is coming in, in its body's scratch. */
+struct __attribute__((may_alias)) put {
+    uint64_t id, offset, length, data;
+    uint8_t flags;
+};
+_Static_assert(sizeof(struct put) <= sizeof blank_body.scratch, "a put outgrew struct body");
+
+static void answer(struct connection *conn, uint64_t id, weft_status status, uint64_t value)
+{
+    if (id)
+        transmit_reply(conn, id, status, value);
+    else if (!conn->delivery.their_fault && status != WEFT_ERR_CANCELED)
+        conn->delivery.their_fault = (int16_t)status;
+}
+
+static void put_finished(struct connection *conn, weft_status status)
+{
+    struct body *body = conn->body;
+    struct put *put = (struct put *)body->scratch;
+    weft_region *region = body->region;
+    body->region = NULL;
+    answer(conn, put->id, region ? status : WEFT_ERR_ACCESS, 0);
+    if (!region || status != WEFT_OK)
+        return;
+    conn->counters.bytes_received += put->length;
+    if (put->flags & WEFT_WITH_DATA && region->on_put) {
+        weft_envelope envelope = {
+            conn->endpoint->handle, region->key, put->data, put->length, WEFT_WITH_DATA, 0};
+        region->on_put(region->context, &envelope, put->offset);
+    }
+}
+
+void target_on_put(struct connection *conn, struct reader *frame)
+{
+    struct body *body = conn->body;
+    struct put *put = (struct put *)body->scratch;
+    put->flags = read_u8(frame);
+    read_bytes(frame, 6);
+    put->id = read_u64(frame);
+    weft_key key = read_u64(frame);
+    uint64_t offset = put->offset = read_u64(frame);
+    uint64_t length = put->length = read_u64(frame);
+    put->data = read_u64(frame);
+    if (frame->overrun) {
+        connection_protocol_error(conn, "a short put");
+        return;
+    }
+    if (!rma_start(conn))
+        return;
+    weft_region *region = region_resolve(conn->worker, key, offset, length, WEFT_ACCESS_WRITE);
+    body->region = region;
+    body->own = region && length ? cursor_of(region->base + offset, length) : (struct cursor){0};
+    body_open(conn, &body->own, length, frame, put_finished);
+}
+
+void target_on_get(struct connection *conn, struct reader *frame)
+{
+    uint64_t id = read_u64(frame);
+    weft_key key = read_u64(frame);
+    uint64_t offset = read_u64(frame), length = read_u64(frame);
+    if (frame->overrun) {
+        connection_protocol_error(conn, "a short get");
+        return;
+    }
+    if (!rma_start(conn))
+        return;
+    weft_region *region = region_resolve(conn->worker, key, offset, length, WEFT_ACCESS_READ);
+    if (!region || !length) {
+        transmit_reply(conn, id, region ? WEFT_OK : WEFT_ERR_ACCESS, 0);
+        return;
+    }
+    struct op *op = op_new(conn->worker, conn->endpoint, OP_ANSWER, 0);
+    if (!op) {
+        transmit_reply(conn, id, WEFT_ERR_NO_MEMORY, 0);
+        return;
+    }
+    op->cursor = cursor_of(region->base + offset, length);
+    op->length = length;
+    op->sequence = conn->queue.sequence++;
+    op->out.get_id = id;
+    op->out.region = region;
+    queue_transfer(conn, op, length);
+}
+
+void target_on_atomic(struct connection *conn, struct reader *frame)
+{
+    unsigned kind = read_u8(frame), width = read_u8(frame);
+    uint64_t id = read_u64(frame);
+    weft_key key = read_u64(frame);
+    uint64_t offset = read_u64(frame), operand = read_u64(frame), compare = read_u64(frame);
+    if (frame->overrun || kind > WEFT_ATOMIC_COMPARE_SWAP || (width != 4 && width != 8)) {
+        connection_protocol_error(conn, "a bad atomic");
+        return;
+    }
+    weft_region *region = region_resolve(conn->worker, key, offset, width, WEFT_ACCESS_ATOMIC);
+    if (!region || (uintptr_t)(region->base + offset) % width)
+        answer(conn, id, WEFT_ERR_ACCESS, 0);
+    else if (region->device_atomics)
+        answer(conn, id, WEFT_ERR_UNSUPPORTED, 0);
+    else
+        answer(conn, id, WEFT_OK,
+               atomic_apply(region->base + offset, width, kind, operand, compare));
+}
+
+void target_on_attach(struct connection *conn, struct reader *frame)
+{
+    weft_key key = read_u64(frame);
+    if (frame->overrun || (conn->rma && conn->rma->granted.count > REMOTE_LIMIT)) {
+        connection_protocol_error(conn, "a short attach, or too many");
+        return;
+    }
+    if (!rma_start(conn))
+        return;
+    weft_region *region = map_find(&conn->worker->regions->by_key, key);
+    weft_status status = !region                                     ? WEFT_ERR_ACCESS
+                         : map_put(&conn->rma->granted, key, region) ? WEFT_OK
+                                                                     : WEFT_ERR_NO_MEMORY;
+    uint8_t reply[16 + LINK_DESCRIPTOR_MAX];
+    uint8_t *at = write_status(write_u8(reply, FRAME_ATTACHED), status);
+    if (status == WEFT_OK) {
+        /* A device checks the offset of an atomic, which is right only if the base is aligned. */
+        bool aligned = (uintptr_t)region->base % 8 == 0;
+        at = write_u8(at, (uint8_t)(region->access & (aligned ? ~0 : ~WEFT_ACCESS_ATOMIC)));
+        at = write_u64(write_u8(at, region->device_atomics), region->length);
+        at += region_share(region, conn, at);
+    }
+    transmit_answer(conn, reply, at);
+}
+
+static bool reads(const struct op *op, uint64_t region)
+{
+    return op->kind == OP_ANSWER && (uintptr_t)op->out.region == region;
+}
+
+void target_forget_region(weft_region *region)
+{
+    struct list *accessors = &region->worker->regions->accessors;
+    for (struct list *at = accessors->next; at != accessors; at = at->next) {
+        struct connection *conn = container_of(at, struct rma_state, node)->conn;
+        if (conn->body->region == region) {
+            conn->body->region = NULL;
+            body_discard(conn->body);
+        }
+        if (conn->queue.answers) {
+            sweep_transfers(conn, reads, (uintptr_t)region, WEFT_ERR_ACCESS);
+            queue_pump(conn);
+        }
+        if (map_remove(&conn->rma->granted, region->key))
+            transmit_number(conn, FRAME_DETACH, region->key);
+    }
+}

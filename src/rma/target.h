@@ -1,0 +1,15 @@
+/* The target's side of remote access: does for a peer what its device cannot, after checking it. */
+#ifndef WEFT_RMA_TARGET_H
+#define WEFT_RMA_TARGET_H
+
+#include "memory/region.h"
+
+void target_on_put(struct connection *conn, struct reader *frame);
+void target_on_get(struct connection *conn, struct reader *frame);
+void target_on_atomic(struct connection *conn, struct reader *frame);
+void target_on_attach(struct connection *conn, struct reader *frame);
+
+/* Fails the accesses to a region that are under way, and tells the peers that have attached it. */
+void target_forget_region(weft_region *region);
+
+#endif

@@ -1,0 +1,89 @@
+#include "tagged/give_back.h"
+
+#include "connection/body.h"
+#include "connection/queue.h"
+#include "tagged/lookahead.h"
+#include "tagged/receive.h"
+#include "tagged/rendezvous.h"
+
+enum { STOPPED_MS = 1000 };
+
+/* Never 0. */
+static uint32_t stamp(void)
+{
+    return (uint32_t)(clock_now() / MILLISECOND) | 1;
+}
+
+bool offers_have_stopped(const struct endpoint *sender)
+{
+    const struct connection *conn = sender->conn;
+    return conn && flow_of(conn)->stopped_at && flow_of(conn)->stopped_progress == conn->progress &&
+           stamp() - flow_of(conn)->stopped_at > STOPPED_MS;
+}
+
+bool receive_is_moving(struct op *op)
+{
+    uint64_t before = op->progress_seen;
+    op->progress_seen = op->endpoint->conn->progress;
+    return op->progress_seen != before;
+}
+
+/* Moves what the receive has got to a buffer of the offer's, where the rest will go too. */
+static bool save_payload(struct connection *conn, struct offer *offer, struct op *op)
+{
+    struct body *body = conn->body;
+    if (!message_add_buffer(&offer->message, offer->asked))
+        return false;
+    size_t got = offer->arrived + (body->offer == offer ? slice_length(body) - body->remaining : 0);
+    cursor_read(&op->cursor, offer->message.buffer, got);
+    if (body->offer == offer) {
+        body->own = cursor_of(offer->message.buffer + got, body->remaining);
+        body->cursor = &body->own;
+    }
+    return true;
+}
+
+static bool give_back(struct op *op, weft_status status)
+{
+    struct connection *conn = op->endpoint->conn;
+    struct offer *offer = op->matched.offer;
+    if (op->state == OP_ON_DEVICE)
+        return false;
+    if (conn->worker->closing) {
+
+        if (offer) {
+            offer_unlink(conn, offer);
+            offer_free(offer);
+        } else {
+            conn->body->op = NULL;
+            body_discard(conn->body);
+        }
+        op_end(op, status);
+        return true;
+    }
+    if (offer ? !offer->message.buffer && !save_payload(conn, offer, op) : !tagged_save(conn, op))
+        return false;
+    if (flow_of(conn)->stopped_progress != conn->progress || !flow_of(conn)->stopped_at)
+        flow_of(conn)->stopped_at = stamp();
+    flow_of(conn)->stopped_progress = conn->progress;
+    op_outer(op)->received = (weft_envelope){0};
+    op_end(op, status);
+    if (offer) {
+        offer->receive = NULL;
+        if (list_linked(&offer->early))
+            lookahead_returned(offer);
+        else
+            tagged_deliver(&offer->message);
+    }
+    queue_resume(conn);
+    return true;
+}
+
+bool receive_abort(struct op *op, weft_status status)
+{
+    if (op->state != OP_POSTED)
+        return give_back(op, status);
+    matcher_unpost(op->worker->matcher, op);
+    op_end(op, status);
+    return true;
+}

@@ -1,0 +1,204 @@
+#include "tagged/receive.h"
+
+#include "connection/body.h"
+#include "flow/credit.h"
+#include "link/memory.h"
+#include "tagged/envelope.h"
+#include "tagged/rendezvous.h"
+#include "tagged/unexpected.h"
+
+void tagged_consume(struct message *message, struct op *op)
+{
+    if (message->kind == MESSAGE_OFFER) {
+        offer_receive(offer_of(message), op);
+        return;
+    }
+    receive_bind(op, &message->outer.envelope);
+    cursor_write(&op->cursor, message_bytes(message), op->length);
+    op_end(op, op->result);
+    unexpected_free(message);
+}
+
+void tagged_hand_over(struct message *message, struct op *op)
+{
+    if (op->kind == OP_RECV) {
+        matcher_unpost(op->worker->matcher, op);
+        tagged_consume(message, op);
+        return;
+    }
+    message_keep(message);
+    if (!op->take(op_outer(op), &message->outer))
+        op_abort(op, WEFT_OK);
+}
+
+bool tagged_enqueue(struct message *message)
+{
+    struct endpoint *sender = message_sender(message);
+    struct tag_queue *unexpected = &sender->worker->matcher->unexpected;
+    if (!tag_queue_append(unexpected, &message->entry)) {
+        connection_no_memory(sender->conn);
+        return false;
+    }
+    tag_queue_lend(unexpected, &message->entry);
+    return true;
+}
+
+void tagged_deliver(struct message *message)
+{
+    struct matcher *matcher = message_sender(message)->worker->matcher;
+    struct op *op = matcher_find_posted(matcher, &message->entry);
+    if (op)
+        tagged_hand_over(message, op);
+    else if (message->entry.state != TAG_ABSENT)
+        tag_queue_restore(&matcher->unexpected, &message->entry);
+    else
+        offer_release(offer_of(message)); /* it found no place, which failed its sender */
+}
+
+/* ---- Whole messages ---- */
+
+static void receive_filled(struct connection *conn, weft_status status)
+{
+    struct op *op = conn->body->op;
+    if (op)
+        op_end(op, status == WEFT_OK ? op->result : status);
+}
+
+/* A receive may have been posted while the message came in, so matching starts again. */
+static void message_filled(struct connection *conn, weft_status status)
+{
+    struct message *message = conn->body->message;
+    if (status == WEFT_OK && tagged_enqueue(message))
+        tagged_deliver(message);
+    else
+        message_free(message);
+}
+
+static struct message *store(struct connection *conn, const weft_envelope *envelope)
+{
+    struct message *message =
+        message_new(envelope, MESSAGE_WHOLE, sizeof *message, envelope->length);
+    if (message) {
+        conn->body->message = message;
+        conn->body->own = cursor_of(message_bytes(message), message->size);
+    }
+    return message;
+}
+
+bool tagged_save(struct connection *conn, struct op *op)
+{
+    struct body *body = conn->body;
+    struct message *message = store(conn, &op_outer(op)->received);
+    if (!message)
+        return false;
+    size_t got = message->size - body->remaining;
+    cursor_read(&op->cursor, message_bytes(message), got);
+    cursor_skip(&body->own, got);
+    body->cursor = &body->own;
+    body->op = NULL;
+    body->finish = message_filled;
+    return true;
+}
+
+void tagged_on_message(struct connection *conn, struct reader *frame)
+{
+    weft_envelope envelope = envelope_read(conn, frame);
+    if (unlikely(frame->overrun || envelope.length > conn->link->transport->driver->eager_limit)) {
+        connection_protocol_error(conn, "a tagged message that is cut short or too long");
+        return;
+    }
+    if (!credit_charge(conn, envelope.length))
+        return;
+
+    /* A receive that is too short would drop bytes that it may yet have to give back. */
+    struct matcher *matcher = conn->worker->matcher;
+    struct tag_entry entry = entry_of(&envelope);
+    struct op *op = matcher_find_posted(matcher, &entry);
+    if (likely(op && op->kind == OP_RECV && op->length >= envelope.length)) {
+        matcher_unpost(matcher, op);
+        receive_bind(op, &envelope);
+        receive_follow(op, NULL);
+        conn->body->op = op;
+        body_open(conn, &op->matched.cursor, envelope.length, frame, receive_filled);
+    } else if (store(conn, &envelope)) {
+        body_open(conn, &conn->body->own, envelope.length, frame, message_filled);
+    } else {
+        connection_no_memory(conn);
+    }
+}
+
+/* op_end() with WEFT_OK, for a receive that has just been taken out of the matcher. */
+static inline void op_succeed(struct op *op)
+{
+    if (unlikely(op->timer.deadline || op_outer(op)->callback == WEFT_POLLED)) {
+        op_end(op, WEFT_OK);
+    } else if (op_outer(op)->callback) {
+        op->state = OP_ENDED;
+        list_append(&op->worker->ended, &op->node);
+    } else {
+        op_publish(op_outer(op), WEFT_OK);
+    }
+}
+
+bool tagged_take_whole(struct connection *conn, const void *bytes, size_t length)
+{
+    struct matcher *matcher = conn->worker->matcher;
+    if (unlikely(length < TAGGED_HEAD || list_empty(&matcher->posted)))
+        return false;
+    struct reader frame = reader_of(bytes, length);
+    read_u8(&frame);
+    weft_envelope envelope = envelope_read(conn, &frame);
+    struct tag_entry entry = {envelope.tag, conn->endpoint->source, 0, envelope.channel, 0};
+    struct op *op = op_at(matcher->posted.next);
+    if (unlikely(!receive_matches(op, &entry) || op->kind != OP_RECV ||
+                 frame.remaining != envelope.length || envelope.length > op->cursor.left ||
+                 matcher->tracked || !credit_is_ample(conn, envelope.length)))
+        return false;
+    credit_count(conn, envelope.length);
+    matcher_unpost(matcher, op);
+    receive_describe(op, &envelope);
+    copy_bytes(op->cursor.at, frame.at, envelope.length);
+    op_succeed(op);
+    return true;
+}
+
+/* ---- Offers ---- */
+
+/* Only a want of credit made an offer of it, so its sender must not have to wait for a receive. */
+static void fetch_ahead(struct connection *conn, struct offer *offer)
+{
+    size_t length = offer->message.outer.envelope.length;
+    if (!length || length > conn->link->transport->driver->eager_limit ||
+        credit_is_lean(conn->worker) || !credit_has_room(conn->worker, length) ||
+        !message_add_buffer(&offer->message, length))
+        return;
+    offer_fetch_all(conn, offer);
+    credit_refill(conn);
+}
+
+void tagged_on_offer(struct connection *conn, struct reader *frame)
+{
+    bool synchronous = frame->remaining && *frame->at & WEFT_SYNCHRONOUS;
+    weft_envelope envelope = envelope_read(conn, frame);
+    envelope.length = read_u64(frame);
+    uint64_t id = read_u64(frame);
+    if (frame->overrun || envelope.length > PTRDIFF_MAX ||
+        frame->remaining > 8 + LINK_DESCRIPTOR_MAX) {
+        connection_protocol_error(conn, "a bad offer");
+        return;
+    }
+    struct offer *offer = credit_charge(conn, 0) ? offer_new(conn, &envelope, MESSAGE_OFFER, id,
+                                                             sizeof *offer, frame->remaining)
+                                                 : NULL;
+    if (!offer)
+        return;
+    offer->where_length = (uint8_t)frame->remaining;
+    read_into(frame, offer + 1, offer->where_length);
+    if (tagged_enqueue(&offer->message) && !synchronous &&
+        !matcher_find_posted(conn->worker->matcher, &offer->message.entry))
+        fetch_ahead(conn, offer);
+    if (offer->message.entry.state == TAG_ABSENT)
+        offer_release(offer);
+    else
+        tagged_deliver(&offer->message);
+}

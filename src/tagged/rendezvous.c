@@ -1,0 +1,119 @@
+#include "tagged/rendezvous.h"
+
+#include "connection/queue.h"
+#include "memory/region.h"
+#include "tagged/envelope.h"
+#include "tagged/sightings.h"
+#include "tagged/unexpected.h"
+
+/* Only while the offer has an id. */
+static struct connection *connection_of(const struct offer *offer)
+{
+    return message_sender(&offer->message)->conn;
+}
+
+void offer_free(struct offer *offer)
+{
+    if (list_linked(&offer->early))
+        lookahead_forget(offer);
+    unexpected_free(&offer->message);
+}
+
+void offer_release(struct offer *offer)
+{
+    if (offer->id)
+        offer_done(connection_of(offer), offer, 0);
+    offer_free(offer);
+}
+
+/* Lets our device read the payload, if the offer says where it is and our buffer is registered. */
+static bool pull(struct connection *conn, struct offer *offer, struct op *op)
+{
+    struct reader where = reader_of(offer + 1, offer->where_length);
+    uint64_t offset = read_u64(&where);
+    struct link_remote remote = {.length = offset + op->length,
+                                 .descriptor_length = where.remaining};
+    if (where.overrun || offer->asked || op->cursor.count || !connection_is_up(conn) ||
+        !link_has_device(conn->link) || remote.length < offset)
+        return false;
+    read_into(&where, remote.descriptor, remote.descriptor_length);
+    struct link_access access = {.verb = LINK_GET, .remote = &remote, .offset = offset};
+    return conn->link->ops->memory->attach(conn->link, &remote) &&
+           device_access(conn, op, &access) == WEFT_PENDING;
+}
+
+static void end_receive(struct offer *offer, weft_status status)
+{
+    struct op *op = offer->receive;
+    offer_release(offer);
+    op_end(op, status);
+}
+
+void offer_pulled(struct connection *conn, struct op *op, weft_status status, uint64_t unused)
+{
+    (void)unused;
+    struct offer *offer = op->matched.offer;
+    if (status != WEFT_OK) {
+        op->state = OP_MATCHED;
+        offer_fetch(conn, offer, op->length);
+    } else {
+        offer_done(conn, offer, op->length);
+        conn->counters.bytes_received += op->length;
+        end_receive(offer, op->result);
+    }
+    queue_resume(conn);
+}
+
+/* All that was asked for is here, and a receive has matched. */
+static void serve_receive(struct offer *offer)
+{
+    struct op *op = offer->receive;
+    if (offer->message.buffer)
+        cursor_write(&op->matched.cursor, offer->message.buffer,
+                     min_size(op->length, offer->arrived));
+    if (op->length <= offer->arrived) {
+        end_receive(offer, op->result);
+        return;
+    }
+    message_drop_buffer(&offer->message, offer->asked);
+    if (!pull(connection_of(offer), offer, op))
+        offer_fetch(connection_of(offer), offer, op->length);
+}
+
+void offer_receive(struct offer *offer, struct op *op)
+{
+    receive_bind(op, &offer->message.outer.envelope);
+    offer->receive = op;
+    if (offer->failure) {
+        end_receive(offer, offer->failure);
+        return;
+    }
+    receive_follow(op, offer);
+    if (offer->id) {
+        struct connection *conn = connection_of(offer);
+        bool stopped = offer->message.buffer && flow_of(conn)->stopped_progress == conn->progress;
+        op->progress_seen = stopped ? conn->progress : UINT64_MAX;
+        op->sequence = conn->queue.sequence++;
+        await_answer(conn, op, OP_MATCHED);
+    }
+    if (offer->arrived == offer->asked)
+        serve_receive(offer);
+}
+
+void rendezvous_arrived(struct connection *conn, struct offer *offer)
+{
+    (void)conn;
+    if (offer->receive)
+        serve_receive(offer);
+}
+
+void rendezvous_failed(struct connection *conn, struct offer *offer)
+{
+    (void)conn;
+    if (offer->receive)
+        end_receive(offer, offer->failure);
+    else if (offer->failure == WEFT_ERR_CANCELED && !list_linked(&offer->message.node))
+        offer_free(offer);
+    else
+        message_drop_buffer(&offer->message, offer->asked);
+}

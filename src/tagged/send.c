@@ -1,0 +1,144 @@
+#include "tagged/send.h"
+
+#include "connection/queue.h"
+#include "connection/transmit.h"
+#include "flow/sender.h"
+#include "memory/region.h"
+
+enum { SEND_FLAGS = WEFT_WITH_DATA | WEFT_SYNCHRONOUS | WEFT_DELIVERED };
+
+/* If the buffer lies in a region that peers may read, the offer says where, and the receiver's
+ * device can take it from there. */
+static uint8_t *expose(struct connection *conn, struct op *op, uint8_t *at)
+{
+    struct link *link = conn->link;
+    if (!link_has_device(link) || op->cursor.count ||
+        op->length <= link->transport->driver->eager_limit)
+        return at;
+    weft_region *region = region_holding(conn->worker, op->cursor.at, op->length);
+    size_t length =
+        region && region->access & WEFT_ACCESS_READ ? region_share(region, conn, at + 8) : 0;
+    if (!length)
+        return at;
+    return write_u64(at, (uint64_t)(op->cursor.at - region->base)) + length;
+}
+
+static bool start_offer(struct connection *conn, struct op *op)
+{
+    if (!transmit_identify(conn, op))
+        return false;
+    uint8_t head[TAGGED_HEAD + 24 + LINK_DESCRIPTOR_MAX];
+    unsigned flags = op->flags & (WEFT_WITH_DATA | WEFT_SYNCHRONOUS);
+    uint8_t *at = write_tagged_head(head, FRAME_OFFER, flags, op->channel, 0, op->tag, op->data);
+    at = write_u64(write_u64(at, op->length), op->id);
+    uint8_t *end = expose(conn, op, at);
+    if (!transmit_op(conn, op, head, end, 0))
+        return false;
+    if (end != at)
+        op->state = OP_ON_DEVICE;
+    credit_spend(conn, 0);
+    conn->delivery.offered = true;
+    return true;
+}
+
+bool tagged_start(struct connection *conn, struct op *op)
+{
+    size_t length = op->length;
+    if ((length > flow_of(conn)->eager_limit && !op->internal) || op->flags & WEFT_SYNCHRONOUS)
+        return start_offer(conn, op);
+    uint8_t head[TAGGED_HEAD];
+    uint8_t *end = write_tagged_head(head, FRAME_TAGGED, op->flags & WEFT_WITH_DATA, op->channel,
+                                     length, op->tag, op->data);
+    if (!transmit_op(conn, op, head, end, length))
+        return false;
+    credit_spend(conn, length);
+    return true;
+}
+
+static __attribute__((noinline)) weft_status send_queued(struct endpoint *endpoint, uint64_t tag,
+                                                         struct cursor *cursor, size_t length,
+                                                         const weft_send_options *options,
+                                                         weft_op *outer)
+{
+    if (!outer && options->flags & (WEFT_SYNCHRONOUS | WEFT_DELIVERED))
+        return api_error(WEFT_ERR_INVALID, "a send that waits for its peer needs an operation");
+    weft_status status;
+    struct op *op = outer ? op_begin(outer, endpoint->worker, endpoint, OP_SEND)
+                          : credit_adopt(endpoint, OP_SEND, length, &status);
+    if (!op)
+        return status;
+    if (!outer) {
+        cursor_read(cursor, op_room(op), length);
+        *cursor = cursor_of(op_room(op), length);
+    }
+    cursor_copy(&op->cursor, cursor);
+    op->length = length;
+    op->out.asked = op->out.sent = 0;
+    op->tag = tag;
+    op->flags |= (uint8_t)options->flags;
+    op->channel = (uint8_t)options->channel;
+    op->data = options->flags & WEFT_WITH_DATA ? options->data : 0;
+    return queue_submit(op);
+}
+
+static __attribute__((noinline)) void gather(uint8_t *to, uint8_t *first, size_t first_length,
+                                             const struct iovec *others, size_t length)
+{
+    cursor_read(&(struct cursor){first, first_length, others, SIZE_MAX}, to, length);
+}
+
+static inline __attribute__((always_inline)) weft_status
+send_message(struct endpoint *endpoint, uint64_t tag, struct cursor cursor, size_t length,
+             const weft_send_options *options, weft_op *op)
+{
+    struct connection *conn = endpoint->conn;
+    uint8_t *frame;
+    if (likely(credit_allows_short_cut(conn, TAGGED_HEAD, length, op) &&
+               (length <= flow_of(conn)->eager_limit || !op) &&
+               !(options->flags & ~WEFT_WITH_DATA) &&
+               (frame = short_cut_reserve(conn, TAGGED_HEAD + length, op)))) {
+        frame = write_tagged_head(frame, FRAME_TAGGED, options->flags, options->channel, length,
+                                  tag, options->flags ? options->data : 0);
+        if (unlikely(cursor.count))
+            gather(frame, cursor.at, cursor.left, cursor.next, length);
+        else
+            copy_bytes(frame, cursor.at, length);
+        weft_status status = short_cut_commit(conn, TAGGED_HEAD + length, op);
+        if (likely(status != WEFT_ERR_AGAIN))
+            credit_spend(conn, length);
+        return status;
+    }
+    struct cursor copy; /* so that the short way keeps it in registers */
+    cursor_copy(&copy, &cursor);
+    return send_queued(endpoint, tag, &copy, length, options, op);
+}
+
+static const weft_send_options plain;
+
+weft_status weft_send(weft_endpoint *endpoint, uint64_t tag, const void *buffer, size_t length,
+                      weft_op *op)
+{
+    if (unlikely(!endpoint || (op && !op_is_free(op))))
+        return op_invalid(op, "the endpoint is NULL");
+    if (unlikely((!buffer && length) || length > PTRDIFF_MAX))
+        return op_invalid(op, "the buffer is NULL, or its length is impossible");
+    struct endpoint *to = endpoint_enter(endpoint);
+    return endpoint_leave(to, send_message(to, tag, cursor_of(buffer, length), length, &plain, op));
+}
+
+weft_status weft_sendv(weft_endpoint *endpoint, uint64_t tag, const struct iovec *pieces,
+                       size_t count, const weft_send_options *options, weft_op *op)
+{
+    struct cursor cursor;
+    size_t length;
+    if (!options)
+        options = &plain;
+    if (unlikely(!endpoint || (op && !op_is_free(op))))
+        return op_invalid(op, "the endpoint is NULL");
+    if (unlikely(!cursor_open(&cursor, pieces, count, &length)))
+        return op_invalid(op, "a buffer is NULL, or its length is impossible");
+    if (unlikely(options->flags & ~SEND_FLAGS || options->channel >= WEFT_CHANNELS))
+        return op_invalid(op, "a send has a flag that it cannot take, or a channel past 255");
+    struct endpoint *to = endpoint_enter(endpoint);
+    return endpoint_leave(to, send_message(to, tag, cursor, length, options, op));
+}

@@ -1,0 +1,42 @@
+#include "tagged/unexpected.h"
+
+#include "flow/flow.h"
+#include "match/matcher.h"
+
+enum { UNNAMED_SHARE = 8 }; /* of the budget */
+
+void unexpected_free(struct message *message)
+{
+    struct endpoint *sender = message_sender(message);
+    if (message->entry.state != TAG_ABSENT && sender->conn)
+        flow_of(sender->conn)->quiet_ticks = 0;
+    tag_queue_remove(&sender->worker->matcher->unexpected, &message->entry);
+    message_free(message);
+}
+
+void unexpected_review(const struct endpoint *endpoint)
+{
+    weft_worker *worker = endpoint->worker;
+    struct matcher *matcher = worker->matcher;
+    const int64_t *unnamed = &worker->budget->stored[OF_UNNAMED];
+    int64_t most = (int64_t)worker->settings.receive_budget / UNNAMED_SHARE;
+    if (endpoint->account_kind != OF_UNNAMED || !endpoint->account.stored || *unnamed <= most ||
+        matcher->asked_any_source || !matcher->asked_by_source)
+        return;
+    uint32_t position = matcher->unexpected.first;
+    for (struct tag_entry *entry;
+         *unnamed > most / 2 && (entry = tag_queue_next(&matcher->unexpected, &position));)
+        if (message_sender(message_of_entry(entry))->account_kind == OF_UNNAMED)
+            unexpected_free(message_of_entry(entry));
+}
+
+void unexpected_free_all(weft_worker *worker)
+{
+    while (!list_empty(&worker->budget->taken))
+        unexpected_free(container_of(worker->budget->taken.next, struct message, node));
+    uint32_t position = 0;
+    for (struct tag_entry *entry;
+         (entry = tag_queue_next(&worker->matcher->unexpected, &position));)
+        unexpected_free(message_of_entry(entry));
+    matcher_free(worker->matcher);
+}

@@ -1,0 +1,79 @@
+#include "worker/lifecycle.h"
+
+#include "active/announcement.h"
+#include "active/unhandled.h"
+#include "connect/connector.h"
+#include "connection/body.h"
+#include "connection/close.h"
+#include "connection/queue.h"
+#include "connection/sweep.h"
+#include "flow/credit.h"
+#include "match/matcher.h"
+#include "rma/remote.h"
+#include "tagged/lookahead.h"
+#include "tagged/parked.h"
+#include "tagged/unexpected.h"
+
+void connection_stopped(struct connection *conn)
+{
+    connector_free(conn);
+    credit_stop(conn);
+}
+
+/* What the program has started since the old link began to close goes to a new one. */
+static void start_over(struct connection *conn)
+{
+    close_finish(conn, false, WEFT_OK);
+    flow_reset(conn);
+    connector_start(conn);
+    queue_pump(conn);
+}
+
+static void report_failure(struct endpoint *endpoint)
+{
+    weft_worker *worker = endpoint->worker;
+    op_run_callbacks(worker);
+    if (worker->closing || endpoint->dismissed)
+        return;
+    if (endpoint->on_failure)
+        endpoint->on_failure(endpoint->context, endpoint->handle, endpoint->failure);
+    else if (worker->connections->on_failure)
+        worker->connections->on_failure(worker->connections->context, endpoint->handle,
+                                        endpoint->failure);
+}
+
+void connection_reap(struct connection *conn)
+{
+    struct endpoint *endpoint = conn->endpoint;
+    weft_status cause = endpoint->failure ? endpoint->failure : WEFT_ERR_CLOSED;
+
+    /* The link goes first: only then has the device let go of the buffers. */
+    connection_disconnect(conn);
+    unhandled_free(conn);
+    body_abort(conn, cause);
+    announcement_drop(conn); /* before the other offers, which its callback may release */
+    offers_abort(conn, cause);
+    lookahead_end(conn);
+    abort_started(conn, cause, !endpoint->failure || endpoint->closed_cleanly);
+    parked_abort(conn, cause);
+    remotes_free(conn);
+    list_remove(&conn->failed_node); /* a callback just now may have aborted it */
+    if (!endpoint->failure) {
+        start_over(conn);
+        return;
+    }
+
+    cause = endpoint->failure;
+    abort_queued(conn, cause);
+    bool closed = endpoint->dismissed && endpoint->closed_cleanly;
+    matcher_end_posted(conn->worker->matcher, endpoint, UINT64_MAX,
+                       closed ? WEFT_ERR_CANCELED : cause);
+    close_finish(conn, true, endpoint->closed_cleanly ? WEFT_OK : cause);
+    flow_close(conn);
+    unexpected_review(endpoint);
+
+    endpoint->reporting = true;
+    report_failure(endpoint);
+    endpoint->reporting = false;
+    endpoint_drop(endpoint);
+}

@@ -1,0 +1,47 @@
+#include "worker/round.h"
+
+#include "connect/registry.h"
+#include "worker/lifecycle.h"
+
+unsigned worker_settle(weft_worker *worker)
+{
+    unsigned work = op_run_callbacks(worker);
+    while (worker->unsettled) {
+        worker->unsettled = false;
+        for (struct list *node; (node = list_pop(&worker->connections->retired)); work++) {
+            struct link *link = container_of(node, struct link, retired);
+            link->ops->disconnect(link);
+        }
+        for (struct list *node; (node = list_pop(&worker->connections->failed)); work++)
+            connection_reap(container_of(node, struct connection, failed_node));
+        work += op_run_callbacks(worker);
+    }
+    return work;
+}
+
+unsigned worker_round(weft_worker *worker)
+{
+    unsigned work = 0;
+    worker->in_round = true;
+    if (unlikely(!list_empty(&worker->connections->unused))) {
+        work = op_run_callbacks(worker); /* they may name those endpoints */
+        registry_retire_unused(worker);
+    }
+    work += loop_run(&worker->loop);
+    if (unlikely(worker->unsettled || !list_empty(&worker->ended)))
+        work += worker_settle(worker);
+    worker->in_round = false;
+    worker->news += work != 0;
+    return work;
+}
+
+unsigned worker_work(weft_worker *worker)
+{
+    unsigned work = loop_run(&worker->loop);
+    return work + worker_settle(worker);
+}
+
+bool worker_arm(weft_worker *worker)
+{
+    return !worker->unsettled && list_empty(&worker->ended) && loop_arm(&worker->loop);
+}
