@@ -155,6 +155,8 @@ weft_status weft_timer(weft_worker *worker, int delay_ms, weft_op *op);
  * called once the program has closed its last handle. */
 typedef void weft_failure_callback(void *context, weft_endpoint *endpoint, weft_status cause);
 
+typedef enum weft_log_level { WEFT_LOG_ERROR = 1, WEFT_LOG_INFO, WEFT_LOG_DEBUG } weft_log_level;
+
 /* A setting left zero is taken from the environment variable named beside it, or else has its
  * default. */
 typedef struct weft_worker_options {
@@ -169,8 +171,11 @@ typedef struct weft_worker_options {
     bool thread_safe;       /* any thread may call at any time */
     bool progress_thread;   /* a thread of Weft's makes progress; implies thread_safe */
     weft_failure_callback *on_failure; /* for endpoints that have no callback of their own */
-    void *context;                     /* passed to on_failure */
-    uint64_t reserved[16];
+    void *context;                     /* passed to on_failure and on_log */
+    /* Gets each line of the log, with no newline, in place of standard error. The level is `error`
+     * unless `log` or WEFT_LOG gives one. It must not call Weft. */
+    void (*on_log)(void *context, weft_log_level level, const char *line);
+    uint64_t reserved[15];
 } weft_worker_options;
 
 /* Opens a worker. Unless it is thread-safe, one thread at a time may use it and all it owns. */
@@ -396,6 +401,25 @@ void weft_endpoint_query(weft_endpoint *endpoint, weft_endpoint_info *info);
  * all if `transport` is NULL. */
 weft_status weft_worker_counters(weft_worker *worker, const char *transport,
                                  weft_counters *counters);
+
+/* How loaded a worker is now, and what has gone wrong since it was opened. */
+typedef struct weft_stats {
+    uint64_t budget;              /* WEFT_RECEIVE_BUDGET, in bytes */
+    uint64_t budget_used;         /* by stored messages, and by credit that peers have not spent */
+    uint64_t stored_bytes;        /* of messages that are unexpected, claimed or kept */
+    uint64_t unexpected_messages; /* that have come, and wait for a receive */
+    uint64_t posted_receives;     /* that wait for a message */
+    uint64_t queued_operations;   /* that wait to leave */
+    uint64_t awaiting_operations; /* that have left, or matched, and wait for their peer */
+    uint64_t peers;               /* that are connected */
+    uint64_t connecting;          /* connections that have no link yet */
+    uint64_t failures;            /* connections that ended other than by a close or an abort */
+    uint64_t timeouts;            /* operations that ended with WEFT_ERR_TIMEOUT */
+    uint64_t reserved[13];
+} weft_stats;
+
+/* Gets a worker's stats. It takes some nanoseconds for each endpoint and each open operation. */
+weft_status weft_worker_stats(weft_worker *worker, weft_stats *stats);
 
 /* ---- Tagged messages ----
  *

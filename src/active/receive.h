@@ -19,7 +19,7 @@ void active_on_frame(struct connection *conn, const void *bytes, size_t length);
 static inline void active_read_head(struct connection *conn, struct reader *frame,
                                     weft_message *message)
 {
-    message->envelope = (weft_envelope){.sender = conn->endpoint->handle, .tag = read_u8(frame)};
+    message->envelope = (weft_envelope){.sender = conn->handle, .tag = read_u8(frame)};
     message->header_length = read_u16(frame);
     read_u32(frame);
     message->envelope.length = read_u64(frame);

@@ -2,6 +2,7 @@
 
 #include "active/active.h"
 #include "connection/queue.h"
+#include "connection/short_cut.h"
 #include "connection/transmit.h"
 #include "flow/sender.h"
 

@@ -123,7 +123,7 @@ bool unhandled_wait(struct connection *conn, const void *frame, size_t length)
     if (clock_now() >= unhandled->give_up_at)
         return false;
     timers_start(&conn->worker->loop.timers, &unhandled->timer, unhandled->give_up_at);
-    conn->link->events = &unhandled->events;
+    link_divert(conn->link, &unhandled->events);
     delivery_drop_frame(conn); /* it will be given again */
     if (first)
         keep(conn, false, frame, length);

@@ -21,16 +21,33 @@ static inline size_t max_size(size_t a, size_t b)
     return a > b ? a : b;
 }
 
+static inline void copy_ends(uint8_t *to, const uint8_t *from, size_t length, size_t each)
+{
+    memcpy(to, from, each);
+    memcpy(to + length - each, from + length - each, each);
+}
+
 /* memcpy that spares short copies the call, and takes NULL for no bytes. */
 static inline void copy_bytes(void *to, const void *from, size_t length)
 {
-    uint8_t *target = to;
-    const uint8_t *source = from;
-    if (length - 8 <= 8) {
-        memcpy(target, source, 8);
-        memcpy(target + length - 8, source + length - 8, 8);
+    if (length - 8 <= 8)
+        copy_ends(to, from, length, 8);
+    else if (length)
+        memcpy(to, from, length);
+}
+
+/* The same with no call at all, for up to 32 bytes. */
+static inline void copy_short(uint8_t *to, const uint8_t *from, size_t length)
+{
+    if (likely(length - 8 <= 8)) {
+        copy_ends(to, from, length, 8);
+    } else if (length > 16) {
+        copy_ends(to, from, length, 16);
+    } else if (length >= 4) {
+        copy_ends(to, from, length, 4);
     } else if (length) {
-        memcpy(target, source, length);
+        to[length / 2] = from[length / 2];
+        copy_ends(to, from, length, 1);
     }
 }
 

@@ -75,4 +75,13 @@ static inline void list_splice(struct list *head, struct list *from)
     list_init(from);
 }
 
+/* Counts up to `most`. */
+static inline size_t list_length(const struct list *head, size_t most)
+{
+    size_t length = 0;
+    for (const struct list *at = head->next; at != head && length < most; at = at->next)
+        length++;
+    return length;
+}
+
 #endif

@@ -8,13 +8,24 @@
 
 enum { LINES_PER_SECOND = 20, DEBUG_LINES_PER_SECOND = 1000 };
 
+static void write_line(const struct log *log, enum log_level level, const char *text)
+{
+    if (log->callback)
+        log->callback(log->context, (weft_log_level)level, text);
+    else
+        fprintf(stderr, "weft[%d]: %s\n", getpid(), text);
+}
+
 static bool may_write(struct log *log)
 {
     uint64_t now = clock_now();
     if (now - log->window_start >= SECOND) {
+        char text[48];
+        snprintf(text, sizeof text, "%u more lines were left out", log->suppressed);
         if (log->suppressed)
-            fprintf(stderr, "weft[%d]: %u more lines were left out\n", getpid(), log->suppressed);
-        *log = (struct log){.level = log->level, .window_start = now};
+            write_line(log, LOG_LEVEL_ERROR, text);
+        log->window_start = now;
+        log->written = log->suppressed = 0;
     }
     if (log->written >=
         (log->level == LOG_LEVEL_DEBUG ? DEBUG_LINES_PER_SECOND : LINES_PER_SECOND)) {
@@ -34,5 +45,5 @@ void log_line(struct log *log, enum log_level level, const char *format, ...)
     va_start(arguments, format);
     cause_set_list(&line, WEFT_OK, format, arguments);
     va_end(arguments);
-    fprintf(stderr, "weft[%d]: %s\n", getpid(), line.text);
+    write_line(log, level, line.text);
 }

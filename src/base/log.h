@@ -1,13 +1,15 @@
-/* A worker's log: silent unless WEFT_LOG asks, and rate-limited. */
+/* A worker's log: silent unless the program or WEFT_LOG asks, and rate-limited. */
 #ifndef WEFT_BASE_LOG_H
 #define WEFT_BASE_LOG_H
 
-#include <stdint.h>
+#include <weft.h>
 
 enum log_level { LOG_LEVEL_OFF, LOG_LEVEL_ERROR, LOG_LEVEL_INFO, LOG_LEVEL_DEBUG };
 
 struct log {
     enum log_level level;
+    void (*callback)(void *context, weft_log_level level, const char *line); /* or NULL */
+    void *context;
     uint64_t window_start;
     unsigned written, suppressed; /* in this window */
 };

@@ -10,8 +10,18 @@
 
 enum {
     BATCH = 64,
-    PATIENCE = 512, /* idle rounds in a row before descriptors get a turn */
-    HURRY = 64,     /* after one descriptor was ready, more are likely to follow */
+    HURRY = 64, /* after one descriptor was ready, more are likely to follow */
+
+    /* Rounds between two turns of the descriptors; and, while memory is busy, between two system
+     * calls that are likely to find work. */
+    IDLE_ROUNDS = 512,
+    BUSY_ROUNDS = 4096,
+    CALL_ROUNDS = 32,
+    CALL_COST = 8, /* as many rounds as a system call takes */
+
+    /* Cycles after which everything has a turn: some microseconds, or milliseconds. */
+    EXPECTING_CYCLES = 1 << 15,
+    QUIET_CYCLES = 1 << 23,
 };
 
 static void drain_counter(int fd)
@@ -137,6 +147,7 @@ static int change_watch(struct loop *loop, struct watch *watch, uint32_t events)
                 forks_withhold(watch->fd);
         }
         loop->hurry = HURRY;
+        loop_hasten(loop);
     } else {
         /* Closing would not do: a forked child may hold the descriptor open. */
         epoll_ctl(loop->epoll_fd, EPOLL_CTL_DEL, watch->fd, &event);
@@ -172,6 +183,8 @@ void loop_add_poller(struct loop *loop, struct poller *poller)
 {
     if (!list_linked(&poller->node))
         list_append(&loop->pollers, &poller->node);
+    poller->due = 0;
+    loop_interrupt(loop);
 }
 
 void loop_remove_poller(struct loop *loop, struct poller *poller)
@@ -182,7 +195,7 @@ void loop_remove_poller(struct loop *loop, struct poller *poller)
 }
 
 /* Tasks deferred meanwhile wait for the next call, so one that defers itself cannot stall us. */
-static __attribute__((noinline)) unsigned run_tasks(struct loop *loop)
+unsigned loop_run_due_tasks(struct loop *loop)
 {
     struct list due;
     list_init(&due);
@@ -210,8 +223,10 @@ static __attribute__((noinline)) unsigned run_descriptors(struct loop *loop)
     struct epoll_event batch[BATCH];
     int count = epoll_wait(loop->epoll_fd, batch, BATCH, 0);
     count = count < 0 ? 0 : count;
-    loop->patience = PATIENCE;
     loop->hurry = count ? HURRY : loop->hurry - (loop->hurry > 0);
+    loop->descriptors_due =
+        loop->round + (loop->hurry ? (loop->memory_busy ? CALL_ROUNDS : 1)
+                                   : (loop->memory_busy ? BUSY_ROUNDS : IDLE_ROUNDS));
 
     loop->batch = batch;
     loop->batch_length = count;
@@ -225,40 +240,60 @@ static __attribute__((noinline)) unsigned run_descriptors(struct loop *loop)
     return (unsigned)count + run_timers(loop);
 }
 
-/* The coarse clock is a few loads. It is read every round for the sake of a program that makes
- * progress rarely, which must not wait many rounds to hear of a failure. */
-static bool clock_ticked(struct loop *loop)
+static unsigned run_pollers(struct loop *loop)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-    uint64_t tick = (uint64_t)now.tv_sec << 32 | (uint64_t)now.tv_nsec;
-    if (likely(tick == loop->tick))
-        return false;
-    loop->tick = tick;
-    return true;
+    unsigned work = 0;
+    for (struct list *node = loop->pollers.next; node != &loop->pollers; node = loop->next_poller) {
+        loop->next_poller = node->next;
+        struct poller *poller = container_of(node, struct poller, node);
+        if (poller->due > loop->round && !loop->late)
+            continue;
+        poller->due = 0;
+        unsigned done = poller->poll(poller);
+        work += done;
+        if (loop->charged && !done && loop->memory_busy)
+            loop_rest(loop, poller, CALL_ROUNDS);
+        else if (loop->charged && !done)
+            loop->descriptors_due -= min_size(CALL_COST, loop->descriptors_due);
+        loop->charged = false;
+    }
+    return work;
+}
+
+static void allow_skips(struct loop *loop)
+{
+    uint64_t due =
+        list_empty(&loop->pollers) || !list_empty(&loop->tasks) ? 0 : loop->descriptors_due;
+    for (struct list *node = loop->pollers.next; node != &loop->pollers; node = node->next)
+        due = min_size(due, container_of(node, struct poller, node)->due);
+    if (due > loop->round) {
+        loop->skips = (int64_t)(due - loop->round - 1);
+        loop->round = due - 1;
+    }
 }
 
 unsigned loop_run(struct loop *loop)
 {
     if (unlikely(atomic_load_explicit(&loop->estate.contested, memory_order_relaxed)))
         estate_take(&loop->estate);
-    bool ticked = clock_ticked(loop);
-    loop->gathering = true;
-    unsigned work = list_empty(&loop->tasks) ? 0 : run_tasks(loop);
-
-    for (struct list *node = loop->pollers.next; node != &loop->pollers; node = loop->next_poller) {
-        loop->next_poller = node->next;
-        struct poller *poller = container_of(node, struct poller, node);
-        work += poller->poll(poller);
+    loop->round += loop->skips >= 0; /* or loop_may_skip() has counted it */
+    loop_interrupt(loop);
+    uint64_t now = cycles_now(), most = loop->expecting ? EXPECTING_CYCLES : QUIET_CYCLES;
+    loop->late = loop->late_at - now > most;
+    if (unlikely(loop->late)) {
+        loop->late_at = now + most;
+        loop->tick = clock_coarse();
     }
 
-    loop->patience = work ? PATIENCE : loop->patience - 1;
-    if (unlikely(ticked || loop->hurry || loop->patience <= 0 ||
+    loop->gathering = true;
+    unsigned work = loop_run_tasks(loop);
+    work += run_pollers(loop);
+    if (unlikely(loop->late || loop->round >= loop->descriptors_due ||
                  (!work && list_empty(&loop->pollers))))
         work += run_descriptors(loop);
     loop->gathering = false;
-    if (!list_empty(&loop->tasks))
-        work += run_tasks(loop);
+    work += loop_run_tasks(loop);
+    allow_skips(loop);
     return work;
 }
 
@@ -276,7 +311,7 @@ static void set_alarm(struct loop *loop)
 bool loop_arm(struct loop *loop)
 {
     /* Whatever ends the sleep is a descriptor, so the next round must look at them. */
-    loop->hurry += !loop->hurry;
+    loop_hasten(loop);
     for (struct list *node = loop->pollers.next; node != &loop->pollers; node = loop->next_poller) {
         loop->next_poller = node->next;
         struct poller *poller = container_of(node, struct poller, node);

@@ -1,12 +1,16 @@
 /* A worker's event loop: pollers for memory and devices, descriptors, timers and deferred tasks.
  *
- * Pollers run every round. Descriptors and timers cost a system call, so while pollers are busy
- * they get their turn only now and then, and at least once per tick of the coarse clock (1-10 ms).
+ * Pollers run every round, unless they ask to rest. Descriptors and timers cost a system call, so
+ * they get their turn only every so many rounds. While nothing is due, the owner may skip rounds
+ * and look only at the memory that it knows to be busy. Rounds can be far apart, so the CPU's cycle
+ * counter says when everything is due, whatever the count.
+ *
  * All four structs live inside their owners, zeroed but for the callbacks, and may be removed from
  * any callback. */
 #ifndef WEFT_BASE_LOOP_H
 #define WEFT_BASE_LOOP_H
 
+#include "base/bytes.h"
 #include "base/cause.h"
 #include "base/forks.h"
 #include "base/list.h"
@@ -29,6 +33,7 @@ struct poller {
      * Returns false if there is work already. */
     bool (*arm)(struct poller *poller);
     struct list node;
+    uint64_t due; /* the next round in which it runs */
 };
 
 /* Runs once, at the end of this round or, between rounds, at the start of the next. */
@@ -38,18 +43,25 @@ struct task {
 };
 
 struct loop {
-    struct list pollers, tasks;
+    int64_t skips;    /* rounds that may yet be skipped */
+    uint64_t late_at; /* in cycles */
+    bool gathering;   /* a task that is deferred now runs before this round ends */
+    bool late;        /* in this round, everything has a turn */
+    bool memory_busy; /* says a poller: system calls made for nothing would slow its traffic */
+    bool charged;     /* see loop_charge() */
+    struct list tasks, pollers;
     struct list *next_poller;
-    uint64_t tick; /* changes once per tick of the coarse clock */
-    int patience;  /* what is left before descriptors get a turn; see loop_charge() */
-    int hurry;     /* rounds for which they get every turn */
+    uint64_t round; /* the number of this round, plus `skips` */
+    uint64_t tick;  /* changes once per tick of the coarse clock (1-10 ms) */
+    uint64_t descriptors_due;
+    unsigned hurry;     /* turns for which descriptors are likely to be ready */
+    unsigned expecting; /* sources of traffic that a skipped round would not notice */
     int epoll_fd;
     struct timers timers;
     struct watch alarm, waker;
     uint64_t alarm_deadline;
-    bool woken;     /* loop_wake() was noticed; its owner clears this */
-    bool gathering; /* a task that is deferred now runs before this round ends */
-    bool withheld;  /* see loop_withhold() */
+    bool woken;    /* loop_wake() was noticed; its owner clears this */
+    bool withheld; /* see loop_withhold() */
     struct list watches;
     struct epoll_event *batch;
     int batch_length;
@@ -71,8 +83,35 @@ void loop_withhold(struct loop *loop);
  * shares with its parent. The loop cannot be used afterwards. */
 void loop_disown(struct loop *loop);
 
+/* True if the owner may skip loop_run() this time. It counts as a round. */
+static inline bool loop_may_skip(struct loop *loop)
+{
+    return likely(--loop->skips >= 0) && likely(cycles_now() < loop->late_at);
+}
+
+/* The next round must not be skipped. */
+static inline void loop_interrupt(struct loop *loop)
+{
+    loop->round -= (uint64_t)loop->skips;
+    loop->skips = 0;
+}
+
+/* The next round looks at the descriptors, and runs every poller. */
+static inline void loop_hasten(struct loop *loop)
+{
+    loop->late_at = 0;
+}
+
 /* Runs one round and returns the amount of work done. */
 unsigned loop_run(struct loop *loop);
+
+unsigned loop_run_due_tasks(struct loop *loop);
+
+/* For an owner that has set `gathering` in a skipped round. */
+static inline unsigned loop_run_tasks(struct loop *loop)
+{
+    return unlikely(!list_empty(&loop->tasks)) ? loop_run_due_tasks(loop) : 0;
+}
 
 /* Returns true if epoll_fd will become readable when there is work, or false if there is some. */
 bool loop_arm(struct loop *loop);
@@ -86,7 +125,7 @@ int loop_watch(struct loop *loop, struct watch *watch, uint32_t events);
 /* Stops watching and closes the descriptor, if it is not negative. */
 void loop_close_watch(struct loop *loop, struct watch *watch);
 
-/* Both may be repeated. */
+/* Both may be repeated. Adding ends a rest. */
 void loop_add_poller(struct loop *loop, struct poller *poller);
 void loop_remove_poller(struct loop *loop, struct poller *poller);
 
@@ -94,6 +133,7 @@ static inline void loop_defer(struct loop *loop, struct task *task)
 {
     if (!list_linked(&task->node))
         list_append(&loop->tasks, &task->node);
+    loop_interrupt(loop);
 }
 
 static inline void task_cancel(struct task *task)
@@ -101,10 +141,17 @@ static inline void task_cancel(struct task *task)
     list_remove(&task->node);
 }
 
-/* A poller that made a system call for nothing says so, and descriptors get their turn sooner. */
+/* From `poll`: the poller needs no turn for this many rounds. */
+static inline void loop_rest(const struct loop *loop, struct poller *poller, unsigned rounds)
+{
+    poller->due = loop->round + rounds + 1;
+}
+
+/* From `poll`: it has made a system call. If that found no work, the poller rests while memory is
+ * busy. */
 static inline void loop_charge(struct loop *loop)
 {
-    loop->patience -= 8;
+    loop->charged = true;
 }
 
 static inline void loop_start_timer(struct loop *loop, struct timer *timer, uint64_t delay)
@@ -116,11 +163,6 @@ static inline void loop_stop_timer(struct loop *loop, struct timer *timer)
 {
     if (timer->deadline)
         timers_stop(&loop->timers, timer);
-}
-
-static inline void loop_interrupt(struct loop *loop)
-{
-    (void)loop;
 }
 
 #endif

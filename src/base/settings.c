@@ -126,13 +126,13 @@ static weft_status read_number_setting(struct settings *settings, const struct n
     return valid ? WEFT_OK : WEFT_ERR_INVALID;
 }
 
-static weft_status read_log_level(struct settings *settings, const char *option,
+static weft_status read_log_level(struct settings *settings, const weft_worker_options *options,
                                   struct cause *cause)
 {
-    char *text = text_of(option, "WEFT_LOG");
+    char *text = text_of(options->log, "WEFT_LOG");
     if (!text)
         return cause_no_memory(cause);
-    unsigned level = LOG_LEVEL_OFF;
+    unsigned level = !*text && options->on_log ? LOG_LEVEL_ERROR : LOG_LEVEL_OFF;
     while (*text && level <= LOG_LEVEL_DEBUG && strcasecmp(text, levels[level]) != 0)
         level++;
     settings->log_level = level;
@@ -155,7 +155,7 @@ weft_status settings_read(struct settings *settings, const weft_worker_options *
                                         (double)options->receive_budget, options->connect_limit,
                                         options->rc_peer_limit};
     weft_status status = settings->transports && settings->devices && settings->key_file
-                             ? read_log_level(settings, options->log, cause)
+                             ? read_log_level(settings, options, cause)
                              : cause_no_memory(cause);
     for (unsigned i = 0; i < NUMBER_COUNT && status == WEFT_OK; i++)
         status = read_number_setting(settings, &numbers[i], given[i], cause);

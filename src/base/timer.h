@@ -31,6 +31,20 @@ static inline uint64_t clock_coarse(void)
     return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
 }
 
+/* A count of 1 to 5 for each nanosecond, in one instruction. It may jump when the thread moves. */
+static inline uint64_t cycles_now(void)
+{
+#if defined(__x86_64__)
+    return __builtin_ia32_rdtsc();
+#elif defined(__aarch64__)
+    uint64_t count, hertz;
+    __asm__ volatile("mrs %0, cntvct_el0; mrs %1, cntfrq_el0" : "=r"(count), "=r"(hertz));
+    return count << (__builtin_clzll(hertz) - 32);
+#else
+    return clock_now();
+#endif
+}
+
 static inline struct timespec timespec_of(uint64_t time)
 {
     return (struct timespec){(time_t)(time / SECOND), (long)(time % SECOND)};

@@ -339,6 +339,7 @@ void connector_hand_over(struct connection *conn, struct link *link, enum connec
     link->owner = conn;
     conn->link = link;
     connection_step(conn, event);
+    worker->loop.expecting += !link->is_ring;
     if (worker->connect->process != getpid()) /* a close reads it without the lock */
         worker->connect->process = getpid();
     loop_withhold(&worker->loop); /* until now, a daemon's child could take over */
@@ -346,7 +347,7 @@ void connector_hand_over(struct connection *conn, struct link *link, enum connec
 
     if (worker->log.level >= LOG_LEVEL_INFO) {
         weft_endpoint_info info;
-        weft_endpoint_query(conn->endpoint->handle, &info);
+        weft_endpoint_query(conn->handle, &info);
         log_line(&worker->log, LOG_LEVEL_INFO, "%s: connected over %s (%s)", info.peer,
                  info.transport, info.path);
     }

@@ -61,7 +61,7 @@ weft_status close_begin(struct connection *conn, weft_op *outer, uint64_t receiv
 
     /* Nothing is sent before the next round, so the program can still change its mind for free. */
     conn->wants_close = true;
-    conn->can_send = conn->can_access = false;
+    connection_bar_short_cuts(conn);
     op->due = (struct task){.run = close_is_due};
     loop_defer(&conn->worker->loop, &op->due);
     return outer ? op_report(op) : WEFT_OK;

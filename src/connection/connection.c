@@ -8,6 +8,7 @@ const struct body blank_body;
 
 static void start_afresh(struct connection *conn)
 {
+    conn->handle = conn->endpoint->handle;
     conn->body = (struct body *)&blank_body;
     list_init(&conn->queue.transfers);
     list_init(&conn->queue.controls);
@@ -81,12 +82,12 @@ static void stop(struct connection *conn, enum connection_event event)
 {
     struct link *link = conn->link;
     if (link) {
-        link->events = &ignored_events;
+        link_divert(link, &ignored_events);
         if (link->our_hang_up)
             atomic_store(link->our_hang_up, 1);
     }
     connection_step(conn, event);
-    conn->can_send = conn->can_access = false;
+    connection_bar_short_cuts(conn);
     hooks_of(conn)->stopped(conn);
     list_remove(&conn->failed_node);
     list_append(&conn->worker->connections->failed, &conn->failed_node);
@@ -187,6 +188,7 @@ void connection_disconnect(struct connection *conn)
     struct endpoint_details *details = endpoint->failure ? endpoint_details(endpoint) : NULL;
     if (details && (details->counters = calloc(1, sizeof *details->counters)))
         connection_add_counters(conn, details->counters);
+    conn->worker->loop.expecting -= !link->is_ring;
     link->ops->disconnect(link);
     conn->link = NULL;
 }

@@ -7,6 +7,7 @@
 #include "connection/endpoint.h"
 #include "connection/frame.h"
 #include "connection/state.h"
+
 #include "op/op.h"
 
 /* Sends that have left the queue without credit; tagged/ has the rest. */
@@ -64,6 +65,7 @@ enum presence { PEER_PRESENT, PEER_LEAVING, PEER_SAID_BYE, PEER_CUT_OFF };
 struct connection {
     struct link *link;
     struct endpoint *endpoint;
+    weft_endpoint *handle; /* the endpoint's */
     weft_worker *worker;
     struct body *body; /* that is coming in; a blank one between two */
     uint8_t state;     /* enum connection_state */
@@ -113,6 +115,20 @@ static inline const struct connection_hooks *hooks_of(const struct connection *c
 static inline bool connection_is_up(const struct connection *conn)
 {
     return conn->state >= CONNECTION_GREETED && conn->state <= CONNECTION_CLOSED;
+}
+
+static inline void connection_allow_short_cut(struct connection *conn, bool allowed)
+{
+    conn->can_send = allowed;
+    if (!conn->worker->lock)
+        conn->endpoint->ring = allowed && conn->link->is_ring ? ring_link_of(conn->link)
+                                                              : (struct ring_link *)&no_ring;
+}
+
+/* Whatever the program starts from now on goes through the queue. */
+static inline void connection_bar_short_cuts(struct connection *conn)
+{
+    connection_allow_short_cut(conn, conn->can_access = false);
 }
 
 static inline struct transition connection_step(struct connection *conn,

@@ -6,6 +6,8 @@
 
 #define GENERATION (UINT64_C(1) << ENDPOINT_ADDRESS_BITS)
 
+const struct ring_link no_ring;
+
 static struct endpoint *take_struct(weft_worker *worker)
 {
     struct list *spare = list_pop(&worker->connections->spare);
@@ -14,6 +16,7 @@ static struct endpoint *take_struct(weft_worker *worker)
     struct endpoint *endpoint = malloc(sizeof *endpoint);
     if (endpoint) {
         endpoint->worker = worker;
+        endpoint->ring = (struct ring_link *)&no_ring;
         endpoint->handle = (weft_endpoint *)endpoint;
     }
     return endpoint;

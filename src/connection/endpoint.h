@@ -9,6 +9,7 @@
 
 #include "greeting/greeting.h"
 #include "link/driver.h"
+#include "link/ring_link.h"
 #include "op/runtime.h"
 
 enum { ENDPOINT_ADDRESS_BITS = 48 };
@@ -23,8 +24,10 @@ struct endpoint_details {
 };
 
 struct endpoint {
-    weft_worker *worker;     /* never written again, so it can be read without the lock */
-    weft_endpoint *handle;   /* the program's pointer */
+    weft_worker *worker;   /* never written again, so it can be read without the lock */
+    weft_endpoint *handle; /* the program's pointer */
+    struct ring_link
+        *ring; /* its link while a message may go straight there, unlocked; or no_ring */
     struct connection *conn; /* NULL before first use, and after failure */
     uint64_t source;         /* what filters match; an endpoint that replaces another inherits it */
     struct {
@@ -74,6 +77,9 @@ struct connections {
     uint64_t failures;
     weft_counters past[TRANSPORT_COUNT]; /* of connections that have ended */
 };
+
+/* It never has room. */
+extern const struct ring_link no_ring;
 
 static inline struct endpoint *endpoint_in(struct list *node)
 {

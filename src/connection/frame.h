@@ -60,6 +60,7 @@ enum frame_type {
 
 enum {
     TAGGED_HEAD = 24,
+    TAGGED_LINE = 32, /* bytes of payload that share a line of a ring with their head */
     ACTIVE_HEAD = 16,
     PUT_HEAD = 48,
     SLICE_HEAD = 24,

@@ -27,4 +27,11 @@ void ignore_event(struct link *link);
 void ignore_bytes(struct link *link, const void *bytes, size_t length);
 void *no_place(struct link *link, size_t *room);
 
+/* For a link that has been a connection's. */
+static inline void link_divert(struct link *link, const struct link_events *events)
+{
+    link->events = events;
+    link->may_bypass = false;
+}
+
 #endif

@@ -11,7 +11,7 @@ weft_status peer_probe(struct connection *conn)
     else if (!conn->doom && conn->link->ops->memory->is_gone(conn->link))
         conn->doom = WEFT_ERR_PEER_LOST;
     if (conn->doom)
-        conn->can_send = conn->can_access = false;
+        connection_bar_short_cuts(conn);
     conn->alive_until = conn->doom ? 1 : clock_coarse() + TRUST;
     return conn->doom;
 }

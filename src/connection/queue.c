@@ -100,9 +100,10 @@ void queue_pump(struct connection *conn)
     bool open = conn->state == CONNECTION_OPEN && !conn->doom && !conn->worker->closing &&
                 !conn->wants_close;
     conn->can_access = open && !conn->queue.fenced && list_empty(&conn->queue.accesses);
-    conn->can_send = conn->can_access && !conn->queue.stream && !conn->queue.parked &&
-                     !conn->queue.announced && list_empty(&conn->queue.messages) &&
-                     list_empty(&conn->queue.flushes) && list_empty(&conn->queue.controls);
+    connection_allow_short_cut(
+        conn, conn->can_access && !conn->queue.stream && !conn->queue.parked &&
+                  !conn->queue.announced && list_empty(&conn->queue.messages) &&
+                  list_empty(&conn->queue.flushes) && list_empty(&conn->queue.controls));
 }
 
 void queue_writable(struct connection *conn)
@@ -155,15 +156,6 @@ void queue_fence_first(struct connection *conn)
     }
     fence->sequence = min_size(first_sequence(&conn->queue.accesses), conn->queue.sequence);
     list_prepend(&conn->queue.accesses, &fence->node);
-}
-
-weft_status short_cut_gathered(struct connection *conn, weft_op *outer)
-{
-    struct op *op = op_begin(outer, conn->worker, conn->endpoint, OP_SEND);
-    op->state = OP_GATHERED;
-    op->sequence = conn->queue.sequence++;
-    list_append(&conn->queue.gathered, &op->node);
-    return op_report(op);
 }
 
 weft_status queue_not_now(struct endpoint *endpoint, size_t length)

@@ -29,31 +29,6 @@ void queue_writable(struct connection *conn);
 /* Queues the `length` next bytes of an offered message, or those of an OP_ANSWER. */
 void queue_transfer(struct connection *conn, struct op *op, size_t length);
 
-/* The short cut for a frame that is all there is to an operation: returns room for it in the link,
- * or NULL. With an `outer` the link may gather it. */
-static inline uint8_t *short_cut_reserve(struct connection *conn, size_t length,
-                                         const weft_op *outer)
-{
-    struct link *link = conn->link;
-    return link->ops->reserve(link, length, outer ? LINK_MAY_HOLD : LINK_NOW);
-}
-
-weft_status short_cut_gathered(struct connection *conn, weft_op *outer);
-
-/* Returns what the caller should: WEFT_OK, WEFT_PENDING, or WEFT_ERR_AGAIN if it did not go. */
-static inline weft_status short_cut_commit(struct connection *conn, size_t length, weft_op *outer)
-{
-    struct link *link = conn->link;
-    enum link_result result = link->ops->commit(link, length, outer ? LINK_MAY_HOLD : LINK_NOW);
-    conn->delivery.sent += result != LINK_REFUSED;
-    if (!outer)
-        return result == LINK_REFUSED ? WEFT_ERR_AGAIN : WEFT_OK;
-    if (result == LINK_HELD)
-        return short_cut_gathered(conn, outer);
-    outer->status = WEFT_OK;
-    return WEFT_OK;
-}
-
 /* For a call without an operation that could not go at once: WEFT_ERR_AGAIN, or the failure. */
 weft_status queue_not_now(struct endpoint *endpoint, size_t length);
 

@@ -71,7 +71,7 @@ static void send_control(struct connection *conn, const uint8_t *frame, size_t l
     control->answer = answer;
     memcpy(control->bytes, frame, length);
     list_append(&conn->queue.controls, &control->node);
-    conn->can_send = false;
+    connection_allow_short_cut(conn, false);
 }
 
 void transmit_control(struct connection *conn, uint8_t *frame, uint8_t *end)

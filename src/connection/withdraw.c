@@ -66,7 +66,7 @@ bool withdraw_op(struct op *op, weft_status status)
 {
     struct connection *conn = op->endpoint->conn;
     if (op->state == OP_ON_DEVICE) {
-        op->result = (int16_t)status;
+        op->result = (int8_t)status;
         op->flags |= OP_RESULT_FIXED;
         endpoint_fail(conn->endpoint, status, "an operation %s while a device used its buffer",
                       status == WEFT_ERR_TIMEOUT ? "timed out" : "was canceled");

@@ -37,7 +37,7 @@ static void recharge(struct endpoint *endpoint)
     const struct connection *conn = endpoint->conn;
     int64_t charge = endpoint->account.stored;
     if (conn)
-        charge = larger(0, charge + larger(flow_of(conn)->allowance, 0) + flow_of(conn)->overdraft -
+        charge = larger(0, charge + larger(allowance_of(conn), 0) + flow_of(conn)->overdraft -
                                CREDIT_BASE);
     endpoint->worker->budget->used += charge - endpoint->account.charged;
     endpoint->account.charged = charge;
@@ -71,6 +71,12 @@ bool credit_has_room(const weft_worker *worker, size_t length)
 }
 
 /* ---- Granting ---- */
+
+static void set_allowance(struct connection *conn, int64_t allowance, int64_t refill_at)
+{
+    flow_of(conn)->surplus = allowance - refill_at;
+    flow_of(conn)->refill_at = refill_at;
+}
 
 static void set_overdraft(struct connection *conn, uint32_t overdraft)
 {
@@ -126,9 +132,8 @@ static void grant(struct connection *conn, int64_t window)
 {
     weft_worker *worker = conn->worker;
     uint32_t eager_limit = choose_eager_limit(conn, window);
-    int64_t amount = larger(0, window - flow_of(conn)->allowance);
-    flow_of(conn)->allowance += amount;
-    flow_of(conn)->refill_at = window / 2;
+    int64_t amount = larger(0, window - allowance_of(conn));
+    set_allowance(conn, allowance_of(conn) + amount, window / 2);
     flow_of(conn)->refilled = clock_now();
     flow_of(conn)->starved = false;
     recharge(conn->endpoint);
@@ -180,7 +185,7 @@ void credit_stop(struct connection *conn)
 {
     list_remove(&flow_of(conn)->budget_node);
     set_overdraft(conn, 0);
-    flow_of(conn)->allowance = 0;
+    set_allowance(conn, 0, 0);
     flow_of(conn)->starved = false;
 }
 
@@ -194,8 +199,8 @@ void credit_refill(struct connection *conn)
         grant(conn, window);
         return;
     }
-    flow_of(conn)->refill_at = 0;
-    if (flow_of(conn)->allowance <= 0 && !flow_of(conn)->starved)
+    set_allowance(conn, allowance_of(conn), 0);
+    if (allowance_of(conn) <= 0 && !flow_of(conn)->starved)
         starve(conn);
     else if (flow_of(conn)->starved && !list_linked(&flow_of(conn)->budget_node))
         list_append(&conn->worker->budget->starved, &flow_of(conn)->budget_node);
@@ -231,13 +236,12 @@ void credit_store(struct endpoint *endpoint, int64_t amount)
 void credit_on_return(struct connection *conn, struct reader *frame)
 {
     uint64_t amount = read_u64(frame);
-    if (frame->overrun || flow_of(conn)->allowance <= 0 ||
-        amount >= (uint64_t)flow_of(conn)->allowance) {
+    if (frame->overrun || allowance_of(conn) <= 0 || amount >= (uint64_t)allowance_of(conn)) {
         connection_protocol_error(conn, "it returned credit that it did not have");
         return;
     }
-    flow_of(conn)->allowance -= (int64_t)amount;
-    flow_of(conn)->refill_at = flow_of(conn)->allowance / 2;
+    int64_t left = allowance_of(conn) - (int64_t)amount;
+    set_allowance(conn, left, left / 2);
     credit_store(conn->endpoint, 0);
 }
 

@@ -46,12 +46,12 @@ bool credit_has_room(const weft_worker *worker, size_t length);
 /* The receiver's side: true if counting this message is all that it takes. */
 static inline bool credit_is_ample(const struct connection *conn, size_t length)
 {
-    return flow_of(conn)->allowance - (int64_t)(MESSAGE_COST + length) > flow_of(conn)->refill_at;
+    return flow_of(conn)->surplus - (int64_t)(MESSAGE_COST + length) > 0;
 }
 
 static inline void credit_count(struct connection *conn, size_t length)
 {
-    flow_of(conn)->allowance -= (int64_t)(MESSAGE_COST + length);
+    flow_of(conn)->surplus -= (int64_t)(MESSAGE_COST + length);
     conn->counters.messages_received++;
     conn->counters.bytes_received += length;
 }
@@ -60,12 +60,12 @@ static inline void credit_count(struct connection *conn, size_t length)
  * credit. */
 static inline bool credit_charge(struct connection *conn, size_t length)
 {
-    if (unlikely(flow_of(conn)->allowance <= 0)) {
+    if (unlikely(allowance_of(conn) <= 0)) {
         connection_protocol_error(conn, "a message without credit");
         return false;
     }
     credit_count(conn, length);
-    if (unlikely(flow_of(conn)->allowance <= flow_of(conn)->refill_at))
+    if (unlikely(flow_of(conn)->surplus <= 0))
         credit_refill(conn);
     return true;
 }

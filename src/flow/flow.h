@@ -11,8 +11,8 @@ struct flow {
     uint32_t eager_limit, active_limit;
 
     /* As a receiver: credit.h and offer.h. */
-    int64_t allowance; /* the credit that the other side has left, as far as we have seen */
-    int64_t refill_at;
+    int64_t surplus;   /* what the other side has left of its credit, beyond `refill_at` */
+    int64_t refill_at; /* the credit at which we top it up */
 
     struct connection connection;
 
@@ -36,6 +36,12 @@ struct flow {
 static inline struct flow *flow_of(const struct connection *conn)
 {
     return container_of(conn, struct flow, connection);
+}
+
+/* The credit that the other side has left, as far as we have seen. */
+static inline int64_t allowance_of(const struct connection *conn)
+{
+    return flow_of(conn)->surplus + flow_of(conn)->refill_at;
 }
 
 /* What becomes of the offers of one protocol. */

@@ -25,7 +25,8 @@ struct transport_host {
     struct loop *loop;
     const struct settings *settings;
     struct log *log;
-    uint64_t worker_id; /* random and public */
+    uint64_t worker_id;              /* random and public */
+    struct ring_link **listed_rings; /* the first, or NULL; see ring_link.h */
 };
 
 /* A transport embeds this in its own struct, zeroed, and fills in the first two fields. */

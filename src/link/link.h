@@ -31,6 +31,7 @@ struct link {
     const struct link_events *events; /* the core may change them in any event */
     struct transport *transport;
     size_t frame_limit; /* at least LINK_FRAME_MIN; may change between frames */
+    bool is_ring;       /* part of a struct ring_link */
     uint64_t resends;   /* the transport counts, the core reads */
 
     /* For a link whose peer can map regions: a word for each side, in memory that both see. The
@@ -43,6 +44,7 @@ struct link {
     /* The core's. */
 
     void *owner;
+    bool may_bypass; /* a frame may be taken from a ring without its event */
     struct list retired;
 };
 

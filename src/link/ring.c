@@ -5,10 +5,10 @@ static uint64_t lap_of(uint64_t position)
     return position - position % RING_SIZE;
 }
 
-/* A narrow lap keeps its last line for the wrap. */
+/* A lap keeps its last line for the wrap. */
 static uint64_t lap_end(const struct ring_writer *writer)
 {
-    return lap_of(writer->position) + writer->size - (writer->size < RING_SIZE ? RING_LINE : 0);
+    return lap_of(writer->position) + writer->size - RING_LINE;
 }
 
 /* Whatever the reader claims, the limit stays within this lap. */
@@ -34,6 +34,7 @@ bool ring_make_room(struct ring_writer *writer, size_t length)
             return false;
         ring_publish(writer, RING_WRAP, lap_of(writer->position) + RING_SIZE);
     }
+    writer->origin = (uintptr_t)writer->bytes - lap_of(writer->position);
     writer->limit = min_size(until, lap_end(writer));
     return writer->position + footprint <= writer->limit;
 }

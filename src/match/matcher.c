@@ -2,17 +2,20 @@
 
 #include <stdlib.h>
 
-enum { SHORT_LIST = 8 };
-
 void matcher_init(struct matcher *matcher)
 {
     list_init(&matcher->posted);
     list_init(&matcher->bookmarks);
+    matcher->detours = NEVER_BY_SOURCE | NEVER_ANY_SOURCE;
 }
 
 static void review_tracking(struct matcher *matcher)
 {
-    matcher->tracked = matcher->buckets || !list_empty(&matcher->bookmarks);
+    bool tracked = matcher->buckets || !list_empty(&matcher->bookmarks);
+    for (struct list *at = matcher->posted.next;
+         tracked && !(matcher->detours & TRACKED) && at != &matcher->posted; at = at->next)
+        op_at(at)->plain = false;
+    matcher->detours = (matcher->detours & ~TRACKED) | (tracked ? TRACKED : 0);
 }
 
 static void drop_index(struct matcher *matcher)
@@ -105,6 +108,7 @@ static void file_posted(struct matcher *matcher, struct op *op)
 static void build_index(struct matcher *matcher)
 {
     drop_index(matcher);
+    matcher->posted_count = list_length(&matcher->posted, SIZE_MAX);
     for (matcher->bucket_count = 16; matcher->bucket_count < matcher->posted_count;)
         matcher->bucket_count *= 2;
     matcher->buckets = reallocarray(NULL, 2 * matcher->bucket_count, sizeof *matcher->buckets);
@@ -118,14 +122,15 @@ static void build_index(struct matcher *matcher)
 
 static bool has_index(struct matcher *matcher)
 {
-    if (!matcher->buckets && matcher->posted_count > SHORT_LIST)
+    if (!matcher->buckets && list_length(&matcher->posted, MATCHER_NEAR + 1) > MATCHER_NEAR)
         build_index(matcher);
+    matcher->unneeded = 0;
     return matcher->buckets != NULL;
 }
 
 void matcher_track(struct matcher *matcher, struct op *op)
 {
-    if (matcher->buckets && matcher->posted_count > matcher->bucket_count)
+    if (matcher->buckets && ++matcher->posted_count > matcher->bucket_count)
         build_index(matcher);
     else if (matcher->buckets)
         file_posted(matcher, op);
@@ -144,7 +149,8 @@ void matcher_untrack(struct matcher *matcher, struct op *op)
     if (op->endpoint)
         list_remove(&op->posted.by_source);
     struct pattern *pattern = find_pattern(matcher, op);
-    if ((--pattern->use == 0 && !remove_pattern(matcher, pattern)) || matcher->posted_count == 1)
+    if ((--pattern->use == 0 && !remove_pattern(matcher, pattern)) ||
+        ++matcher->unneeded > 2 * --matcher->posted_count)
         drop_index(matcher);
 }
 

@@ -88,7 +88,7 @@ void op_end(struct op *op, weft_status status)
     }
 
     op->state = OP_ENDED;
-    op->result = (int16_t)status;
+    op->result = (int8_t)status;
     if (unlikely(status != WEFT_OK))
         explain(op, status);
     if (!op->reported) {

@@ -58,9 +58,11 @@ struct __attribute__((may_alias)) op {
     uint8_t kind, state;
     uint8_t flags; /* enum weft_flags */
     uint8_t channel;
-    bool reported;  /* its caller was told WEFT_PENDING */
-    bool internal;  /* allocated by the core, and freed when it ends */
-    int16_t result; /* the status to end with, if that is known before the end */
+    bool reported; /* its caller was told WEFT_PENDING */
+    bool internal; /* allocated by the core, and freed when it ends */
+    bool plain;    /* a posted receive that is not tracked, on channel 0, with no deadline and no
+                      callback to run */
+    int8_t result; /* the status to end with, if that is known before the end */
     /* Once it has failed, its text takes the place of all that follows. */
     struct timer timer;
     union {
@@ -198,22 +200,28 @@ static inline weft_status op_answer(weft_op *outer, weft_status status)
 /* Answers WEFT_ERR_INVALID, blaming the operation itself if that is open, else `problem`. */
 __attribute__((cold)) weft_status op_invalid(weft_op *outer, const char *problem);
 
-static inline struct op *op_begin(weft_op *outer, weft_worker *worker, struct endpoint *endpoint,
-                                  enum op_kind kind)
+/* For one that is put in a list at once. */
+static inline struct op *op_begin_listed(weft_op *outer, weft_worker *worker,
+                                         struct endpoint *endpoint, enum op_kind kind)
 {
     struct op *op = op_of(outer);
     outer->status = WEFT_PENDING;
-    op->node.next = NULL;
-    op->timer.deadline = 0;
     op->worker = worker;
     op->endpoint = endpoint;
     op->kind = kind;
     op->state = OP_QUEUED;
     op->flags = op->channel = 0;
-    op->reported = op->internal = false;
+    op->reported = op->internal = op->plain = false;
     op->result = WEFT_OK;
-    op->id = 0;
+    op->id = op->timer.deadline = 0;
     return op;
+}
+
+static inline struct op *op_begin(weft_op *outer, weft_worker *worker, struct endpoint *endpoint,
+                                  enum op_kind kind)
+{
+    op_of(outer)->node.next = NULL;
+    return op_begin_listed(outer, worker, endpoint, kind);
 }
 
 /* Begins an operation of the core's own, with `room` bytes at op_room(). Returns NULL if memory ran

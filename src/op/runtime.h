@@ -23,6 +23,7 @@ struct weft_worker {
     struct list ended;  /* operations whose callback is due */
     struct list polled; /* those that wait for weft_poll() */
     struct matcher *matcher;
+    struct ring_link *listed_rings; /* see link/ring_link.h */
     struct loop loop;
 
     struct connections *connections;

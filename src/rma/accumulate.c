@@ -97,7 +97,7 @@ void accumulate_answered(struct connection *conn, struct op *op, weft_status sta
 {
     (void)unused;
     if (status != WEFT_OK && op->result == WEFT_OK) {
-        op->result = (int16_t)status;
+        op->result = (int8_t)status;
         op->length = 0;
         await_answer(conn, op, OP_AWAITING);
     }

@@ -1,5 +1,6 @@
 /* The program's calls for remote access. What cannot end at once joins the queue. */
 #include "connection/queue.h"
+#include "connection/short_cut.h"
 #include "rma/ways.h"
 
 enum { ATOMIC_FRAME = 43 };

@@ -33,8 +33,8 @@ static void put_finished(struct connection *conn, weft_status status)
         return;
     conn->counters.bytes_received += put->length;
     if (put->flags & WEFT_WITH_DATA && region->on_put) {
-        weft_envelope envelope = {
-            conn->endpoint->handle, region->key, put->data, put->length, WEFT_WITH_DATA, 0};
+        weft_envelope envelope = {conn->handle, region->key,    put->data,
+                                  put->length,  WEFT_WITH_DATA, 0};
         region->on_put(region->context, &envelope, put->offset);
     }
 }

@@ -20,11 +20,11 @@ static inline struct endpoint *read_filter(weft_worker *worker, const weft_filte
 {
     *result = (struct tag_filter){filter->tag, filter->mask, 0, filter->channel};
     if (!filter->source) {
-        worker->matcher->asked_any_source = true;
+        worker->matcher->detours &= ~NEVER_ANY_SOURCE;
         return NULL;
     }
     struct endpoint *source = endpoint_of(filter->source);
-    worker->matcher->asked_by_source = true;
+    worker->matcher->detours &= ~NEVER_BY_SOURCE;
     result->source = source->source;
     return source;
 }
@@ -92,8 +92,11 @@ static inline __attribute__((always_inline)) weft_status post(weft_worker *worke
         op_end(op, status);
         return status;
     }
+    const weft_op *outer = op_outer(op);
+    op->plain = !(worker->matcher->detours & TRACKED) && op->kind == OP_RECV && !op->channel &&
+                outer->timeout_ms <= 0 && (uintptr_t)outer->callback <= (uintptr_t)WEFT_POLLED;
     matcher_post(worker->matcher, op);
-    if (unlikely(worker->matcher->tracked))
+    if (unlikely(worker->matcher->detours & TRACKED))
         lookahead_pursue_all(worker);
     return op_report(op);
 }
@@ -126,14 +129,58 @@ static inline __attribute__((always_inline)) weft_status receive(weft_worker *wo
     return status;
 }
 
-weft_status weft_recv(weft_worker *worker, weft_endpoint *source, uint64_t tag, uint64_t mask,
-                      void *buffer, size_t length, weft_op *op)
+static __attribute__((noinline)) weft_status recv_any(weft_worker *worker, weft_endpoint *source,
+                                                      uint64_t tag, uint64_t mask, void *buffer,
+                                                      size_t length, weft_op *op)
 {
     if (unlikely(!buffer && length))
         return op_invalid(op, "the buffer is NULL");
     weft_filter filter = {.source = source, .tag = tag, .mask = mask};
     struct cursor cursor = cursor_of(buffer, length);
     return receive(worker, &filter, &cursor, length, op);
+}
+
+static inline __attribute__((always_inline)) weft_status
+post_plain(weft_worker *worker, struct endpoint *source, uint64_t tag, uint64_t mask, void *buffer,
+           size_t length, weft_op *outer)
+{
+    struct matcher *matcher = worker->matcher;
+    struct op *op = op_begin_listed(outer, worker, source, OP_RECV);
+    op->reported = op->plain = true;
+    matcher_append(matcher, op);
+    op->tag = tag;
+    op->mask = mask;
+    op->posted.source = source ? source->source : 0;
+    op->cursor.at = buffer;
+    op->cursor.left = op->length = length;
+    op->cursor.count = 0;
+
+    return WEFT_PENDING;
+}
+
+static __attribute__((noinline)) weft_status recv_from(weft_worker *worker, weft_endpoint *source,
+                                                       uint64_t tag, uint64_t mask, void *buffer,
+                                                       size_t length, weft_op *op)
+{
+    struct endpoint *from = endpoint_at(source);
+    if (unlikely(from->worker != worker || from->handle != source || !from->conn || from->failure ||
+                 !matcher_only_appends(worker->matcher, NEVER_BY_SOURCE)))
+        return recv_any(worker, source, tag, mask, buffer, length, op);
+    return post_plain(worker, from, tag, mask, buffer, length, op);
+}
+
+/* A receive that has only to be posted needs no call and no stack. */
+weft_status weft_recv(weft_worker *worker, weft_endpoint *source, uint64_t tag, uint64_t mask,
+                      void *buffer, size_t length, weft_op *op)
+{
+    if (unlikely(!worker || worker->lock || !op || op->timeout_ms != 0 || op->status != WEFT_OK ||
+                 !buffer || (uintptr_t)op->callback > (uintptr_t)WEFT_POLLED))
+        return recv_any(worker, source, tag, mask, buffer, length, op);
+    if (source)
+        return recv_from(worker, source, tag, mask, buffer, length, op);
+    if (unlikely(!matcher_only_appends(worker->matcher, NEVER_ANY_SOURCE)))
+        return recv_any(worker, NULL, tag, mask, buffer, length, op);
+    return post_plain(worker, NULL, tag, mask, buffer, length, op);
 }
 
 weft_status weft_recvv(weft_worker *worker, const weft_filter *filter, const struct iovec *pieces,

@@ -8,7 +8,7 @@
 static inline __attribute__((always_inline)) weft_envelope envelope_read(struct connection *conn,
                                                                          struct reader *frame)
 {
-    weft_envelope envelope = {.sender = conn->endpoint->handle};
+    weft_envelope envelope = {.sender = conn->handle};
     envelope.flags = read_u8(frame) & WEFT_WITH_DATA;
     envelope.channel = (uint8_t)read_u16(frame);
     envelope.length = read_u32(frame);

@@ -127,41 +127,6 @@ void tagged_on_message(struct connection *conn, struct reader *frame)
     }
 }
 
-/* op_end() with WEFT_OK, for a receive that has just been taken out of the matcher. */
-static inline void op_succeed(struct op *op)
-{
-    if (unlikely(op->timer.deadline || op_outer(op)->callback == WEFT_POLLED)) {
-        op_end(op, WEFT_OK);
-    } else if (op_outer(op)->callback) {
-        op->state = OP_ENDED;
-        list_append(&op->worker->ended, &op->node);
-    } else {
-        op_publish(op_outer(op), WEFT_OK);
-    }
-}
-
-bool tagged_take_whole(struct connection *conn, const void *bytes, size_t length)
-{
-    struct matcher *matcher = conn->worker->matcher;
-    if (unlikely(length < TAGGED_HEAD || list_empty(&matcher->posted)))
-        return false;
-    struct reader frame = reader_of(bytes, length);
-    read_u8(&frame);
-    weft_envelope envelope = envelope_read(conn, &frame);
-    struct tag_entry entry = {envelope.tag, conn->endpoint->source, 0, envelope.channel, 0};
-    struct op *op = op_at(matcher->posted.next);
-    if (unlikely(!receive_matches(op, &entry) || op->kind != OP_RECV ||
-                 frame.remaining != envelope.length || envelope.length > op->cursor.left ||
-                 matcher->tracked || !credit_is_ample(conn, envelope.length)))
-        return false;
-    credit_count(conn, envelope.length);
-    matcher_unpost(matcher, op);
-    receive_describe(op, &envelope);
-    copy_bytes(op->cursor.at, frame.at, envelope.length);
-    op_succeed(op);
-    return true;
-}
-
 /* ---- Offers ---- */
 
 /* Only a want of credit made an offer of it, so its sender must not have to wait for a receive. */

@@ -7,9 +7,6 @@
 
 void tagged_on_message(struct connection *conn, struct reader *frame);
 
-/* Takes a FRAME_TAGGED, type and all, in the common case: a whole message that a posted receive has
- * room for. Otherwise does nothing, and returns false. */
-bool tagged_take_whole(struct connection *conn, const void *bytes, size_t length);
 void tagged_on_offer(struct connection *conn, struct reader *frame);
 
 /* Gives a message its place in the order, where nothing finds it yet. Returns false, having failed

@@ -1,6 +1,7 @@
 #include "tagged/send.h"
 
 #include "connection/queue.h"
+#include "connection/short_cut.h"
 #include "connection/transmit.h"
 #include "flow/sender.h"
 #include "memory/region.h"
@@ -115,8 +116,8 @@ send_message(struct endpoint *endpoint, uint64_t tag, struct cursor cursor, size
 
 static const weft_send_options plain;
 
-weft_status weft_send(weft_endpoint *endpoint, uint64_t tag, const void *buffer, size_t length,
-                      weft_op *op)
+static __attribute__((noinline)) weft_status
+send_any(weft_endpoint *endpoint, uint64_t tag, const void *buffer, size_t length, weft_op *op)
 {
     if (unlikely(!endpoint || (op && !op_is_free(op))))
         return op_invalid(op, "the endpoint is NULL");
@@ -124,6 +125,34 @@ weft_status weft_send(weft_endpoint *endpoint, uint64_t tag, const void *buffer,
         return op_invalid(op, "the buffer is NULL, or its length is impossible");
     struct endpoint *to = endpoint_enter(endpoint);
     return endpoint_leave(to, send_message(to, tag, cursor_of(buffer, length), length, &plain, op));
+}
+
+/* A message that fits one line of a ring needs no call and no stack. */
+weft_status weft_send(weft_endpoint *endpoint, uint64_t tag, const void *buffer, size_t length,
+                      weft_op *op)
+{
+    const struct endpoint *to = endpoint_at(endpoint);
+    if (unlikely(!to || !ring_fits(&to->ring->writer, TAGGED_HEAD + TAGGED_LINE) ||
+                 length > TAGGED_LINE || to->handle != endpoint || !buffer))
+        return send_any(endpoint, tag, buffer, length, op);
+    struct ring_link *ring = to->ring;
+    struct connection *conn = to->conn;
+    if (unlikely(flow_of(conn)->credit <= 0))
+        return send_any(endpoint, tag, buffer, length, op);
+    if (likely(op)) {
+        if (unlikely(op->status == WEFT_PENDING))
+            return send_any(endpoint, tag, buffer, length, op);
+        op->status = WEFT_OK;
+    }
+
+    struct ring_line line = ring_link_reserve_line(ring);
+    atomic_signal_fence(memory_order_seq_cst); /* keeping what was loaded would cost registers */
+    credit_spend(conn, length);
+    short_cut_sent(conn, NULL);
+
+    copy_short(write_tagged_head(ring_line_frame(line), FRAME_TAGGED, 0, 0, length, tag, 0), buffer,
+               length);
+    return ring_link_commit_line(ring, line, TAGGED_HEAD + length) ? short_cut_wake(ring) : WEFT_OK;
 }
 
 weft_status weft_sendv(weft_endpoint *endpoint, uint64_t tag, const struct iovec *pieces,

@@ -21,7 +21,7 @@ void unexpected_review(const struct endpoint *endpoint)
     const int64_t *unnamed = &worker->budget->stored[OF_UNNAMED];
     int64_t most = (int64_t)worker->settings.receive_budget / UNNAMED_SHARE;
     if (endpoint->account_kind != OF_UNNAMED || !endpoint->account.stored || *unnamed <= most ||
-        matcher->asked_any_source || !matcher->asked_by_source)
+        (matcher->detours & (NEVER_ANY_SOURCE | NEVER_BY_SOURCE)) != NEVER_ANY_SOURCE)
         return;
     uint32_t position = matcher->unexpected.first;
     for (struct tag_entry *entry;

@@ -14,6 +14,7 @@
 #include "tagged/lookahead.h"
 #include "tagged/parked.h"
 #include "tagged/receive.h"
+#include "tagged/take_whole.h"
 
 static void (*const handlers[FRAME_TYPE_COUNT])(struct connection *conn, struct reader *frame) = {
     [FRAME_TAGGED] = tagged_on_message,
@@ -101,9 +102,11 @@ static void on_frame(struct link *link, const void *bytes, size_t length)
     struct connection *conn = link->owner;
     unsigned type = length && !conn->body->finish ? *(const uint8_t *)bytes : 0;
     conn->delivery.consumed++;
+    link->may_bypass = true; /* until link_divert() */
     if (type == FRAME_ACTIVE)
         active_on_frame(conn, bytes, length);
-    else if (type != FRAME_TAGGED || !tagged_take_whole(conn, bytes, length))
+    else if (type != FRAME_TAGGED || length < TAGGED_HEAD ||
+             !tagged_take_whole(conn, bytes, length))
         take_any_frame(conn, bytes, length);
     run_callbacks(conn->worker);
 }

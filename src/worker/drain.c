@@ -36,7 +36,7 @@ weft_status weft_worker_drain(weft_worker *worker)
     uint64_t deadline = clock_now() + worker->settings.peer_timeout;
     worker->connections->drains++;
     /* A peer that has died since the last round must not pass for one that has everything. */
-    worker->loop.hurry += !worker->loop.hurry;
+    loop_hasten(&worker->loop);
     weft_status status = worker_block(worker, never, NULL, 0);
     while (status == WEFT_ERR_TIMEOUT && clock_now() < deadline)
         status = has_drained(worker) ? WEFT_OK : worker_block(worker, never, NULL, DRAIN_STEP_MS);

@@ -80,16 +80,19 @@ static weft_status worker_start(weft_worker *worker, const weft_worker_options *
         return cause_set(cause, WEFT_ERR_SYSTEM, "libsodium cannot start");
     if (settings_read(&worker->settings, options, cause) != WEFT_OK)
         return cause->status;
-    worker->log.level = worker->settings.log_level;
+    worker->log = (struct log){.level = worker->settings.log_level, .callback = options->on_log, .context = options->context};
     worker->connect->keyed = *worker->settings.key_file != '\0';
     if (worker->connect->keyed &&
         key_file_read(worker->settings.key_file, &worker->connect->key, cause) != WEFT_OK)
         return cause->status;
 
     randombytes_buf(&worker->connect->secret, sizeof worker->connect->secret);
-    worker->connect->host =
-        (struct transport_host){&host_events, &worker->loop, &worker->settings, &worker->log,
-                                secret_worker_id(&worker->connect->secret)};
+    worker->connect->host = (struct transport_host){&host_events,
+                                                    &worker->loop,
+                                                    &worker->settings,
+                                                    &worker->log,
+                                                    secret_worker_id(&worker->connect->secret),
+                                                    &worker->listed_rings};
     if (transports_open(worker, cause) != WEFT_OK)
         return cause->status;
     if (options->thread_safe || options->progress_thread)

@@ -1,23 +1,37 @@
 /* The program's calls that make progress without blocking. */
-#include "op/op.h"
 #include "worker/round.h"
 #include "worker/teardown.h"
 
-unsigned weft_progress(weft_worker *worker)
+static unsigned leave(weft_worker *worker, unsigned work)
 {
-    if (unlikely(!worker))
+    worker_unblock(worker);
+    return work;
+}
+
+static __attribute__((noinline)) unsigned progress_in_full(weft_worker *worker)
+{
+    return leave(worker, round_in_full(worker));
+}
+
+static __attribute__((noinline)) unsigned progress_rings(weft_worker *worker,
+                                                         struct ring_link *ring, unsigned work)
+{
+    return leave(worker, round_of_rings(worker, ring, work));
+}
+
+static __attribute__((noinline)) unsigned progress_any(weft_worker *worker)
+{
+    if (!worker)
         return 0;
     worker_enter(worker);
-    if (unlikely(worker->in_round)) {
-        worker_leave(worker);
-        return 0;
-    }
-    unsigned work = worker_round(worker);
-    if (unlikely(worker->closing))
-        worker_destroy(worker);
-    else
-        worker_leave(worker);
-    return work;
+    return leave(worker, worker->in_round ? 0 : worker_round(worker));
+}
+
+unsigned weft_progress(weft_worker *worker)
+{
+    if (unlikely(!worker || worker->lock || worker->in_round))
+        return progress_any(worker);
+    return round_quickly(worker, progress_in_full, progress_rings);
 }
 
 size_t weft_poll(weft_worker *worker, weft_op **ops, size_t capacity)

@@ -19,7 +19,15 @@ unsigned worker_settle(weft_worker *worker)
     return work;
 }
 
-unsigned worker_round(weft_worker *worker)
+static unsigned end_round(weft_worker *worker, unsigned work)
+{
+    if (unlikely(worker->unsettled || !list_empty(&worker->ended)))
+        work += worker_settle(worker);
+    worker->in_round = false;
+    return work;
+}
+
+unsigned round_in_full(weft_worker *worker)
 {
     unsigned work = 0;
     worker->in_round = true;
@@ -28,9 +36,24 @@ unsigned worker_round(weft_worker *worker)
         registry_retire_unused(worker);
     }
     work += loop_run(&worker->loop);
-    if (unlikely(worker->unsettled || !list_empty(&worker->ended)))
-        work += worker_settle(worker);
-    worker->in_round = false;
+    if (!worker->listed_rings || !list_empty(&worker->connections->unused))
+        loop_interrupt(&worker->loop);
+    return end_round(worker, work);
+}
+
+unsigned round_of_rings(weft_worker *worker, struct ring_link *ring, unsigned work)
+{
+    worker->in_round = worker->loop.gathering = true;
+    for (work += ring->receive(ring); (ring = ring->next);)
+        if (ring_peek(&ring->reader))
+            work += ring->receive(ring);
+    worker->loop.gathering = false;
+    return end_round(worker, work + loop_run_tasks(&worker->loop));
+}
+
+unsigned worker_round(weft_worker *worker)
+{
+    unsigned work = round_quickly(worker, round_in_full, round_of_rings);
     worker->news += work != 0;
     return work;
 }

@@ -7,9 +7,9 @@
 #include "connect/transports.h"
 #include "connection/body.h"
 #include "connection/close.h"
+#include "connection/links.h"
 #include "connection/queue.h"
 #include "connection/sweep.h"
-#include "match/matcher.h"
 #include "rma/regions.h"
 #include "tagged/unexpected.h"
 #include "worker/dispatch.h"
@@ -32,7 +32,7 @@ static bool can_end_alone(const struct op *op, uint64_t unused)
 static bool end_operations_of(struct connection *conn)
 {
     if (conn->link && connection_is_up(conn))
-        conn->link->events = &closing_events;
+        link_divert(conn->link, &closing_events);
     if (conn->body->finish)
         delivery_drop_frame(conn);
     conn->wants_close = false;
@@ -73,11 +73,18 @@ static void fail_endpoints(weft_worker *worker)
     worker_settle(worker);
 }
 
+static void begin_closing(weft_worker *worker)
+{
+    worker->closing = true;
+    worker->matcher->detours |= MATCHER_CLOSED;
+}
+
 void worker_destroy(weft_worker *worker)
 {
     /* The last callbacks run first, while all that they may name is still there. No thread that
      * waits is let go before its operation has ended. */
-    worker->closing = worker->in_round = true;
+    begin_closing(worker);
+    worker->in_round = true;
     if (end_operations(worker))
         threads_stop(worker);
     if (!worker->waits->aborting)
@@ -125,7 +132,7 @@ static void close_worker(weft_worker *worker, bool at_once)
     worker_enter(worker);
     worker->waits->aborting |= at_once;
     if (worker->in_round) {
-        worker->closing = true;
+        begin_closing(worker);
         worker_leave(worker);
     } else {
         worker_destroy(worker);

@@ -1,6 +1,4 @@
 /* The program's calls that wait for an operation, or for any news. */
-#include "connection/endpoint.h"
-#include "op/op.h"
 #include "worker/block.h"
 #include "worker/round.h"
 #include "worker/teardown.h"

@@ -134,7 +134,7 @@ static void finish_access(struct reader *input)
         memset(access.buffer, 1, access.length);
     unsigned plan = read_u8(input);
     puppet.link.events->accessed(&puppet.link, access.token, plan & 128 ? WEFT_ERR_ACCESS : WEFT_OK,
-                              plan % 4);
+                                 plan % 4);
 }
 
 static void close_transport(struct transport *transport)
@@ -276,7 +276,7 @@ static void give_body(struct reader *input)
 static void overfill(struct connection *conn)
 {
     uint8_t frame[TAGGED_HEAD + 1000] = {0};
-    for (unsigned i = 0; i < 200 && connection_is_up(conn) && flow_of(conn)->allowance > 0; i++) {
+    for (unsigned i = 0; i < 200 && connection_is_up(conn) && allowance_of(conn) > 0; i++) {
         write_tagged_head(frame, FRAME_TAGGED, 0, 1, 1000, 0, 0);
         give(frame, sizeof frame);
     }

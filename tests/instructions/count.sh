@@ -19,9 +19,9 @@ at_most() {
 }
 
 program=$1
-at_most tagged_send 162
-at_most tagged_receive 474
-at_most active_send 197
-at_most active_receive 378
-at_most idle_round 162
+at_most tagged_send 73
+at_most tagged_receive 168
+at_most active_send 166
+at_most active_receive 307
+at_most idle_round 35
 exit $status

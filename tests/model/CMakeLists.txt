@@ -1,10 +1,10 @@
 # Each model has no lost wake-up, and has one without any of its steps.
-add_test(NAME model-doze COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check doze sound)
+add_test(NAME model-sleep-flag COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check sleep_flag sound)
 foreach(step NO_SLEEPER_FENCE NO_WAKER_FENCE NO_RECHECK)
     foreach(side WRITER READER)
         string(TOLOWER ${step}-${side} name)
-        add_test(NAME model-doze-${name}
-                 COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check doze loses -D${step}=${side})
+        add_test(NAME model-sleep-flag-${name}
+                 COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check sleep_flag loses -D${step}=${side})
     endforeach()
 endforeach()
 

@@ -1,5 +1,5 @@
 # Tests within one process.
-foreach(unit tables settings plumbing arguments copier spinner reduce)
+foreach(unit tables settings plumbing arguments streaming_copy spinner reduce)
     add_executable(unit-${unit} ${unit}.c)
     target_link_libraries(unit-${unit} PRIVATE weft_base PkgConfig::CMOCKA)
     add_test(NAME unit-${unit} COMMAND ${WEFT_TEST_SUPPORT}/isolate.sh $<TARGET_FILE:unit-${unit}>)
@@ -7,7 +7,7 @@ foreach(unit tables settings plumbing arguments copier spinner reduce)
 endforeach()
 target_link_libraries(unit-arguments PRIVATE weft)
 target_link_libraries(unit-spinner PRIVATE weft)
-target_sources(unit-copier PRIVATE ${PROJECT_SOURCE_DIR}/src/link/shm/copier.c)
+target_sources(unit-streaming_copy PRIVATE ${PROJECT_SOURCE_DIR}/src/link/shm/streaming_copy.c)
 target_sources(unit-reduce PRIVATE ${PROJECT_SOURCE_DIR}/src/memory/reduce.c)
 target_link_libraries(unit-reduce PRIVATE Threads::Threads atomic)
 

@@ -1,6 +1,7 @@
 /* Makes and ends shm links, and runs the Unix socket beside each pair of rings. */
 #include "base/shared_memory.h"
-#include "link/shm/shm.h"
+#include "link/shm/polling.h"
+#include "link/shm/traffic.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -19,7 +20,7 @@ extern const struct driver shm_driver;
 
 static struct loop *loop_of(const struct shm_link *link)
 {
-    return link->link.transport->host->loop;
+    return link->ring.link.transport->host->loop;
 }
 
 /* ---- The socket ---- */
@@ -42,12 +43,6 @@ static bool send_descriptor(const struct shm_link *link, int fd)
                              .msg_control = &control,
                              .msg_controllen = sizeof control};
     return sendmsg(link->socket.fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL) == 1;
-}
-
-/* A full socket holds wake-ups enough, and a broken one is noticed by reading it. */
-void shm_wake_peer(struct shm_link *link)
-{
-    send(link->socket.fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
 /* Reads what has come, up to the next descriptor, which it keeps. Returns as recv(). */
@@ -81,16 +76,6 @@ static void *map_passed(struct shm_link *link, size_t length, struct cause *caus
     return memory;
 }
 
-void shm_fail(struct shm_link *link, const struct cause *cause)
-{
-    if (link->state == SHM_DEAD)
-        return;
-    link->link.all_read = link->state == SHM_RUNNING && shm_all_taken(link);
-    shm_traffic_stop(link);
-    loop_watch(loop_of(link), &link->socket, 0);
-    link_events(&link->link)->failed(&link->link, cause);
-}
-
 static pid_t peer_process(const struct shm_link *link)
 {
     struct ucred peer = {0};
@@ -113,15 +98,15 @@ static void take_area(struct shm_link *link, uint8_t version, bool truncated)
         shm_fail(link, &cause);
         return;
     }
-    shm_traffic_start(link, link->area, true);
+    shm_traffic_start(link, true);
 }
 
 static void announce(struct task *task)
 {
     struct shm_link *link = container_of(task, struct shm_link, announce);
     task_cancel(task);
-    shm_traffic_start(link, link->area, false);
-    link_events(&link->link)->connected(&link->link);
+    shm_traffic_start(link, false);
+    link_events(&link->ring.link)->connected(&link->ring.link);
 }
 
 static weft_status peer_is_busy(struct cause *cause)
@@ -183,12 +168,12 @@ static struct shm_link *link_new(struct transport *transport, int fd, struct cau
     }
     *link = (struct shm_link){
         .socket = {.ready = socket_ready, .fd = fd}, .announce.run = announce, .passed_fd = -1};
-    link_init(&link->link, transport, SHM_NARROW_FRAME);
+    link_init(&link->ring.link, transport, SHM_NARROW_FRAME);
     int error = loop_watch(transport->host->loop, &link->socket, EPOLLIN);
     if (!error)
         return link;
     cause_errno(cause, error, "cannot watch a socket");
-    shm_disconnect(&link->link);
+    shm_disconnect(&link->ring.link);
     return NULL;
 }
 
@@ -200,7 +185,7 @@ static void on_connection(struct transport *transport, int fd, struct link_port 
         log_line(transport->host->log, LOG_LEVEL_ERROR, "shm: %s", cause.text);
         return;
     }
-    transport->host->events->accepted(&link->link, port);
+    transport->host->events->accepted(&link->ring.link, port);
     socket_ready(&link->socket, EPOLLIN);
 }
 
@@ -241,12 +226,12 @@ static weft_status shm_dial(struct transport *transport, const struct net_addres
     if (!link)
         return cause->status;
     if (pass_area(link, cause) != WEFT_OK) {
-        shm_disconnect(&link->link);
+        shm_disconnect(&link->ring.link);
         return cause->status;
     }
     link->state = SHM_ANNOUNCING;
     loop_defer(transport->host->loop, &link->announce);
-    *result = &link->link;
+    *result = &link->ring.link;
     return WEFT_OK;
 }
 
@@ -349,7 +334,8 @@ static weft_status shm_open_transport(const struct transport_host *host,
     if (!shm)
         return cause_no_memory(cause);
     shm->transport = (struct transport){.driver = &shm_driver, .host = host};
-    shm_traffic_init(shm);
+    shm->serve = shm_serve_link;
+    shm_polling_init(shm);
     *transport = &shm->transport;
     return WEFT_OK;
 }

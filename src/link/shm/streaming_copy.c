@@ -1,4 +1,4 @@
-#include "link/shm/copier.h"
+#include "link/shm/streaming_copy.h"
 
 #include "base/timer.h"
 #include "link/ring.h"
@@ -40,32 +40,33 @@ static void copy(enum copy_way way, uint8_t *to, const uint8_t *from, size_t len
         memcpy(to, from, length);
 }
 
-void copier_learn(struct copier *copier, enum copy_way way, size_t length, uint64_t nanoseconds)
+void streaming_copy_learn(struct streaming_copy *state, enum copy_way way, size_t length,
+                          uint64_t nanoseconds)
 {
-    copier->cost[way][1] = copier->cost[way][0];
-    copier->cost[way][0] = (uint32_t)min_size((nanoseconds << 20) / length, UINT32_MAX);
+    state->cost[way][1] = state->cost[way][0];
+    state->cost[way][0] = (uint32_t)min_size((nanoseconds << 20) / length, UINT32_MAX);
 
     /* An interrupt or a page fault spoils one timing, so the better of two counts. */
-    size_t cached = min_size(copier->cost[COPY_CACHED][0], copier->cost[COPY_CACHED][1]);
-    size_t streamed = min_size(copier->cost[COPY_STREAMED][0], copier->cost[COPY_STREAMED][1]);
-    copier->way = streamed && cached > streamed + MEMORY_READ ? COPY_STREAMED : COPY_CACHED;
+    size_t cached = min_size(state->cost[COPY_CACHED][0], state->cost[COPY_CACHED][1]);
+    size_t streamed = min_size(state->cost[COPY_STREAMED][0], state->cost[COPY_STREAMED][1]);
+    state->way = streamed && cached > streamed + MEMORY_READ ? COPY_STREAMED : COPY_CACHED;
 }
 
-static void copy_timed(struct copier *copier, enum copy_way way, uint8_t *to, const uint8_t *from,
-                       size_t length)
+static void copy_timed(struct streaming_copy *state, enum copy_way way, uint8_t *to,
+                       const uint8_t *from, size_t length)
 {
     uint64_t start = clock_now();
     copy(way, to, from, length);
-    copier_learn(copier, way, length, clock_now() - start);
+    streaming_copy_learn(state, way, length, clock_now() - start);
 }
 
-void copier_copy(struct copier *copier, uint8_t *to, const uint8_t *from, size_t length)
+void streaming_copy(struct streaming_copy *state, uint8_t *to, const uint8_t *from, size_t length)
 {
-    unsigned turn = copier->copies++ % TRIAL_PERIOD;
+    unsigned turn = state->copies++ % TRIAL_PERIOD;
     if (turn == TRIAL_PERIOD - 2)
-        copy_timed(copier, COPY_STREAMED, to, from, length);
+        copy_timed(state, COPY_STREAMED, to, from, length);
     else if (turn == TRIAL_PERIOD - 1)
-        copy_timed(copier, COPY_CACHED, to, from, length);
+        copy_timed(state, COPY_CACHED, to, from, length);
     else
-        copy(copier->way, to, from, length);
+        copy(state->way, to, from, length);
 }

@@ -1,7 +1,7 @@
-/* The protocol of src/link/shm/doze.h, on CPUs with store buffers.
+/* The protocol of src/link/sleep_flag.h, on CPUs with store buffers.
  *
  * A writer sends frames through a ring with room for one, so the reader sleeps for data and the
- * writer for room. Either may at any time clear its doze word, which spares the other its fence.
+ * writer for room. Either may at any time clear its sleep flag, which spares the other its fence.
  * A lost wake-up leaves a side asleep for good, which spin reports as an invalid end state.
  *
  * The recheck rests on one assumption: the stores that the other CPU held when the sleeper fenced
@@ -29,14 +29,14 @@
 #define FOR_DATA 2
 #define FOR_ROOM 4
 
-/* Shared memory: how many frames each side has written or read, and its doze word. */
+/* Shared memory: how many frames each side has written or read, and its sleep flag. */
 #define COUNT(side) (side)
-#define DOZE(side) (2 + (side))
+#define FLAG(side) (2 + (side))
 byte memory[4];
 
 chan buffer[2] = [BUFFER] of { byte, byte };
-byte own_doze[2];    /* the last that a side stored in its word */
-byte doze_stores[2]; /* how many of those are in its buffer */
+byte own_flag[2];    /* the last that a side stored in its word */
+byte flag_stores[2]; /* how many of those are in its buffer */
 byte owed[2];        /* stores that must drain before the other side's timer fires */
 bool woken[2];       /* a byte waits on the side's socket */
 
@@ -53,7 +53,7 @@ end:
     :: atomic {
            buffer[me] ? address, value;
            memory[address] = value;
-           doze_stores[me] = doze_stores[me] - (address == DOZE(me));
+           flag_stores[me] = flag_stores[me] - (address == FLAG(me));
            owed[me] = owed[me] - (owed[me] > 0);
            address = 0;
            value = 0
@@ -61,9 +61,9 @@ end:
     od
 }
 
-inline store_doze(value)
+inline store_flag(value)
 {
-    atomic { buffer[me] ! DOZE(me), value; own_doze[me] = value; doze_stores[me]++ }
+    atomic { buffer[me] ! FLAG(me), value; own_flag[me] = value; flag_stores[me]++ }
 }
 
 inline fence()
@@ -71,21 +71,21 @@ inline fence()
     empty(buffer[me])
 }
 
-/* doze_must_wake() and shm_wake_peer(). */
+/* sleep_flag_must_wake() and shm_wake_peer(). */
 inline wake_if_needed()
 {
     if
-    :: memory[DOZE(other)] != 0 ->
+    :: memory[FLAG(other)] != 0 ->
        if
        :: NO_WAKER_FENCE != me -> fence()
        :: else
        fi;
        if
-       :: memory[DOZE(other)] & publishes ->
+       :: memory[FLAG(other)] & publishes ->
           atomic {
               fence();
-              word = memory[DOZE(other)];
-              memory[DOZE(other)] = word & SLEEPS
+              word = memory[FLAG(other)];
+              memory[FLAG(other)] = word & SLEEPS
           }
           woken[other] = woken[other] || (word & (FOR_DATA | FOR_ROOM));
           word = 0
@@ -96,11 +96,11 @@ inline wake_if_needed()
 }
 
 /* shm_arm(), and the sleep on the descriptor. */
-inline doze()
+inline go_to_sleep()
 {
-    word = (doze_stores[me] -> own_doze[me] : memory[DOZE(me)]);
+    word = (flag_stores[me] -> own_flag[me] : memory[FLAG(me)]);
     if
-    :: word != (SLEEPS | waits_for) -> store_doze(SLEEPS | waits_for)
+    :: word != (SLEEPS | waits_for) -> store_flag(SLEEPS | waits_for)
     :: else
     fi;
     atomic {
@@ -137,10 +137,10 @@ proctype side(byte me)
        buffer[me] ! COUNT(me), done;
        wake_if_needed();
        if
-       :: store_doze(0) /* stop_dozing() */
+       :: store_flag(0) /* clear_sleep_flag() */
        :: skip
        fi
-    :: else -> doze()
+    :: else -> go_to_sleep()
     od
 }
 

@@ -1,5 +1,5 @@
 /* How shm copies long bodies into its ring. */
-#include "link/shm/copier.h"
+#include "link/shm/streaming_copy.h"
 #include "unit.h"
 
 #include <stdalign.h>
@@ -17,41 +17,41 @@ static void streaming_moves_just_the_bytes_asked_for_at_every_alignment(void **s
             memset(to, 0, sizeof to);
             memset(expected, 0, sizeof expected);
             memcpy(expected + offset, from + length % 7, length);
-            copier_copy(&(struct copier){.way = COPY_STREAMED}, to + offset, from + length % 7,
-                        length);
+            streaming_copy(&(struct streaming_copy){.way = COPY_STREAMED}, to + offset,
+                           from + length % 7, length);
             assert_memory_equal(to, expected, sizeof to);
         }
     }
 }
 
 /* Takes the nanoseconds for a piece each way. */
-static enum copy_way after_trial(struct copier *copier, uint64_t cached, uint64_t streamed)
+static enum copy_way after_trial(struct streaming_copy *copy, uint64_t cached, uint64_t streamed)
 {
-    copier_learn(copier, COPY_STREAMED, PIECE, streamed);
-    copier_learn(copier, COPY_CACHED, PIECE, cached);
-    return copier->way;
+    streaming_copy_learn(copy, COPY_STREAMED, PIECE, streamed);
+    streaming_copy_learn(copy, COPY_CACHED, PIECE, cached);
+    return copy->way;
 }
 
 static void the_way_follows_the_reader_as_it_moves_away_and_back(void **state)
 {
     (void)state;
-    struct copier copier = {0};
+    struct streaming_copy copy = {0};
     for (int i = 0; i < 3; i++) /* a little faster for the writer, but not for both */
-        assert_int_equal(after_trial(&copier, 1400, 750), COPY_CACHED);
-    assert_int_equal(after_trial(&copier, 5000, 1600), COPY_CACHED); /* may be an interrupt */
-    assert_int_equal(after_trial(&copier, 5000, 1600), COPY_STREAMED);
-    assert_int_equal(after_trial(&copier, 5000, UINT32_MAX), COPY_STREAMED);
-    assert_int_equal(after_trial(&copier, 1400, 1600), COPY_CACHED);
+        assert_int_equal(after_trial(&copy, 1400, 750), COPY_CACHED);
+    assert_int_equal(after_trial(&copy, 5000, 1600), COPY_CACHED); /* may be an interrupt */
+    assert_int_equal(after_trial(&copy, 5000, 1600), COPY_STREAMED);
+    assert_int_equal(after_trial(&copy, 5000, UINT32_MAX), COPY_STREAMED);
+    assert_int_equal(after_trial(&copy, 1400, 1600), COPY_CACHED);
 }
 
 static void both_ways_are_timed_again_and_again(void **state)
 {
     (void)state;
     static uint8_t from[PIECE], to[PIECE];
-    struct copier copier = {0};
+    struct streaming_copy copy = {0};
     for (int i = 0; i < 128; i++)
-        copier_copy(&copier, to, from, PIECE);
-    assert_true(copier.cost[COPY_CACHED][1] && copier.cost[COPY_STREAMED][1]);
+        streaming_copy(&copy, to, from, PIECE);
+    assert_true(copy.cost[COPY_CACHED][1] && copy.cost[COPY_STREAMED][1]);
 }
 
 int main(void)

@@ -1,0 +1,77 @@
+/* The common case of a tagged message: all of it is in one frame, and a posted receive has room. */
+#ifndef WEFT_TAGGED_TAKE_WHOLE_H
+#define WEFT_TAGGED_TAKE_WHOLE_H
+
+#include "flow/credit.h"
+#include "match/matcher.h"
+#include "tagged/envelope.h"
+
+/* op_end() with WEFT_OK, inside a round, for a receive that has no deadline and is in no list. */
+static inline void receive_succeed(struct op *op, bool may_call_back)
+{
+    weft_op *outer = op_outer(op);
+    if (likely(!outer->callback)) {
+        op_publish(outer, WEFT_OK);
+        return;
+    }
+    op->state = OP_ENDED;
+    list_append(may_call_back && outer->callback != WEFT_POLLED ? &op->worker->ended
+                                                                : &op->worker->polled,
+                &op->node);
+}
+
+/* Both take a frame of at least TAGGED_HEAD bytes, or do nothing and return false. */
+static inline bool tagged_take_whole(struct connection *conn, const void *bytes, size_t length)
+{
+    struct matcher *matcher = conn->worker->matcher;
+    struct reader frame = reader_of(bytes, length);
+    read_u8(&frame);
+    weft_envelope envelope = envelope_read(conn, &frame);
+    struct tag_entry entry = {envelope.tag, conn->endpoint->source, 0, envelope.channel, 0};
+    if (unlikely(frame.remaining != envelope.length || !credit_is_ample(conn, envelope.length)))
+        return false;
+    struct op *op = matcher_find_posted(matcher, &entry);
+    if (unlikely(!op || op->kind != OP_RECV || envelope.length > op->cursor.left ||
+                 op->timer.deadline))
+        return false;
+    credit_count(conn, envelope.length);
+    matcher_unpost(matcher, op);
+    receive_describe(op, &envelope);
+    copy_bytes(op->cursor.at, frame.at, envelope.length);
+    receive_succeed(op, true);
+    return true;
+}
+
+/* This one makes no call and leaves none to be made. It is for a payload of at most TAGGED_LINE
+ * bytes without options, and the oldest receive. */
+static inline bool tagged_take_line(weft_worker *worker, struct connection *conn,
+                                    const uint8_t *frame, size_t payload)
+{
+    struct matcher *matcher = worker->matcher;
+    struct op *op = op_at(matcher->posted.next);
+    struct reader head = reader_of(frame, TAGGED_HEAD);
+    if (unlikely(list_empty(&matcher->posted) || !op->plain || payload > op->cursor.left ||
+                 read_u64(&head) != FRAME_TAGGED + (payload << 32)))
+        return false;
+    uint64_t tag = read_u64(&head);
+    if (unlikely((tag ^ op->tag) & op->mask))
+        return false;
+    if (op->posted.source && unlikely(op->posted.source != conn->endpoint->source))
+        return false;
+    if (unlikely(!credit_is_ample(conn, payload)))
+        return false;
+
+    credit_count(conn, payload);
+    weft_envelope *received = &op_outer(op)->received;
+    received->sender = conn->handle;
+    received->tag = tag;
+    received->data = 0;
+    received->length = payload;
+    memset(&received->flags, 0, sizeof received->flags + sizeof received->channel);
+    matcher_remove(op);
+    copy_short(op->cursor.at, frame + TAGGED_HEAD, payload);
+    receive_succeed(op, false);
+    return true;
+}
+
+#endif

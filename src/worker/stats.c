@@ -1,0 +1,40 @@
+/* The program's call that says how loaded a worker is. */
+#include "flow/flow.h"
+#include "match/matcher.h"
+
+static uint64_t count(const struct list *list)
+{
+    return list_length(list, SIZE_MAX);
+}
+
+static void add_connection(weft_stats *stats, const struct connection *conn)
+{
+    const struct send_queue *queue = &conn->queue;
+    stats->peers += connection_is_up(conn);
+    stats->connecting += !connection_is_up(conn) && conn->state != CONNECTION_FAILED;
+    stats->queued_operations += count(&queue->messages) + count(&queue->accesses) + count(&queue->flushes) +
+                                count(&queue->transfers) + count(&queue->gathered) + (queue->stream != NULL) +
+                                (queue->parked ? queue->parked->count : 0);
+    stats->awaiting_operations += count(&queue->awaiting) + count(&conn->closes);
+}
+
+weft_status weft_worker_stats(weft_worker *worker, weft_stats *stats)
+{
+    if (!worker || !stats)
+        return api_null(worker ? "the place for the stats" : "the worker");
+    worker_enter(worker);
+    *stats = (weft_stats){.budget = worker->settings.receive_budget,
+                          .budget_used = (uint64_t)worker->budget->used,
+                          .unexpected_messages = worker->matcher->unexpected.waiting,
+                          .posted_receives = count(&worker->matcher->posted),
+                          .failures = worker->connections->failures,
+                          .timeouts = worker->timeouts};
+    for (unsigned account = 0; account < BUDGET_ACCOUNTS; account++)
+        stats->stored_bytes += (uint64_t)worker->budget->stored[account];
+    struct list *endpoints = &worker->connections->endpoints;
+    for (struct list *at = endpoints->next; at != endpoints; at = at->next)
+        if (endpoint_in(at)->conn)
+            add_connection(stats, endpoint_in(at)->conn);
+    worker_leave(worker);
+    return WEFT_OK;
+}
