@@ -155,7 +155,11 @@ weft_status weft_timer(weft_worker *worker, int delay_ms, weft_op *op);
  * called once the program has closed its last handle. */
 typedef void weft_failure_callback(void *context, weft_endpoint *endpoint, weft_status cause);
 
-typedef enum weft_log_level { WEFT_LOG_ERROR = 1, WEFT_LOG_INFO, WEFT_LOG_DEBUG } weft_log_level;
+typedef enum weft_log_level {
+    WEFT_LOG_ERROR = 1,
+    WEFT_LOG_INFO = 2,
+    WEFT_LOG_DEBUG = 3
+} weft_log_level;
 
 /* A setting left zero is taken from the environment variable named beside it, or else has its
  * default. */
