@@ -4,7 +4,7 @@ pkg_check_modules(SODIUM REQUIRED IMPORTED_TARGET libsodium)
 add_compile_options(-fno-lto)
 
 # What transports build on. It has no global state, so a module links its own copy.
-file(GLOB base_sources CONFIGURE_DEPENDS base/*.c link/acceptor.c)
+file(GLOB base_sources CONFIGURE_DEPENDS base/*.c link/acceptor.c link/common/*.c)
 add_library(weft_base STATIC ${base_sources})
 target_include_directories(weft_base PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(weft_base PUBLIC PkgConfig::SODIUM)

@@ -21,7 +21,7 @@ enum locator_kind {
     LOCATOR_UD_MLX5 = 8,
     LOCATOR_DC = 9,
     LOCATOR_UGNI = 10,
-    LOCATOR_WITNESS = 11, /* a TCP port; see link/datagram/liveness.h */
+    LOCATOR_LIVENESS = 11, /* a TCP port; see link/common/liveness_port.h */
 };
 
 struct locator {

@@ -13,7 +13,7 @@ bool connection_plausible(const struct connection *connection, const struct pack
     return packet->kind >= PACKET_ACK ||
            (packet->length + PACKET_HEADER <= connection->mtu &&
             number_distance(packet->sequence, connection->reorder.expected) <
-                (int32_t)connection->offer.window);
+                (int32_t)connection->params.window);
 }
 
 static void note_serial(struct connection *connection, uint32_t serial)
@@ -148,7 +148,7 @@ static void send_handshake(struct connection *connection, uint64_t now)
     struct packet packet = {.kind = calling ? PACKET_CONNECT : PACKET_ACCEPT,
                             .id = calling ? connection->id : connection->peer_id,
                             .target = calling ? connection->target : connection->id,
-                            .offer = connection->offer};
+                            .params = connection->params};
     uint8_t bytes[PACKET_CONTROL_MAX];
     if (!send_packets(connection, &(struct iovec){bytes, packet_write(bytes, &packet)}, 1, now))
         return;

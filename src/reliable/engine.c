@@ -54,17 +54,18 @@ bool connection_call(struct connection *connection, uint64_t target)
     return true;
 }
 
-static bool meet(struct connection *connection, uint64_t peer_id, const struct offer *offer)
+static bool meet(struct connection *connection, uint64_t peer_id,
+                 const struct handshake_params *params)
 {
     if (!map_put(&connection->engine->by_peer_id, peer_id, connection))
         return false;
     connection->peer_id = peer_id;
-    connection->peer_offer = *offer;
-    connection->mtu = min_size(connection->offer.mtu, offer->mtu);
+    connection->peer_params = *params;
+    connection->mtu = min_size(connection->params.mtu, params->mtu);
     connection->seen = connection->seen_whole = (uint32_t)peer_id;
     reorder_init(&connection->reorder, (uint32_t)peer_id);
     congestion_init(&connection->acks.congestion,
-                    (uint32_t)min_size(offer->window, PACKET_WINDOW_MAX));
+                    (uint32_t)min_size(params->window, PACKET_WINDOW_MAX));
     return true;
 }
 
@@ -99,7 +100,7 @@ static struct connection *receive_connect(struct engine *engine, const struct pa
         connection->target = packet->target;
         connection->state = CONNECTION_ANSWERING;
         if (!map_put(&engine->by_id, connection->id, connection) ||
-            !meet(connection, packet->id, &packet->offer))
+            !meet(connection, packet->id, &packet->params))
             connection_end(connection, END_FORGOTTEN);
     }
     if (connection->state == CONNECTION_ANSWERING) {
@@ -130,7 +131,7 @@ static struct connection *receive_answer(struct connection *connection, const st
         connection_end(connection, END_REFUSED);
     else if (map_find(&engine->by_peer_id, packet->target))
         return drop(engine);
-    else if (meet(connection, packet->target, &packet->offer))
+    else if (meet(connection, packet->target, &packet->params))
         open_connection(connection, now);
     return connection;
 }

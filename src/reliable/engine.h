@@ -42,7 +42,7 @@ struct connection {
     enum connection_state state;
     enum connection_end end;
     uint64_t id, peer_id, target;
-    struct offer offer, peer_offer;
+    struct handshake_params params, peer_params;
     uint8_t peer_version;
     size_t mtu; /* of both sides */
     struct acks acks;
@@ -97,7 +97,7 @@ struct connection *engine_receive(struct engine *engine, const void *bytes, size
 /* Takes the start of a packet of ours that found nobody. Returns the connection that it ended. */
 struct connection *engine_returned(struct engine *engine, const void *bytes, size_t length);
 
-/* The owner then fills in `offer`, within the limits of packet.h. */
+/* The owner then fills in `params`, within the limits of packet.h. */
 void connection_init(struct connection *connection, struct engine *engine);
 
 /* Frees what the connection holds, in any state, and tells the peer nothing. */

@@ -10,16 +10,16 @@ bool packet_read_start(struct reader *reader, struct packet *packet)
 
 static bool read_handshake(struct reader *reader, struct packet *packet)
 {
-    struct offer *offer = &packet->offer;
+    struct handshake_params *params = &packet->params;
     packet->version = read_u8(reader);
     if (packet->version != PACKET_VERSION || packet->kind == PACKET_REFUSE)
         return !reader->overrun;
     packet->target = read_u64(reader);
-    offer->mtu = read_u16(reader);
-    offer->window = read_u16(reader);
-    read_into(reader, offer->note, sizeof offer->note);
-    return !reader->overrun && !reader->remaining && offer->mtu >= PACKET_MTU_MIN &&
-           offer->window >= PACKET_WINDOW_MIN &&
+    params->mtu = read_u16(reader);
+    params->window = read_u16(reader);
+    read_into(reader, params->liveness_address, sizeof params->liveness_address);
+    return !reader->overrun && !reader->remaining && params->mtu >= PACKET_MTU_MIN &&
+           params->window >= PACKET_WINDOW_MIN &&
            (packet->kind == PACKET_CONNECT || packet->target <= PACKET_ID_MASK);
 }
 
@@ -70,9 +70,10 @@ size_t packet_write(uint8_t *bytes, const struct packet *packet)
     }
     if (packet->kind == PACKET_CONNECT || packet->kind == PACKET_ACCEPT) {
         at = write_u64(at, packet->target);
-        at = write_u16(at, packet->offer.mtu);
-        at = write_u16(at, packet->offer.window);
-        at = write_bytes(at, packet->offer.note, sizeof packet->offer.note);
+        at = write_u16(at, packet->params.mtu);
+        at = write_u16(at, packet->params.window);
+        at = write_bytes(at, packet->params.liveness_address,
+                         sizeof packet->params.liveness_address);
     }
     return (size_t)(at - bytes);
 }

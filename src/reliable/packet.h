@@ -12,7 +12,7 @@ enum {
     PACKET_WINDOW_MIN = 4,
     PACKET_WINDOW_MAX = 512,
     PACKET_MAP_MAX = PACKET_WINDOW_MAX / 8,
-    PACKET_NOTE_SIZE = 26,
+    PACKET_LIVENESS_SIZE = 26,
     PACKET_CONTROL_MAX = PACKET_HEADER + PACKET_MAP_MAX, /* every packet but DATA fits in this */
 };
 
@@ -30,9 +30,9 @@ enum packet_kind {
 };
 
 /* What each side says about itself in the handshake. */
-struct offer {
+struct handshake_params {
     uint16_t mtu, window;
-    uint8_t note[PACKET_NOTE_SIZE]; /* for the layer above */
+    uint8_t liveness_address[PACKET_LIVENESS_SIZE]; /* for the layer above */
 };
 
 struct packet {
@@ -42,7 +42,7 @@ struct packet {
     enum packet_kind kind;
 
     uint8_t version; /* CONNECT, ACCEPT and REFUSE; with another version nothing more is read */
-    struct offer offer;
+    struct handshake_params params;
     uint64_t target; /* CONNECT: who is wanted. ACCEPT: the sender's id for the connection */
 
     uint32_t sequence;   /* DATA and CLOSE: the place in the stream */

@@ -54,7 +54,7 @@ static void an_address_gives_its_secret_id_and_routes(void **state)
     assert_route(&locator, LOCATOR_TCP, 0, "192.0.2.7:4000");
     assert_route(&locator, LOCATOR_TCP, 1, "[2001:db8::7]:4000");
     assert_route(&locator, LOCATOR_UDP, 0, "192.0.2.7:4001");
-    assert_route(&locator, LOCATOR_WITNESS, 0, "192.0.2.7:4002");
+    assert_route(&locator, LOCATOR_LIVENESS, 0, "192.0.2.7:4002");
     assert_int_equal(locator_ip_routes(&locator, LOCATOR_RC), 0);
 
     locator = read_address("infiniband");
@@ -326,11 +326,11 @@ static void packets_are_read_and_written(void **state)
     struct record record;
     struct packet packet = read_packet("connect", PACKET_CONNECT, &record);
     assert_true(packet.id == CALLER && packet.version == 1 && packet.target == SERVER_ID);
-    assert_true(packet.offer.mtu == 1472 && packet.offer.window == 64);
+    assert_true(packet.params.mtu == 1472 && packet.params.window == 64);
 
     packet = read_packet("accept", PACKET_ACCEPT, &record);
     assert_true(packet.id == CALLER && packet.version == 1 && packet.target == CALLEE);
-    assert_true(packet.offer.mtu == 1024 && packet.offer.window == 512);
+    assert_true(packet.params.mtu == 1024 && packet.params.window == 512);
 
     packet = read_packet("data", PACKET_DATA, &record);
     assert_true(packet.id == CALLEE && packet.sequence == 5 && packet.serial == 6);

@@ -6,7 +6,7 @@
 
 static void check_locator(const struct locator *locator)
 {
-    for (enum locator_kind kind = LOCATOR_IP; kind <= LOCATOR_WITNESS; kind++) {
+    for (enum locator_kind kind = LOCATOR_IP; kind <= LOCATOR_LIVENESS; kind++) {
         unsigned routes = locator_ip_routes(locator, kind);
         struct net_address address;
         for (unsigned route = 0; route < routes; route++) {

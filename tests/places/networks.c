@@ -118,7 +118,7 @@ TEST(a_twin_bridge_and_a_dead_link_cost_less_than_a_second, .manual = true, .nee
     }
 
     struct net_address door =
-        door_of(side_address(0), transport_is("tcp") ? LOCATOR_TCP : LOCATOR_WITNESS);
+        door_of(side_address(0), transport_is("tcp") ? LOCATOR_TCP : LOCATOR_LIVENESS);
     char where[32];
     snprintf(where, sizeof where, "*:%u", net_port(&door));
     open_plainly(side);

@@ -42,7 +42,7 @@ static struct connection *admit(struct engine *engine, const void *source)
         return NULL;
     struct connection *connection = &subject->connections[subject->count++];
     connection_init(connection, engine);
-    connection->offer = (struct offer){.mtu = MTU, .window = PACKET_WINDOW_MAX};
+    connection->params = (struct handshake_params){.mtu = MTU, .window = PACKET_WINDOW_MAX};
     return connection;
 }
 
@@ -117,7 +117,7 @@ static void step(struct subject *subject, uint8_t action, const uint8_t *bytes, 
 static void prepare(struct subject *subject)
 {
     struct packet packet = {
-        .kind = PACKET_ACCEPT, .id = 1, .offer = {.mtu = MTU, .window = PACKET_WINDOW_MAX}};
+        .kind = PACKET_ACCEPT, .id = 1, .params = {.mtu = MTU, .window = PACKET_WINDOW_MAX}};
     uint8_t bytes[PACKET_CONTROL_MAX];
     require(connection_call(admit(&subject->engine, NULL), 0));
     step(subject, 0, bytes, packet_write(bytes, &packet));

@@ -48,7 +48,7 @@ static struct end *add_end(struct node *home, unsigned peer, unsigned role)
         abort();
     *end = (struct end){.home = home, .peer = peer, .role = role};
     connection_init(&end->connection, &home->engine);
-    end->connection.offer = (struct offer){.mtu = home->mtu, .window = home->window};
+    end->connection.params = (struct handshake_params){.mtu = home->mtu, .window = home->window};
     list_append(&home->world->ends, &end->node);
     return end;
 }
@@ -132,14 +132,14 @@ static void opened(struct connection *connection)
 {
     struct end *end = end_of(connection);
     if (end->role == CALLEE)
-        end->talk = &end->home->world->talks[connection->peer_offer.note[0]];
+        end->talk = &end->home->world->talks[connection->peer_params.liveness_address[0]];
 }
 
 static void call(struct world *world, struct talk *talk)
 {
     struct end *end = add_end(&world->nodes[talk->node[CALLER]], talk->node[CALLEE], CALLER);
     end->talk = talk;
-    end->connection.offer.note[0] = (uint8_t)(talk - world->talks);
+    end->connection.params.liveness_address[0] = (uint8_t)(talk - world->talks);
     talk->started = true;
     talk->tries++;
     talk->sent[CALLER] = 0;

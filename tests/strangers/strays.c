@@ -36,7 +36,7 @@ static void house_open(struct house *house, struct side *side, int timeout_ms)
     house->doors[0] = door_of_listener(published_listener());
     house->doors[1] = door_of(side_address(0), transport_is("shm")   ? LOCATOR_SHM
                                                : transport_is("tcp") ? LOCATOR_TCP
-                                                                     : LOCATOR_WITNESS);
+                                                                     : LOCATOR_LIVENESS);
 }
 
 /* Lets rank 1 in by both ways, and checks that nobody else was heard of. */

@@ -1,22 +1,22 @@
 /* The datagram link's side of both of its contracts, with drivers that udp cannot stand for. */
-#include "station.h"
+#include "rig.h"
 
 #include "link/datagram/state.h"
 
 #define SHORT_TIMEOUT (300 * MILLISECOND)
 
-static struct station a, b;
+static struct rig a, b;
 
 static void open_pair(uint64_t timeout)
 {
-    station_open(&a, 4096, timeout);
-    station_open(&b, 1024, timeout);
+    rig_open(&a, 4096, timeout);
+    rig_open(&b, 1024, timeout);
 }
 
 static void connect_pair(uint64_t timeout)
 {
     open_pair(timeout);
-    station_connect(&a, &b);
+    rig_connect(&a, &b);
     run_until(&a, &b, &b.accepted, 1);
     run_both_for(&a, &b, 5 * MILLISECOND);
     assert_int_equal(a.connected, 1);
@@ -25,22 +25,22 @@ static void connect_pair(uint64_t timeout)
 static int close_pair(void **state)
 {
     (void)state;
-    station_close(&a);
-    station_close(&b);
+    rig_close(&a);
+    rig_close(&b);
     return 0;
 }
 
-static void expect_failure(struct station *station, struct station *other, weft_status status,
+static void expect_failure(struct rig *rig, struct rig *other, weft_status status,
                            const char *words)
 {
-    run_until(station, other, &station->failed, 1);
-    if (station->cause.status != status || !strstr(station->cause.text, words))
-        fail_msg("failed with %d: %s", station->cause.status, station->cause.text);
+    run_until(rig, other, &rig->failed, 1);
+    if (rig->cause.status != status || !strstr(rig->cause.text, words))
+        fail_msg("failed with %d: %s", rig->cause.status, rig->cause.text);
 }
 
 static void expect_frame(void)
 {
-    assert_int_equal(station_send(&a, b.frames, LINK_NOW), LINK_SENT);
+    assert_int_equal(rig_send(&a, b.frames, LINK_NOW), LINK_SENT);
     run_until(&a, &b, &b.frames, b.frames + 1);
 }
 
@@ -59,9 +59,9 @@ static void frames_fit_the_smaller_mtu(void **state)
 static void send_six(struct task *task)
 {
     (void)task;
-    assert_int_equal(station_send(&a, 0, LINK_MAY_HOLD), LINK_SENT);
+    assert_int_equal(rig_send(&a, 0, LINK_MAY_HOLD), LINK_SENT);
     for (unsigned i = 1; i < 6; i++)
-        assert_int_equal(station_send(&a, i, LINK_MAY_HOLD), LINK_HELD);
+        assert_int_equal(rig_send(&a, i, LINK_MAY_HOLD), LINK_HELD);
     assert_int_equal(a.sends, 1);
 }
 
@@ -82,7 +82,7 @@ static void a_first_burst_between_rounds_leaves_whole(void **state)
     (void)state;
     connect_pair(30 * SECOND);
     for (unsigned i = 0; i < 60; i++)
-        assert_int_equal(station_send(&a, i, i % 2 ? LINK_NOW : LINK_MAY_HOLD), LINK_SENT);
+        assert_int_equal(rig_send(&a, i, i % 2 ? LINK_NOW : LINK_MAY_HOLD), LINK_SENT);
     run_until(&b, NULL, &b.frames, 60);
 }
 
@@ -93,10 +93,10 @@ static void frames_wait_for_a_promised_one_unless_it_finds_no_room(void **state)
     a.sends = 0;
     unsigned sent = 0;
     while (sent < 5)
-        station_send(&a, sent++, LINK_MORE);
-    assert_int_equal(station_send(&a, sent++, LINK_MAY_HOLD), LINK_SENT);
+        rig_send(&a, sent++, LINK_MORE);
+    assert_int_equal(rig_send(&a, sent++, LINK_MAY_HOLD), LINK_SENT);
     assert_int_equal(a.sends, 2);
-    while (station_send(&a, sent, LINK_MORE) != LINK_REFUSED)
+    while (rig_send(&a, sent, LINK_MORE) != LINK_REFUSED)
         sent++;
     run_until(&b, NULL, &b.frames, sent);
 }
@@ -106,8 +106,8 @@ static void a_full_driver_refuses_what_must_leave_now(void **state)
     (void)state;
     connect_pair(30 * SECOND);
     a.full = true;
-    assert_int_equal(station_send(&a, 99, LINK_NOW), LINK_REFUSED);
-    assert_int_equal(station_send(&a, 0, LINK_MAY_HOLD), LINK_HELD);
+    assert_int_equal(rig_send(&a, 99, LINK_NOW), LINK_REFUSED);
+    assert_int_equal(rig_send(&a, 0, LINK_MAY_HOLD), LINK_HELD);
     run_both_for(&a, &b, 5 * MILLISECOND);
     assert_int_equal(a.writable, 0);
     a.full = false;
@@ -121,7 +121,7 @@ static void a_peer_that_makes_no_call_holds_the_sender_back(void **state)
     (void)state;
     connect_pair(30 * SECOND);
     unsigned sent = 0;
-    while (station_send(&a, sent, LINK_NOW) == LINK_SENT)
+    while (rig_send(&a, sent, LINK_NOW) == LINK_SENT)
         assert_in_range(++sent, 1, 64);
     run_both_for(&a, NULL, 20 * MILLISECOND);
     assert_int_equal(a.writable, 0);
@@ -136,13 +136,13 @@ static void only_frames_that_would_be_missed_are_in_transit(void **state)
     (void)state;
     connect_pair(30 * SECOND);
     assert_false(datagram_in_transit(a.link));
-    station_send(&a, 0, LINK_MAY_HOLD);
-    station_send(&a, 1, LINK_ASIDE);
+    rig_send(&a, 0, LINK_MAY_HOLD);
+    rig_send(&a, 1, LINK_ASIDE);
     assert_true(datagram_in_transit(a.link));
     while (datagram_in_transit(a.link))
         run_both_for(&a, &b, MILLISECOND);
     assert_int_not_equal(b.frames, 0);
-    station_send(&a, 2, LINK_ASIDE);
+    rig_send(&a, 2, LINK_ASIDE);
     assert_false(datagram_in_transit(a.link));
 }
 
@@ -151,7 +151,7 @@ static void a_peer_that_leaves_is_known_to_have_read_all(void **state)
     (void)state;
     connect_pair(30 * SECOND);
     expect_frame();
-    station_close(&b);
+    rig_close(&b);
     expect_failure(&a, NULL, WEFT_ERR_PEER_LOST, "disconnected");
     assert_true(a.link->all_read);
 }
@@ -161,8 +161,8 @@ static void a_peer_that_leaves_ends_the_transit_of_what_it_missed(void **state)
     (void)state;
     connect_pair(30 * SECOND);
     b.deaf = true;
-    station_send(&a, 0, LINK_NOW);
-    station_close(&b);
+    rig_send(&a, 0, LINK_NOW);
+    rig_close(&b);
     expect_failure(&a, NULL, WEFT_ERR_PEER_LOST, "disconnected");
     assert_false(a.link->all_read);
     assert_false(datagram_in_transit(a.link));
@@ -174,7 +174,7 @@ static void lost_frames_arrive_after_a_disconnect(void **state)
     connect_pair(30 * SECOND);
     a.lose = 7;
     for (unsigned i = 0; i < 5; i++)
-        assert_int_equal(station_send(&a, i, LINK_NOW), LINK_SENT);
+        assert_int_equal(rig_send(&a, i, LINK_NOW), LINK_SENT);
     datagram_disconnect(a.link);
     a.link = NULL;
     expect_failure(&b, &a, WEFT_ERR_PEER_LOST, "disconnected");
@@ -189,8 +189,8 @@ static void lost_frames_reach_a_computing_peer_after_the_transport_closes(void *
     connect_pair(30 * SECOND);
     a.lose = 7;
     for (unsigned i = 0; i < 5; i++)
-        assert_int_equal(station_send(&a, i, LINK_NOW), LINK_SENT);
-    station_close(&a);
+        assert_int_equal(rig_send(&a, i, LINK_NOW), LINK_SENT);
+    rig_close(&a);
     expect_failure(&b, NULL, WEFT_ERR_PEER_LOST, "disconnected");
     assert_int_equal(b.frames, 5);
 }
@@ -200,12 +200,12 @@ static void the_linger_repairs_a_frame_that_its_close_overtook(void **state)
     (void)state;
     connect_pair(30 * SECOND);
     a.lose = 1;
-    assert_int_equal(station_send(&a, 0, LINK_NOW), LINK_SENT);
+    assert_int_equal(rig_send(&a, 0, LINK_NOW), LINK_SENT);
     a.lose_frames = 3;
     datagram_disconnect(a.link);
     a.link = NULL;
     run_both_for(&b, NULL, MILLISECOND);
-    station_close(&a);
+    rig_close(&a);
     run_both_for(&b, NULL, MILLISECOND);
     assert_int_equal(b.frames, 1);
 }
@@ -219,7 +219,7 @@ static void a_failure_arrives_from_the_loop_and_reaches_the_peer(void **state)
     datagram_fail_paths(&a.datagram, NULL, NULL, &cause);
     assert_int_equal(a.failed, 0);
     assert_false(loop_arm(&a.loop));
-    assert_int_equal(station_send(&a, 0, LINK_NOW), LINK_REFUSED);
+    assert_int_equal(rig_send(&a, 0, LINK_NOW), LINK_REFUSED);
     expect_failure(&a, NULL, WEFT_ERR_SYSTEM, "the device is gone");
     loop_run(&b.loop);
     assert_int_equal(b.failed, 1);
@@ -232,7 +232,7 @@ static void dial(const uint8_t ticket[DATAGRAM_TICKET_SIZE])
     struct cause cause;
     if (a.link)
         datagram_disconnect(a.link);
-    assert_int_equal(datagram_dial(&a.datagram, station_path(&a, &b), &a.link, &cause), WEFT_OK);
+    assert_int_equal(datagram_dial(&a.datagram, rig_path(&a, &b), &a.link, &cause), WEFT_OK);
     if (ticket)
         datagram_dial_answered(a.link, ticket);
 }
@@ -266,34 +266,34 @@ static void a_call_for_another_worker_is_refused_and_counted(void **state)
     (void)state;
     open_pair(30 * SECOND);
     b.locator.worker_id++;
-    station_connect(&a, &b);
+    rig_connect(&a, &b);
     expect_failure(&a, &b, WEFT_ERR_REFUSED, "refused");
     assert_true(b.datagram.transport.dropped >= 1);
     assert_int_equal(b.accepted + b.paths, 0);
 }
 
-static struct connection *connection_of(struct station *station)
+static struct connection *connection_of(struct rig *rig)
 {
-    return &container_of(station->link, struct datagram_link, link)->connection;
+    return &container_of(rig->link, struct datagram_link, link)->connection;
 }
 
 static void another_version_is_named(void **state)
 {
     (void)state;
     open_pair(30 * SECOND);
-    station_connect(&a, &b);
+    rig_connect(&a, &b);
     uint8_t bytes[PACKET_CONTROL_MAX];
     size_t length =
         packet_write(bytes, &(struct packet){.kind = PACKET_REFUSE, .id = connection_of(&a)->id});
     bytes[length - 1] = 7;
-    station_inject(&b, &a, bytes, length);
+    rig_inject(&b, &a, bytes, length);
     expect_failure(&a, NULL, WEFT_ERR_VERSION, "version 7, and ours 1");
 }
 
 static void inject(const struct packet *packet, size_t extra)
 {
     static uint8_t bytes[PACKET_MTU_MAX + PACKET_CONTROL_MAX];
-    station_inject(&a, &b, bytes, packet_write(bytes, packet) + extra);
+    rig_inject(&a, &b, bytes, packet_write(bytes, packet) + extra);
 }
 
 static void bad_packets_are_counted_and_harm_nothing(void **state)
@@ -303,7 +303,7 @@ static void bad_packets_are_counted_and_harm_nothing(void **state)
     const struct connection *own = connection_of(&b);
     const struct packet good = {.kind = PACKET_DATA,
                                 .id = own->id,
-                                .offer = {.mtu = 1024, .window = 64},
+                                .params = {.mtu = 1024, .window = 64},
                                 .sequence = own->reorder.expected,
                                 .ack = own->acks.acked,
                                 .echo = own->acks.echo};
@@ -313,7 +313,7 @@ static void bad_packets_are_counted_and_harm_nothing(void **state)
         packet.kind = kind;
         uint8_t bytes[PACKET_CONTROL_MAX];
         for (size_t cut = packet_write(bytes, &packet); cut--; injected++)
-            station_inject(&a, &b, bytes, cut);
+            rig_inject(&a, &b, bytes, cut);
     }
     struct packet bad[] = {good, good, good, good, good, good};
     bad[0].kind = PACKET_PING + 1;
@@ -341,7 +341,7 @@ static void strangers_cost_bounded_memory_and_few_replies(void **state)
         inject(&(struct packet){.kind = id % 2 ? PACKET_CONNECT : PACKET_DATA,
                                 .id = id,
                                 .target = b.host.worker_id,
-                                .offer = {.mtu = 1024, .window = 64}},
+                                .params = {.mtu = 1024, .window = 64}},
                0);
     loop_run(&b.loop);
     assert_int_equal(b.paths, 1024);
@@ -350,7 +350,7 @@ static void strangers_cost_bounded_memory_and_few_replies(void **state)
     assert_int_equal(b.accepted, 0);
 
     a.deaf = false;
-    station_connect(&a, &b);
+    rig_connect(&a, &b);
     run_until(&a, &b, &b.accepted, 1);
     expect_frame();
 }
@@ -359,7 +359,7 @@ static void a_caller_that_computed_too_long_is_told_to_try_again(void **state)
 {
     (void)state;
     open_pair(SHORT_TIMEOUT);
-    station_connect(&a, &b);
+    rig_connect(&a, &b);
     run_until(&b, NULL, &b.paths, 1);
     run_both_for(&b, NULL, 2 * SHORT_TIMEOUT);
     assert_int_equal(b.paths, 0);
@@ -375,26 +375,26 @@ static void a_computing_peer_is_alive_while_connecting(void **state)
 {
     (void)state;
     open_pair(SHORT_TIMEOUT);
-    station_connect(&a, &b);
+    rig_connect(&a, &b);
     run_until(&a, NULL, &a.connected, 1);
-    assert_int_equal(station_send(&a, 0, LINK_NOW), LINK_SENT);
+    assert_int_equal(rig_send(&a, 0, LINK_NOW), LINK_SENT);
     run_both_for(&a, NULL, A_LONG_TIME);
     run_until(&a, &b, &b.frames, 1);
     assert_int_equal(a.connected, 1);
     assert_int_equal(a.failed, 0);
 }
 
-static void the_handshake_names_a_witness_that_the_path_does_not_show(void **state)
+static void the_handshake_names_a_liveness_port_that_the_path_does_not_show(void **state)
 {
     (void)state;
     open_pair(SHORT_TIMEOUT);
     a.without_ip = b.without_ip = true;
-    station_connect(&a, &b);
+    rig_connect(&a, &b);
     run_until(&a, &b, &b.accepted, 1);
     run_both_for(&b, NULL, A_LONG_TIME);
     assert_int_equal(b.failed, 0);
     b.deaf = true;
-    station_close(&a);
+    rig_close(&a);
     expect_failure(&b, NULL, WEFT_ERR_PEER_LOST, "process is gone");
 }
 
@@ -402,9 +402,9 @@ static void a_dead_peer_refuses_the_call(void **state)
 {
     (void)state;
     open_pair(30 * SECOND);
-    station_close(&b);
+    rig_close(&b);
     uint64_t start = clock_now();
-    station_connect(&a, &b);
+    rig_connect(&a, &b);
     expect_failure(&a, NULL, WEFT_ERR_REFUSED, "refused");
     assert_true(clock_now() - start < 10 * SECOND);
 }
@@ -425,7 +425,7 @@ static void peers_that_answer_pings_need_no_side_connection(void **state)
     a.packets = 0;
     run_both_for(&a, &b, 1200 * MILLISECOND);
     assert_in_range(a.packets, 1, 8);
-    assert_null(container_of(a.link, struct datagram_link, link)->liveness.inquiry);
+    assert_null(container_of(a.link, struct datagram_link, link)->liveness.probe);
 }
 
 #define LINK_TEST(name) cmocka_unit_test_teardown(name, close_pair)
@@ -453,7 +453,7 @@ int main(void)
         LINK_TEST(strangers_cost_bounded_memory_and_few_replies),
         LINK_TEST(a_caller_that_computed_too_long_is_told_to_try_again),
         LINK_TEST(a_computing_peer_is_alive_while_connecting),
-        LINK_TEST(the_handshake_names_a_witness_that_the_path_does_not_show),
+        LINK_TEST(the_handshake_names_a_liveness_port_that_the_path_does_not_show),
         LINK_TEST(a_dead_peer_refuses_the_call),
         LINK_TEST(a_dead_path_to_a_live_peer_times_out),
         LINK_TEST(peers_that_answer_pings_need_no_side_connection),

@@ -116,7 +116,8 @@ static void accept_one(void *context, weft_request *request)
     ++*(size_t *)context;
 }
 
-/* More links than one bank holds. On iWARP a single overrun would break one of them. */
+/* More links than one shared receive queue holds. On iWARP a single overrun would break one of
+ * them. */
 TEST(many_links_flood_a_receiver_that_makes_no_call)
 {
     enum { LINKS = 70, EACH = 20, SIZE = 300 };

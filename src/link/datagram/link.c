@@ -1,6 +1,6 @@
 /* One datagram link: a connection of the engine, a driver's path, and a watch on the peer's life.
  *
- * Whatever happens to a link puts it on the busy list. Settling it, after a burst or in the next
+ * Whatever happens to a link puts it on the busy list. Servicing it, after a burst or in the next
  * round, is the one place where its acks go out, its events go up and its timer is set. */
 #include "link/datagram/state.h"
 
@@ -32,7 +32,7 @@ static bool core_owns(const struct datagram_link *link)
     return link->phase != PHASE_ANSWERING && link->phase != PHASE_CLOSING;
 }
 
-static struct roster *roster_of(const struct datagram_link *link)
+static struct link_list *list_of(const struct datagram_link *link)
 {
     if (core_owns(link))
         return &link->state->owned;
@@ -41,19 +41,19 @@ static struct roster *roster_of(const struct datagram_link *link)
 
 static void leave_phase(struct datagram_link *link)
 {
-    roster_of(link)->count -= list_linked(&link->node);
+    list_of(link)->count -= list_linked(&link->node);
     list_remove(&link->node);
 }
 
-static void enter_phase(struct datagram_link *link, enum link_phase phase)
+static void enter_phase(struct datagram_link *link, enum datagram_phase phase)
 {
     leave_phase(link);
     link->phase = phase;
-    list_append(&roster_of(link)->links, &link->node);
-    roster_of(link)->count++;
+    list_append(&list_of(link)->links, &link->node);
+    list_of(link)->count++;
 }
 
-void link_touch(struct datagram_link *link)
+void datagram_link_touch(struct datagram_link *link)
 {
     struct datagram_state *state = link->state;
     if (list_linked(&link->busy))
@@ -65,12 +65,12 @@ void link_touch(struct datagram_link *link)
 static void timer_fired(struct timer *timer)
 {
     struct datagram_link *link = container_of(timer, struct datagram_link, timer);
-    link_touch(link);
-    links_settle(link->state, clock_now());
+    datagram_link_touch(link);
+    datagram_links_service(link->state, clock_now());
 }
 
-struct datagram_link *link_create(struct datagram_state *state, struct datagram_path *path,
-                                  enum link_phase phase)
+struct datagram_link *datagram_link_create(struct datagram_state *state, struct datagram_path *path,
+                                           enum datagram_phase phase)
 {
     struct datagram_link *link = calloc(1, sizeof *link);
     if (!link) {
@@ -95,7 +95,7 @@ static void shut_down(struct datagram_link *link)
     connection_free(&link->connection);
 }
 
-void link_destroy(struct datagram_link *link)
+void datagram_link_destroy(struct datagram_link *link)
 {
     struct datagram_state *state = link->state;
     shut_down(link);
@@ -110,17 +110,17 @@ void link_destroy(struct datagram_link *link)
 void datagram_disconnect(struct link *base)
 {
     struct datagram_link *link = link_of(base);
-    struct roster *closing = &link->state->closing;
+    struct link_list *closing = &link->state->closing;
     if (link->connection.state != CONNECTION_OPEN) {
-        link_destroy(link);
+        datagram_link_destroy(link);
         return;
     }
     if (closing->count >= CLOSING_MAX)
-        link_destroy(container_of(closing->links.next, struct datagram_link, node));
+        datagram_link_destroy(container_of(closing->links.next, struct datagram_link, node));
     enter_phase(link, PHASE_CLOSING);
     connection_close(&link->connection);
     connection_flush(&link->connection, clock_now());
-    link_touch(link);
+    datagram_link_touch(link);
 }
 
 void datagram_fail(struct link *base, const struct cause *cause)
@@ -133,10 +133,10 @@ void datagram_fail(struct link *base, const struct cause *cause)
     link->failure = malloc(sizeof *link->failure);
     if (link->failure)
         *link->failure = *cause;
-    link_touch(link);
+    datagram_link_touch(link);
 }
 
-void link_no_memory(struct datagram_link *link)
+void datagram_link_no_memory(struct datagram_link *link)
 {
     struct cause cause;
     cause_no_memory(&cause);
@@ -162,7 +162,7 @@ static void ping(struct liveness *liveness)
     uint64_t now = clock_now();
     link->connection.ping_owed = link->connection.state >= CONNECTION_OPEN;
     connection_flush(&link->connection, now);
-    link_touch(link);
+    datagram_link_touch(link);
     /* A link is quiet, so a burst may be over. */
     if (now - link->state->trimmed_at >= SECOND) {
         link->state->trimmed_at = now;
@@ -175,7 +175,7 @@ static void computing(struct liveness *liveness)
 {
     struct datagram_link *link = container_of(liveness, struct datagram_link, liveness);
     if (link->phase == PHASE_CONNECTING && link->connection.state == CONNECTION_CALLING) {
-        liveness->presumed = true;
+        liveness->host_only = true;
         link->phase = PHASE_CONNECTED;
         link_events(&link->link)->connected(&link->link);
     }
@@ -195,16 +195,16 @@ static void lost(struct liveness *liveness, const struct cause *cause)
 
 static const struct liveness_events liveness_events = {ping, computing, lost};
 
-static void watch_peer(struct datagram_link *link, const struct net_address *witness,
+static void watch_peer(struct datagram_link *link, const struct net_address *address,
                        uint64_t peer_id)
 {
-    liveness_start(&link->liveness, &liveness_events, link->state->host, witness, peer_id);
-    link->liveness.guessed = !link->path->ip.length;
+    liveness_start(&link->liveness, &liveness_events, link->state->host, address, peer_id);
+    link->liveness.address_inferred = !link->path->ip.length;
 }
 
-/* A note is a worker id, the witness's port, and an address for paths that do not show one. */
-void note_write(uint8_t note[PACKET_NOTE_SIZE], uint64_t worker_id, uint16_t witness_port,
-                const struct net_address *ip)
+/* A liveness address is a worker id, a port, and an IP address for paths that do not show one. */
+void liveness_address_write(uint8_t liveness_address[PACKET_LIVENESS_SIZE], uint64_t worker_id,
+                            uint16_t port, const struct net_address *ip)
 {
     struct in6_addr host = {0};
     if (ip->any.sa_family == AF_INET6) {
@@ -213,26 +213,27 @@ void note_write(uint8_t note[PACKET_NOTE_SIZE], uint64_t worker_id, uint16_t wit
         host.s6_addr16[5] = UINT16_MAX;
         host.s6_addr32[3] = ip->v4.sin_addr.s_addr;
     }
-    write_bytes(write_u16(write_u64(note, worker_id), witness_port), &host, sizeof host);
+    write_bytes(write_u16(write_u64(liveness_address, worker_id), port), &host, sizeof host);
 }
 
-static void watch_by_note(struct datagram_link *link)
+static void watch_by_handshake(struct datagram_link *link)
 {
-    struct reader note = reader_of(link->connection.peer_offer.note, PACKET_NOTE_SIZE);
-    uint64_t peer_id = read_u64(&note);
-    uint16_t port = read_u16(&note);
+    struct reader reader =
+        reader_of(link->connection.peer_params.liveness_address, PACKET_LIVENESS_SIZE);
+    uint64_t peer_id = read_u64(&reader);
+    uint16_t port = read_u16(&reader);
     struct in6_addr host;
-    read_into(&note, &host, sizeof host);
+    read_into(&reader, &host, sizeof host);
 
-    struct net_address witness = link->path->ip;
-    if (!witness.length && IN6_IS_ADDR_V4MAPPED(&host))
-        witness = (struct net_address){.v4 = {AF_INET, .sin_addr = {host.s6_addr32[3]}},
-                                       .length = sizeof witness.v4};
-    else if (!witness.length && !IN6_IS_ADDR_UNSPECIFIED(&host))
-        witness =
-            (struct net_address){.v6 = {AF_INET6, .sin6_addr = host}, .length = sizeof witness.v6};
-    net_set_port(&witness, port);
-    watch_peer(link, witness.length && port ? &witness : NULL, peer_id);
+    struct net_address address = link->path->ip;
+    if (!address.length && IN6_IS_ADDR_V4MAPPED(&host))
+        address = (struct net_address){.v4 = {AF_INET, .sin_addr = {host.s6_addr32[3]}},
+                                       .length = sizeof address.v4};
+    else if (!address.length && !IN6_IS_ADDR_UNSPECIFIED(&host))
+        address =
+            (struct net_address){.v6 = {AF_INET6, .sin6_addr = host}, .length = sizeof address.v6};
+    net_set_port(&address, port);
+    watch_peer(link, address.length && port ? &address : NULL, peer_id);
 }
 
 /* ---- Connecting ---- */
@@ -242,23 +243,24 @@ static uint16_t clamp(size_t value, size_t least, size_t most)
     return (uint16_t)max_size(least, min_size(value, most));
 }
 
-void link_offer(struct datagram_link *link)
+void datagram_link_set_params(struct datagram_link *link)
 {
-    struct offer *offer = &link->connection.offer;
-    offer->mtu = clamp(link->path->mtu, PACKET_MTU_MIN, PACKET_MTU_MAX);
-    offer->window = clamp(link->path->window, PACKET_WINDOW_MIN, PACKET_WINDOW_MAX);
-    memcpy(offer->note, link->state->note, sizeof offer->note);
+    struct handshake_params *params = &link->connection.params;
+    params->mtu = clamp(link->path->mtu, PACKET_MTU_MIN, PACKET_MTU_MAX);
+    params->window = clamp(link->path->window, PACKET_WINDOW_MIN, PACKET_WINDOW_MAX);
+    memcpy(params->liveness_address, link->state->liveness_address,
+           sizeof params->liveness_address);
 }
 
-bool link_call(struct datagram_link *link, uint64_t target, uint64_t peer_id,
-               const struct net_address *witness)
+bool datagram_link_call(struct datagram_link *link, uint64_t target, uint64_t peer_id,
+                        const struct net_address *address)
 {
-    link_offer(link);
+    datagram_link_set_params(link);
     if (!connection_call(&link->connection, target))
         return false;
-    watch_peer(link, witness, peer_id);
+    watch_peer(link, address, peer_id);
     connection_flush(&link->connection, clock_now());
-    link_touch(link);
+    datagram_link_touch(link);
     return true;
 }
 
@@ -269,10 +271,10 @@ static void limit_frames(struct datagram_link *link)
         clamp(link->path->mtu, PACKET_MTU_MIN, link->connection.mtu) - PACKET_HEADER;
 }
 
-void link_opened(struct datagram_link *link, bool wanted, struct link_port *port)
+void datagram_link_opened(struct datagram_link *link, bool wanted, struct link_port *port)
 {
-    enum link_phase before = link->phase;
-    watch_by_note(link);
+    enum datagram_phase before = link->phase;
+    watch_by_handshake(link);
     limit_frames(link);
     if (before == PHASE_ANSWERING && !wanted) {
         connection_end(&link->connection, END_REFUSED);
@@ -301,9 +303,9 @@ void *datagram_reserve(struct link *base, size_t length, enum link_mode mode)
     if (unlikely(full)) {
         datagram_push(base); /* what has waited for this frame */
         link->owes_writable = true;
-        link_touch(link);
+        datagram_link_touch(link);
     } else if (unlikely(!room)) {
-        link_no_memory(link);
+        datagram_link_no_memory(link);
     }
     return room;
 }
@@ -313,7 +315,7 @@ enum link_result datagram_commit(struct link *base, size_t length, enum link_mod
     struct datagram_link *link = link_of(base);
     struct connection *connection = &link->connection;
     connection_commit(connection, length);
-    link_touch(link);
+    datagram_link_touch(link);
     if (unlikely(connection->state == CONNECTION_CALLING))
         return LINK_SENT; /* the greeting, which nobody takes for delivered */
 
@@ -353,7 +355,7 @@ bool datagram_in_transit(struct link *base)
     return link->connection.state == CONNECTION_OPEN && !is_acknowledged(link);
 }
 
-/* ---- Settling ---- */
+/* ---- Servicing ---- */
 
 static void explain_end(const struct datagram_link *link, struct cause *cause)
 {
@@ -382,7 +384,7 @@ static void explain_end(const struct datagram_link *link, struct cause *cause)
 static void finish(struct datagram_link *link)
 {
     if (!core_owns(link)) {
-        link_destroy(link);
+        datagram_link_destroy(link);
         return;
     }
     struct cause cause;
@@ -418,10 +420,10 @@ static void follow_liveness(struct datagram_link *link)
         liveness_heard(&link->liveness, connection->heard_at);
     else if (connection->state == CONNECTION_CALLING ? connection->calls >= SUSPECT_CALLS
                                                      : connection->acks.probes == SUSPECT_PROBES)
-        liveness_suspect(&link->liveness);
+        liveness_probe_now(&link->liveness);
 }
 
-static bool settle(struct datagram_link *link, uint64_t now)
+static bool service(struct datagram_link *link, uint64_t now)
 {
     struct connection *connection = &link->connection;
     link->bursting = false;
@@ -435,37 +437,37 @@ static bool settle(struct datagram_link *link, uint64_t now)
     follow_liveness(link);
     /* An ack that waits for a ride is due sooner than a timer would be looked at. */
     if (connection->ack_at != NEVER && connection->retry_at == NEVER)
-        link_touch(link);
+        datagram_link_touch(link);
     else
         set_timer(link);
     if (!writable(link))
         return false;
     link->owes_writable = link->holding = false;
     link->bursting = true;
-    link_touch(link);
+    datagram_link_touch(link);
     link_events(&link->link)->writable(&link->link);
     datagram_push(&link->link);
     return true;
 }
 
-unsigned links_settle(struct datagram_state *state, uint64_t now)
+unsigned datagram_links_service(struct datagram_state *state, uint64_t now)
 {
     unsigned events = 0;
     struct list due;
     list_init(&due);
     list_splice(&due, &state->busy);
     for (struct list *node; (node = list_pop(&due));)
-        events += settle(container_of(node, struct datagram_link, busy), now);
+        events += service(container_of(node, struct datagram_link, busy), now);
     return events;
 }
 
-void links_release(struct datagram_state *state)
+void datagram_links_release(struct datagram_state *state)
 {
     for (struct list *node = state->busy.next; node != &state->busy; node = node->next)
         datagram_push(&container_of(node, struct datagram_link, busy)->link);
 }
 
-bool links_arm(struct datagram_state *state)
+bool datagram_links_arm(struct datagram_state *state)
 {
     uint64_t now = clock_now();
     while (!list_empty(&state->busy)) {

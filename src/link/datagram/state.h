@@ -2,11 +2,12 @@
 #ifndef WEFT_LINK_DATAGRAM_STATE_H
 #define WEFT_LINK_DATAGRAM_STATE_H
 
+#include "link/common/liveness.h"
+#include "link/common/liveness_port.h"
 #include "link/datagram/driver.h"
-#include "link/datagram/liveness.h"
 #include "reliable/engine.h"
 
-struct roster {
+struct link_list {
     struct list links; /* oldest first */
     unsigned count;
 };
@@ -17,16 +18,16 @@ struct datagram_state {
     const struct transport_host *host;
     struct engine engine;
 
-    struct roster owned;              /* by the core */
-    struct roster answering, closing; /* bounded, because peers can drive them up */
-    struct list busy;                 /* links to be settled in the next round */
+    struct link_list owned;              /* by the core */
+    struct link_list answering, closing; /* bounded, because peers can drive them up */
+    struct list busy;                    /* links to be serviced in the next round */
     struct poller poller;
     struct task release; /* so that no frame stays held when progress returns */
 
     bool serving;
     struct list ports; /* struct ticket */
-    struct witness *witness;
-    uint8_t note[PACKET_NOTE_SIZE]; /* for our offers: how to find the witness */
+    struct liveness_user liveness;
+    uint8_t liveness_address[PACKET_LIVENESS_SIZE]; /* for our handshakes */
 
     uint64_t now; /* of the burst that is being received, or 0 */
     uint64_t trimmed_at;
@@ -35,7 +36,7 @@ struct datagram_state {
 };
 
 /* What the core has been told. */
-enum link_phase {
+enum datagram_phase {
     PHASE_ANSWERING, /* nothing yet */
     PHASE_CONNECTING,
     PHASE_CONNECTED,
@@ -47,7 +48,7 @@ struct datagram_link {
     struct link link;
     struct datagram_state *state;
     struct datagram_path *path;
-    enum link_phase phase;
+    enum datagram_phase phase;
     struct list node, busy;
     struct timer timer;
     uint64_t created_at; /* while answering */
@@ -61,41 +62,41 @@ struct datagram_link {
     struct liveness liveness;
 };
 
-static inline struct datagram_link *link_of_connection(struct connection *connection)
+static inline struct datagram_link *datagram_link_of(struct connection *connection)
 {
     return container_of(connection, struct datagram_link, connection);
 }
 
 /* Takes over `path`, and frees it if memory ran out. */
-struct datagram_link *link_create(struct datagram_state *state, struct datagram_path *path,
-                                  enum link_phase phase);
-void link_destroy(struct datagram_link *link);
-void link_no_memory(struct datagram_link *link);
+struct datagram_link *datagram_link_create(struct datagram_state *state, struct datagram_path *path,
+                                           enum datagram_phase phase);
+void datagram_link_destroy(struct datagram_link *link);
+void datagram_link_no_memory(struct datagram_link *link);
 
 /* Reads the path's limits, which must be complete by now. */
-void link_offer(struct datagram_link *link);
+void datagram_link_set_params(struct datagram_link *link);
 
-/* Starts the handshake, and watches the peer at `witness` (may be NULL). False: out of memory. */
-bool link_call(struct datagram_link *link, uint64_t target, uint64_t peer_id,
-               const struct net_address *witness);
+/* Starts the handshake, and watches the peer at `address` (may be NULL). False: out of memory. */
+bool datagram_link_call(struct datagram_link *link, uint64_t target, uint64_t peer_id,
+                        const struct net_address *address);
 
 /* The handshake is over. An incoming link goes to `port`, or is closed if it is not `wanted`. */
-void link_opened(struct datagram_link *link, bool wanted, struct link_port *port);
+void datagram_link_opened(struct datagram_link *link, bool wanted, struct link_port *port);
 
-/* Has the link settled in the next round, or at the end of this burst. */
-void link_touch(struct datagram_link *link);
+/* Has the link serviced in the next round, or at the end of this burst. */
+void datagram_link_touch(struct datagram_link *link);
 
 /* Sends what is due on the busy links, tells the core what follows, and sets their timers.
  * Returns the number of events. */
-unsigned links_settle(struct datagram_state *state, uint64_t now);
+unsigned datagram_links_service(struct datagram_state *state, uint64_t now);
 
 /* Sends the frames that the busy links hold. */
-void links_release(struct datagram_state *state);
+void datagram_links_release(struct datagram_state *state);
 
 /* Sends all that waits for company or for its time. Returns false if an event is due. */
-bool links_arm(struct datagram_state *state);
+bool datagram_links_arm(struct datagram_state *state);
 
-void note_write(uint8_t note[PACKET_NOTE_SIZE], uint64_t worker_id, uint16_t witness_port,
-                const struct net_address *ip);
+void liveness_address_write(uint8_t liveness_address[PACKET_LIVENESS_SIZE], uint64_t worker_id,
+                            uint16_t port, const struct net_address *ip);
 
 #endif

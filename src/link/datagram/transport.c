@@ -62,14 +62,14 @@ static struct connection *admit(struct engine *engine, const void *source)
         struct datagram_link *oldest = first_link(&state->answering.links);
         if (state->now - oldest->created_at < SECOND)
             return NULL;
-        link_destroy(oldest);
+        datagram_link_destroy(oldest);
     }
     struct datagram_path *path = state->driver->path_back(state->transport, source);
-    struct datagram_link *link = path ? link_create(state, path, PHASE_ANSWERING) : NULL;
+    struct datagram_link *link = path ? datagram_link_create(state, path, PHASE_ANSWERING) : NULL;
     if (!link)
         return NULL;
     link->created_at = state->now;
-    link_offer(link);
+    datagram_link_set_params(link);
     return &link->connection;
 }
 
@@ -93,20 +93,20 @@ static void reply(struct engine *engine, const void *source, const struct iovec 
 static unsigned send_packets(struct connection *connection, const struct iovec *packets,
                              unsigned count)
 {
-    struct datagram_link *link = link_of_connection(connection);
+    struct datagram_link *link = datagram_link_of(connection);
     return link->state->driver->send(link->state->transport, link->path, packets, count);
 }
 
 static void opened(struct connection *connection)
 {
-    struct datagram_link *link = link_of_connection(connection);
-    link_opened(link, wanted(connection->engine, connection->target),
-                find_port(link->state, connection->target));
+    struct datagram_link *link = datagram_link_of(connection);
+    datagram_link_opened(link, wanted(connection->engine, connection->target),
+                         find_port(link->state, connection->target));
 }
 
 static void deliver(struct connection *connection, const void *frame, size_t length)
 {
-    struct link *link = &link_of_connection(connection)->link;
+    struct link *link = &datagram_link_of(connection)->link;
     link_events(link)->frame(link, frame, length);
 }
 
@@ -130,7 +130,7 @@ void datagram_receive(struct datagram_transport *transport, const void *bytes, s
     struct connection *connection =
         engine_receive(&state->engine, bytes, length, source, state->now);
     if (likely(connection)) {
-        link_touch(link_of_connection(connection));
+        datagram_link_touch(datagram_link_of(connection));
     } else if (state->engine.dropped != dropped) {
         transport->transport.dropped++;
         log_line(state->host->log, LOG_LEVEL_DEBUG,
@@ -142,7 +142,7 @@ void datagram_returned(struct datagram_transport *transport, const void *bytes, 
 {
     struct connection *connection = engine_returned(&transport->state->engine, bytes, length);
     if (connection)
-        link_touch(link_of_connection(connection));
+        datagram_link_touch(datagram_link_of(connection));
 }
 
 unsigned datagram_poll(struct datagram_transport *transport)
@@ -151,7 +151,7 @@ unsigned datagram_poll(struct datagram_transport *transport)
     state->now = 0;
     unsigned count = state->driver->poll(transport);
     if (state->now)
-        links_settle(state, clock_now());
+        datagram_links_service(state, clock_now());
     return count;
 }
 
@@ -159,26 +159,26 @@ static unsigned poll_busy(struct poller *poller)
 {
     struct datagram_state *state = container_of(poller, struct datagram_state, poller);
     if (!list_empty(&state->busy))
-        return links_settle(state, clock_now());
+        return datagram_links_service(state, clock_now());
     loop_remove_poller(state->host->loop, poller);
     return 0;
 }
 
 static void release_held(struct task *task)
 {
-    links_release(container_of(task, struct datagram_state, release));
+    datagram_links_release(container_of(task, struct datagram_state, release));
 }
 
 static bool arm_busy(struct poller *poller)
 {
-    return links_arm(container_of(poller, struct datagram_state, poller));
+    return datagram_links_arm(container_of(poller, struct datagram_state, poller));
 }
 
-static bool attentive(struct transport *base)
+static bool drain(struct liveness_user *user)
 {
-    struct datagram_transport *transport = container_of(base, struct datagram_transport, transport);
+    struct datagram_state *state = container_of(user, struct datagram_state, liveness);
     for (unsigned waiting = 0, count; waiting < CROWD; waiting += count)
-        if (!(count = datagram_poll(transport)))
+        if (!(count = datagram_poll(state->transport)))
             return true;
     return false;
 }
@@ -195,7 +195,8 @@ weft_status datagram_open(struct datagram_transport *transport,
                                      .driver = driver,
                                      .host = transport->transport.host,
                                      .poller = {.poll = poll_busy, .arm = arm_busy},
-                                     .release.run = release_held};
+                                     .release.run = release_held,
+                                     .liveness.drain = drain};
     engine_init(&state->engine, &engine_events, state->host->settings->peer_timeout);
     list_init(&state->owned.links);
     list_init(&state->answering.links);
@@ -225,15 +226,15 @@ static struct net_address best_ip(const struct settings *settings)
     return ip;
 }
 
-static weft_status need_witness(struct datagram_state *state, struct cause *cause)
+static weft_status need_liveness_port(struct datagram_state *state, struct cause *cause)
 {
-    if (state->witness)
+    if (state->liveness.port)
         return WEFT_OK;
-    state->witness = witness_open(&state->transport->transport, attentive, cause);
-    if (!state->witness)
+    if (liveness_port_join(&state->liveness, state->host, cause) != WEFT_OK)
         return cause->status;
     struct net_address ip = state->driver->on_ip ? net_wildcard() : best_ip(state->host->settings);
-    note_write(state->note, state->host->worker_id, witness_port(state->witness), &ip);
+    liveness_address_write(state->liveness_address, state->host->worker_id,
+                           liveness_port_number(&state->liveness), &ip);
     return WEFT_OK;
 }
 
@@ -241,9 +242,9 @@ weft_status datagram_serve(struct datagram_transport *transport, struct locator 
                            struct cause *cause)
 {
     struct datagram_state *state = transport->state;
-    if (need_witness(state, cause) != WEFT_OK)
+    if (need_liveness_port(state, cause) != WEFT_OK)
         return cause->status;
-    witness_publish(state->witness, locator);
+    liveness_port_publish(&state->liveness, locator);
     state->serving = true;
     return WEFT_OK;
 }
@@ -254,11 +255,11 @@ weft_status datagram_dial(struct datagram_transport *transport, struct datagram_
                           struct link **link, struct cause *cause)
 {
     struct datagram_state *state = transport->state;
-    if (need_witness(state, cause) != WEFT_OK) {
+    if (need_liveness_port(state, cause) != WEFT_OK) {
         state->driver->path_free(transport, path);
         return cause->status;
     }
-    struct datagram_link *made = link_create(state, path, PHASE_CONNECTING);
+    struct datagram_link *made = datagram_link_create(state, path, PHASE_CONNECTING);
     if (!made)
         return cause_no_memory(cause);
     *link = &made->link;
@@ -273,10 +274,10 @@ weft_status datagram_connect(struct datagram_transport *transport, struct datagr
     if (!base)
         return status;
     struct datagram_link *made = container_of(base, struct datagram_link, link);
-    struct net_address witness;
-    bool found = witness_find(peer, &path->ip, &witness);
-    if (!link_call(made, peer->worker_id, peer->worker_id, found ? &witness : NULL)) {
-        link_destroy(made);
+    struct net_address address;
+    bool found = liveness_port_find(peer, &path->ip, &address);
+    if (!datagram_link_call(made, peer->worker_id, peer->worker_id, found ? &address : NULL)) {
+        datagram_link_destroy(made);
         return cause_no_memory(cause);
     }
     *link = base;
@@ -290,24 +291,24 @@ void datagram_dial_answered(struct link *link, const uint8_t ticket[DATAGRAM_TIC
         return;
     struct reader reader = reader_of(ticket, DATAGRAM_TICKET_SIZE);
     uint64_t target = read_u64(&reader);
-    struct net_address witness = made->path->ip;
-    net_set_port(&witness, read_u16(&reader));
-    if (!link_call(made, target, 0, witness.length ? &witness : NULL))
-        link_no_memory(made);
+    struct net_address address = made->path->ip;
+    net_set_port(&address, read_u16(&reader));
+    if (!datagram_link_call(made, target, 0, address.length ? &address : NULL))
+        datagram_link_no_memory(made);
 }
 
 weft_status datagram_listen(struct datagram_transport *transport, struct link_port *port,
                             uint8_t ticket[DATAGRAM_TICKET_SIZE], struct cause *cause)
 {
     struct datagram_state *state = transport->state;
-    if (need_witness(state, cause) != WEFT_OK)
+    if (need_liveness_port(state, cause) != WEFT_OK)
         return cause->status;
     struct ticket *entry = malloc(sizeof *entry);
     if (!entry)
         return cause_no_memory(cause);
     *entry = (struct ticket){.port = port, .target = draw_random(&state->engine)};
     list_append(&state->ports, &entry->node);
-    write_u16(write_u64(ticket, entry->target), witness_port(state->witness));
+    write_u16(write_u64(ticket, entry->target), liveness_port_number(&state->liveness));
     return WEFT_OK;
 }
 
@@ -343,7 +344,7 @@ void datagram_fail_paths(struct datagram_transport *transport,
 /* ---- Closing ---- */
 
 /* Touches the closing links. Returns true if one still has frames to deliver. */
-static bool prod(struct datagram_state *state, bool repeat)
+static bool service_closing(struct datagram_state *state, bool repeat)
 {
     bool delivering = false;
     const struct list *links = &state->closing.links;
@@ -353,9 +354,9 @@ static bool prod(struct datagram_state *state, bool repeat)
         if (repeat)
             acks_repeat(acks);
         delivering |= acks->count && acks_oldest(acks)->kind == PACKET_DATA;
-        link_touch(link);
+        datagram_link_touch(link);
     }
-    links_settle(state, clock_now());
+    datagram_links_service(state, clock_now());
     return delivering;
 }
 
@@ -364,16 +365,16 @@ static bool prod(struct datagram_state *state, bool repeat)
 static void linger(struct datagram_state *state)
 {
     struct grace grace = {0};
-    for (bool busy = true; prod(state, false) && grace_lasts(&grace, busy);)
+    for (bool busy = true; service_closing(state, false) && grace_lasts(&grace, busy);)
         busy = datagram_poll(state->transport);
     for (unsigned i = 0; i < LAST_COPIES; i++)
-        prod(state, true);
+        service_closing(state, true);
 }
 
-static void destroy_all(struct roster *roster)
+static void destroy_all(struct link_list *list)
 {
-    while (roster->count)
-        link_destroy(first_link(&roster->links));
+    while (list->count)
+        datagram_link_destroy(first_link(&list->links));
 }
 
 void datagram_close(struct datagram_transport *transport)
@@ -386,7 +387,7 @@ void datagram_close(struct datagram_transport *transport)
     if (state->closing.count)
         linger(state);
     destroy_all(&state->closing);
-    witness_close(state->witness);
+    liveness_port_leave(&state->liveness);
     loop_remove_poller(state->host->loop, &state->poller);
     task_cancel(&state->release);
     engine_free(&state->engine);

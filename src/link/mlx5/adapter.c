@@ -5,7 +5,7 @@
 
 #include <errno.h>
 
-static const char *objection(const struct verbs_device *device)
+static const char *unusable_reason(const struct verbs_device *device)
 {
     return mlx5dv_is_supported(device->context->device) ? NULL : "is not an mlx5 adapter";
 }
@@ -48,8 +48,8 @@ weft_status adapter_open(struct adapter *adapter, const struct transport_host *h
                          const struct adapter_user *user, struct cause *cause)
 {
     adapter->user = user;
-    adapter->devices =
-        (struct verbs_devices){.host = host, .objection = objection, .event = take_event};
+    adapter->devices = (struct verbs_devices){
+        .host = host, .unusable_reason = unusable_reason, .event = take_event};
     if (verbs_devices_open(&adapter->devices, cause) != WEFT_OK)
         return cause->status;
 
@@ -129,14 +129,14 @@ struct net_address adapter_host_of(const struct verbs_path *path)
     return is_host ? verbs_ip_address(&gid, 0) : (struct net_address){0};
 }
 
-int adapter_start_pair(const struct adapter *adapter, struct ibv_qp *pair,
-                       struct ibv_qp_attr *attributes, const int *masks, unsigned steps)
+int adapter_start_qp(const struct adapter *adapter, struct ibv_qp *qp,
+                     struct ibv_qp_attr *attributes, const int *masks, unsigned steps)
 {
     int error = 0;
     attributes->port_num = adapter->port->number;
     for (unsigned step = 0; step < steps && !error; step++) {
         attributes->qp_state = IBV_QPS_INIT + step;
-        error = ibv_modify_qp(pair, attributes, IBV_QP_STATE | masks[step]);
+        error = ibv_modify_qp(qp, attributes, IBV_QP_STATE | masks[step]);
     }
     return error;
 }
@@ -175,8 +175,8 @@ weft_status sender_open(struct sender *sender, const struct adapter *adapter,
         .create_flags = MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE,
         .dc_init_attr.dc_type = MLX5DV_DCTYPE_DCI,
     };
-    sender->pair = mlx5dv_create_qp(device->context, attributes, &direct);
-    if (!sender->pair)
+    sender->qp = mlx5dv_create_qp(device->context, attributes, &direct);
+    if (!sender->qp)
         return verbs_failure(cause, device, errno, "make %s",
                              initiator ? "a DC initiator" : "a UD queue pair");
     return WEFT_OK;
@@ -184,8 +184,8 @@ weft_status sender_open(struct sender *sender, const struct adapter *adapter,
 
 void sender_close(struct sender *sender)
 {
-    if (sender->pair)
-        ibv_destroy_qp(sender->pair);
+    if (sender->qp)
+        ibv_destroy_qp(sender->qp);
     verbs_release(sender->memory);
     *sender = (struct sender){0};
 }
@@ -195,12 +195,11 @@ int sender_restart(struct sender *sender, struct adapter *adapter, struct ibv_qp
 {
     sender->posted = sender->completed = 0;
     struct ibv_qp_attr reset = {.qp_state = IBV_QPS_RESET};
-    int error = sender->pair->state == IBV_QPS_RESET
-                    ? 0
-                    : ibv_modify_qp(sender->pair, &reset, IBV_QP_STATE);
+    int error =
+        sender->qp->state == IBV_QPS_RESET ? 0 : ibv_modify_qp(sender->qp, &reset, IBV_QP_STATE);
     if (!error)
-        error = adapter_start_pair(adapter, sender->pair, attributes, masks, 3);
+        error = adapter_start_qp(adapter, sender->qp, attributes, masks, 3);
     if (!error)
-        error = send_ring_attach(&sender->ring, sender->pair, &adapter->doorbells);
+        error = send_ring_attach(&sender->ring, sender->qp, &adapter->doorbells);
     return !error && sender->ring.capacity < sender->depth ? ENOSPC : error;
 }

@@ -61,8 +61,8 @@ struct net_address adapter_host_of(const struct verbs_path *path);
 
 /* Takes a queue pair from RESET through INIT, RTR and RTS, with the attributes in each step's mask.
  * A target has only two steps. Returns 0 or an errno value. */
-int adapter_start_pair(const struct adapter *adapter, struct ibv_qp *pair,
-                       struct ibv_qp_attr *attributes, const int *masks, unsigned steps);
+int adapter_start_qp(const struct adapter *adapter, struct ibv_qp *qp,
+                     struct ibv_qp_attr *attributes, const int *masks, unsigned steps);
 
 /* A queue pair that sends. Each request has a place, and with it a buffer, until it has completed.
  * Places are used in order. */
@@ -73,7 +73,7 @@ struct sender {
     uint32_t buffer_size, key;
     uint8_t *buffers;
     struct ibv_mr *memory;
-    struct ibv_qp *pair;
+    struct ibv_qp *qp;
 };
 
 /* The largest power of two up to `wanted` that the adapter allows for a ring. */

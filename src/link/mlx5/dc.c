@@ -156,7 +156,7 @@ static weft_status make_target(struct dc *dc, struct cause *cause)
     attributes.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
     if (device->limits.atomic_cap != IBV_ATOMIC_NONE)
         attributes.qp_access_flags |= IBV_ACCESS_REMOTE_ATOMIC;
-    int error = adapter_start_pair(&dc->adapter, dc->target, &attributes, masks, 2);
+    int error = adapter_start_qp(&dc->adapter, dc->target, &attributes, masks, 2);
     return error ? verbs_failure(cause, device, error, "start a DC target") : WEFT_OK;
 }
 
@@ -219,9 +219,9 @@ static weft_status dc_open(const struct transport_host *host, struct transport *
     return WEFT_OK;
 }
 
-static bool attentive(struct transport *transport)
+static bool drain(struct liveness_user *user)
 {
-    dc_drain(dc_of(transport));
+    dc_drain(container_of(user, struct dc, liveness));
     return true;
 }
 
@@ -229,12 +229,12 @@ static weft_status dc_serve(struct transport *transport, struct locator *locator
                             struct cause *cause)
 {
     struct dc *dc = dc_of(transport);
-    dc->witness = witness_open(transport, attentive, cause);
-    if (!dc->witness)
+    dc->liveness.drain = drain;
+    if (liveness_port_join(&dc->liveness, transport->host, cause) != WEFT_OK)
         return cause->status;
     verbs_sources_publish(dc->adapter.port, locator);
     verbs_locator_add(locator, LOCATOR_DC, dc->adapter.port, dc->target->qp_num);
-    witness_publish(dc->witness, locator);
+    liveness_port_publish(&dc->liveness, locator);
     dc->locator = locator;
     loop_add_poller(transport->host->loop, &dc->poller);
     return WEFT_OK;
@@ -249,7 +249,7 @@ static void dc_close(struct transport *transport)
     while (!list_empty(&dc->links))
         dc_link_free(container_of(dc->links.next, struct dc_link, node));
     map_free(&dc->by_name);
-    witness_close(dc->witness);
+    liveness_port_leave(&dc->liveness);
     loop_remove_poller(transport->host->loop, &dc->poller);
     adapter_close(&dc->adapter);
     free(dc);

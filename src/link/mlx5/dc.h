@@ -7,7 +7,8 @@
 #ifndef WEFT_LINK_MLX5_DC_H
 #define WEFT_LINK_MLX5_DC_H
 
-#include "link/datagram/liveness.h"
+#include "link/common/liveness.h"
+#include "link/common/liveness_port.h"
 #include "link/mlx5/adapter.h"
 #include "link/mlx5/receive_ring.h"
 #include "link/verbs/memory.h"
@@ -90,7 +91,7 @@ struct dc {
     struct verbs_pool buffers;
     enum ibv_mtu mtu;
     const struct locator *locator; /* the worker's */
-    struct witness *witness;
+    struct liveness_user liveness;
 };
 
 extern const struct driver weft_dc_driver;
@@ -131,10 +132,10 @@ void dc_pool_close(struct dc *dc);
 struct dc_initiator *dc_pool_ask(struct dc_link *link);
 
 /* Takes the link's initiator back if it has nothing in flight. */
-void dc_pool_settle(struct dc_link *link);
+void dc_pool_return_if_idle(struct dc_link *link);
 
 /* Takes the link's initiator back at once, and drops what it has in flight. */
-void dc_pool_seize(struct dc_link *link);
+void dc_pool_revoke(struct dc_link *link);
 
 /* Stops an initiator that has no owner, and makes it fit for use again. */
 void dc_pool_recover(struct dc *dc, struct dc_initiator *initiator);

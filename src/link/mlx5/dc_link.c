@@ -132,7 +132,7 @@ void dc_link_resume(struct dc_link *link)
         link->blocked = false;
         link_events(&link->link)->writable(&link->link);
     }
-    dc_pool_settle(link);
+    dc_pool_return_if_idle(link);
     if (link->state == DC_CLOSING && all_sent && !link->initiator)
         dc_link_free(link);
 }
@@ -141,7 +141,7 @@ void dc_link_resume(struct dc_link *link)
 
 void dc_link_halt(struct dc_link *link)
 {
-    dc_pool_seize(link);
+    dc_pool_revoke(link);
     list_remove(&link->waiting);
     list_splice(&link->held, &link->unanswered);
     for (struct list *node; (node = list_pop(&link->held));)
@@ -224,9 +224,9 @@ static void ping(struct liveness *liveness)
 static void computing(struct liveness *liveness)
 {
     struct dc_link *link = container_of(liveness, struct dc_link, liveness);
-    if (link->state != DC_CALLING || liveness->presumed)
+    if (link->state != DC_CALLING || liveness->host_only)
         return;
-    liveness->presumed = true;
+    liveness->host_only = true;
     link->credits += WINDOW_MIN;
     link_events(&link->link)->connected(&link->link);
 }
@@ -242,11 +242,11 @@ static void lost(struct liveness *liveness, const struct cause *cause)
 static void watch_peer(struct dc_link *link, const struct locator *peer)
 {
     static const struct liveness_events events = {ping, computing, lost};
-    struct net_address host = adapter_host_of(&link->handle->path), witness;
-    bool found = witness_find(peer, &host, &witness);
-    liveness_start(&link->liveness, &events, link->link.transport->host, found ? &witness : NULL,
+    struct net_address host = adapter_host_of(&link->handle->path), address;
+    bool found = liveness_port_find(peer, &host, &address);
+    liveness_start(&link->liveness, &events, link->link.transport->host, found ? &address : NULL,
                    peer->worker_id);
-    link->liveness.guessed = !host.length;
+    link->liveness.address_inferred = !host.length;
 }
 
 /* ---- Connecting ---- */
@@ -266,8 +266,8 @@ static void provide_for(struct dc *dc, struct dc_link *link)
                  dc->by_number.count, cause.text);
 }
 
-static struct dc_link *link_new(struct dc *dc, uint64_t name, const struct locator *locator,
-                                const struct verbs_peer *peer, struct cause *cause)
+static struct dc_link *create_link(struct dc *dc, uint64_t name, const struct locator *locator,
+                                   const struct verbs_peer *peer, struct cause *cause)
 {
     if (peer->mtu != dc->mtu) {
         cause_set(cause, WEFT_ERR_UNREACHABLE, "dc needs equal MTUs, but %s has %zu and it has %zu",
@@ -333,7 +333,7 @@ weft_status dc_connect(struct transport *transport, const struct locator *locato
     struct held *call = write_call(dc, &peer.path);
     if (!call)
         return cause_no_memory(cause);
-    struct dc_link *made = link_new(dc, name, locator, &peer, cause);
+    struct dc_link *made = create_link(dc, name, locator, &peer, cause);
     if (!made) {
         free(call);
         return cause->status;
@@ -359,7 +359,7 @@ static bool answer_call(struct dc *dc, uint64_t name, uint8_t credits, struct re
         return false;
     if (dc->adapter.port->roce)
         memcpy(peer.path.gid, gid, sizeof peer.path.gid);
-    struct dc_link *link = link_new(dc, name, &locator, &peer, &cause);
+    struct dc_link *link = create_link(dc, name, &locator, &peer, &cause);
     if (!link) {
         log_line(dc->transport.host->log, LOG_LEVEL_ERROR, "dc: cannot answer: %s", cause.text);
         return false;
@@ -412,11 +412,11 @@ static void take_frame(struct dc *dc, struct dc_link *link, uint8_t signals, str
 static void take_accept(struct dc_link *link)
 {
     link->state = DC_OPEN;
-    if (!link->liveness.presumed) {
+    if (!link->liveness.host_only) {
         link_events(&link->link)->connected(&link->link);
         return;
     }
-    link->liveness.presumed = false;
+    link->liveness.host_only = false;
     link->credits -= (uint32_t)min_size(link->credits, WINDOW_MIN);
     list_splice(&link->held, &link->unanswered);
 }

@@ -48,7 +48,7 @@ weft_status dc_pool_grow(struct dc *dc, struct cause *cause)
     weft_status status = sender_open(sender, &dc->adapter, &attributes, DC_BUFFER_SIZE, cause);
     if (status == WEFT_OK)
         status = restart(dc, initiator, cause);
-    if (status == WEFT_OK && !map_put(&dc->by_number, sender->pair->qp_num, initiator))
+    if (status == WEFT_OK && !map_put(&dc->by_number, sender->qp->qp_num, initiator))
         status = cause_no_memory(cause);
     if (status == WEFT_OK)
         list_append(&dc->idle, &initiator->idle);
@@ -93,7 +93,7 @@ struct dc_initiator *dc_pool_ask(struct dc_link *link)
     return NULL;
 }
 
-void dc_pool_settle(struct dc_link *link)
+void dc_pool_return_if_idle(struct dc_link *link)
 {
     const struct dc_initiator *initiator = link->initiator;
     if (initiator && initiator->sender.posted == initiator->sender.completed)
@@ -103,7 +103,7 @@ void dc_pool_settle(struct dc_link *link)
 void dc_pool_recover(struct dc *dc, struct dc_initiator *initiator)
 {
     struct cause cause;
-    uint32_t number = initiator->sender.pair->qp_num;
+    uint32_t number = initiator->sender.qp->qp_num;
     if (restart(dc, initiator, &cause) == WEFT_OK) {
         list_append(&dc->idle, &initiator->idle);
     } else {
@@ -114,9 +114,9 @@ void dc_pool_recover(struct dc *dc, struct dc_initiator *initiator)
     completion_ring_disown(&dc->adapter.completions, number);
 }
 
-void dc_pool_seize(struct dc_link *link)
+void dc_pool_revoke(struct dc_link *link)
 {
-    dc_pool_settle(link);
+    dc_pool_return_if_idle(link);
     if (link->initiator)
         dc_pool_recover(dc_of(link->link.transport), take_back(link));
 }
@@ -176,6 +176,6 @@ void dc_pool_complete(struct dc *dc, const struct mlx5_cqe64 *entry)
     link->unacknowledged -= pending->frame;
     *pending = (struct dc_pending){0};
     sender->completed++;
-    dc_pool_settle(link);
+    dc_pool_return_if_idle(link);
     dc_link_resume(link);
 }

@@ -2,11 +2,11 @@
 
 #include <errno.h>
 
-int receive_ring_attach(struct receive_ring *ring, struct ibv_qp *pair, const struct ibv_mr *memory,
+int receive_ring_attach(struct receive_ring *ring, struct ibv_qp *qp, const struct ibv_mr *memory,
                         uint32_t buffer_size)
 {
     struct mlx5dv_qp layout = {0};
-    int error = mlx5dv_init_obj(&(struct mlx5dv_obj){.qp = {pair, &layout}}, MLX5DV_OBJ_QP);
+    int error = mlx5dv_init_obj(&(struct mlx5dv_obj){.qp = {qp, &layout}}, MLX5DV_OBJ_QP);
     if (error)
         return error;
     /* Entries are wider only if libmlx5 was told to sign them, which we do not do. */

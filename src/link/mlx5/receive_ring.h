@@ -18,7 +18,7 @@ struct receive_ring {
 
 /* For a queue pair that has just left RESET: posts every entry. `memory` has a buffer for each of
  * the queue pair's max_recv_wr. Returns 0 or an errno value. */
-int receive_ring_attach(struct receive_ring *ring, struct ibv_qp *pair, const struct ibv_mr *memory,
+int receive_ring_attach(struct receive_ring *ring, struct ibv_qp *qp, const struct ibv_mr *memory,
                         uint32_t buffer_size);
 
 /* The buffer of the next completion. */

@@ -13,10 +13,10 @@ static struct doorbell *doorbell_for(struct doorbells *doorbells, const struct m
     return NULL;
 }
 
-int send_ring_attach(struct send_ring *ring, struct ibv_qp *pair, struct doorbells *doorbells)
+int send_ring_attach(struct send_ring *ring, struct ibv_qp *qp, struct doorbells *doorbells)
 {
     struct mlx5dv_qp layout = {0};
-    int error = mlx5dv_init_obj(&(struct mlx5dv_obj){.qp = {pair, &layout}}, MLX5DV_OBJ_QP);
+    int error = mlx5dv_init_obj(&(struct mlx5dv_obj){.qp = {qp, &layout}}, MLX5DV_OBJ_QP);
     if (error)
         return error;
     uint8_t *start = layout.sq.buf;
@@ -26,7 +26,7 @@ int send_ring_attach(struct send_ring *ring, struct ibv_qp *pair, struct doorbel
         .end = start + size,
         .record = &layout.dbrec[MLX5_SND_DBR],
         .doorbell = doorbell_for(doorbells, &layout),
-        .number = pair->qp_num << 8,
+        .number = qp->qp_num << 8,
         .capacity = (uint32_t)(size / REQUEST_SIZE),
         .head = (uint16_t)be32toh(layout.dbrec[MLX5_SND_DBR]),
         .mask = (uint16_t)(layout.sq.wqe_cnt - 1),

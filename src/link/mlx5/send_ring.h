@@ -53,7 +53,7 @@ struct request {
 };
 
 /* For a queue pair that has just left RESET. Returns 0 or an errno value. */
-int send_ring_attach(struct send_ring *ring, struct ibv_qp *pair, struct doorbells *doorbells);
+int send_ring_attach(struct send_ring *ring, struct ibv_qp *qp, struct doorbells *doorbells);
 
 /* Each copies the handle's vector, and adds the remote queue's number and key. */
 void vector_for_datagrams(struct mlx5_wqe_av *vector, struct ibv_ah *handle, uint32_t number,

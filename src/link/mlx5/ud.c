@@ -77,7 +77,7 @@ unsigned ud_mlx5_send(struct datagram_transport *transport, struct datagram_path
     return count;
 }
 
-static weft_status restart_pair(struct ud_mlx5 *ud, struct cause *cause)
+static weft_status restart_qp(struct ud_mlx5 *ud, struct cause *cause)
 {
     static const int masks[] = {IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY, 0, IBV_QP_SQ_PSN};
     struct ibv_qp_attr attributes = {.qkey = QKEY};
@@ -89,7 +89,7 @@ static weft_status restart_pair(struct ud_mlx5 *ud, struct cause *cause)
     completion_ring_release(&ud->sent);
     completion_ring_release(&ud->adapter.completions);
     if (!error)
-        error = receive_ring_attach(&ud->receives, ud->sender.pair, ud->receive_memory,
+        error = receive_ring_attach(&ud->receives, ud->sender.qp, ud->receive_memory,
                                     (uint32_t)(HEADER_ROOM + ud->mtu));
     ud->broken = false;
     if (!error)
@@ -104,7 +104,7 @@ static void recover(struct ud_mlx5 *ud)
     struct cause cause;
     log_line(ud->datagram.transport.host->log, LOG_LEVEL_INFO,
              "ud-mlx5: restarting the queue pair on %s after an error", ud->adapter.port->name);
-    if (restart_pair(ud, &cause) != WEFT_OK)
+    if (restart_qp(ud, &cause) != WEFT_OK)
         adapter_fail(&ud->adapter, &cause);
 }
 
@@ -241,7 +241,7 @@ static weft_status start_on_port(struct adapter *adapter, struct cause *cause)
     if (ud->mtu < DATAGRAM_MTU_MIN)
         return cause_set(cause, WEFT_ERR_UNREACHABLE, "%s has an MTU of %zu, and %d is needed",
                          adapter->port->name, ud->mtu, DATAGRAM_MTU_MIN);
-    return make_queues(ud, cause) == WEFT_OK ? restart_pair(ud, cause) : cause->status;
+    return make_queues(ud, cause) == WEFT_OK ? restart_qp(ud, cause) : cause->status;
 }
 
 static void stop_on_port(struct adapter *adapter)
@@ -296,7 +296,7 @@ static weft_status ud_serve(struct transport *transport, struct locator *locator
 {
     struct ud_mlx5 *ud = ud_of(transport);
     verbs_sources_publish(ud->adapter.port, locator);
-    verbs_locator_add(locator, LOCATOR_UD_MLX5, ud->adapter.port, ud->sender.pair->qp_num);
+    verbs_locator_add(locator, LOCATOR_UD_MLX5, ud->adapter.port, ud->sender.qp->qp_num);
     if (datagram_serve(&ud->datagram, locator, cause) != WEFT_OK)
         return cause->status;
     loop_add_poller(transport->host->loop, &ud->poller);

@@ -8,14 +8,14 @@
 enum {
     RESOLVE_MS = 3500, /* the kernel asks three times for a neighbour, a second apart */
     EARLY_REPEATS = 4,
-    REBUFFS_MAX = 4,
+    REJECTIONS_MAX = 4,
     REJECT_NO_LISTENER = 8,
     SIDR_NO_LISTENER = 1,
     SOFT_IWARP_VENDOR = 0x626d74,
 };
 
 static const uint64_t first_repeat = 500 * MILLISECOND;
-static const uint64_t rebuff_pause = 10 * MILLISECOND;
+static const uint64_t rejection_pause = 10 * MILLISECOND;
 
 static struct loop *loop_of(const struct cm_call *call)
 {
@@ -74,8 +74,8 @@ void cm_call_stop(struct cm_call *call)
     if (!call->channel)
         return;
     cm_id_close(&call->id);
-    if (call->knock.ready)
-        loop_close_watch(loop_of(call), &call->knock);
+    if (call->host_probe.ready)
+        loop_close_watch(loop_of(call), &call->host_probe);
     loop_stop_timer(loop_of(call), &call->timer);
 }
 
@@ -125,10 +125,10 @@ static void send_request(struct cm_call *call)
         fail(call, &cause);
 }
 
-static void knock_answered(struct watch *watch, uint32_t events)
+static void host_probe_answered(struct watch *watch, uint32_t events)
 {
     (void)events;
-    struct cm_call *call = container_of(watch, struct cm_call, knock);
+    struct cm_call *call = container_of(watch, struct cm_call, host_probe);
     int error = 0;
     getsockopt(watch->fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error});
     loop_close_watch(loop_of(call), watch);
@@ -145,18 +145,18 @@ static void knock_answered(struct watch *watch, uint32_t events)
 /* Soft iWARP makes its TCP connection inside rdma_connect(), which a silent host would block for
  * minutes. So first the host must refuse a connection to port 0, where nothing can listen. The
  * real port would not do: a connection that ends before it is accepted takes the listener down. */
-static weft_status knock(struct cm_call *call, struct cause *cause)
+static weft_status probe_host(struct cm_call *call, struct cause *cause)
 {
     struct net_address source = call->source, nowhere = call->destination;
     net_set_port(&nowhere, 0);
-    call->knock =
-        (struct watch){.ready = knock_answered, .fd = net_bind(&source, SOCK_STREAM, cause)};
-    if (call->knock.fd < 0)
+    call->host_probe =
+        (struct watch){.ready = host_probe_answered, .fd = net_bind(&source, SOCK_STREAM, cause)};
+    if (call->host_probe.fd < 0)
         return cause->status;
-    if (connect(call->knock.fd, &nowhere.any, nowhere.length) != 0 && errno != EINPROGRESS &&
+    if (connect(call->host_probe.fd, &nowhere.any, nowhere.length) != 0 && errno != EINPROGRESS &&
         errno != ECONNREFUSED)
         return cause_errno(cause, errno, "cannot connect");
-    int error = loop_watch(loop_of(call), &call->knock, EPOLLOUT);
+    int error = loop_watch(loop_of(call), &call->host_probe, EPOLLOUT);
     return error ? cause_errno(cause, error, "cannot watch a socket") : WEFT_OK;
 }
 
@@ -176,7 +176,7 @@ static weft_status advance(struct cm_call *call, const struct cm_event *event, s
         return WEFT_OK;
     case RDMA_CM_EVENT_ROUTE_RESOLVED:
         if (connects_blocking(call))
-            return knock(call, cause);
+            return probe_host(call, cause);
         send_request(call);
         return WEFT_OK;
     case RDMA_CM_EVENT_ADDR_ERROR:
@@ -212,14 +212,14 @@ weft_status cm_call_start(struct cm_call *call, struct cause *cause)
     return cause->status;
 }
 
-void cm_call_rebuffed(struct cm_call *call, const struct cause *cause)
+void cm_call_rejected(struct cm_call *call, const struct cause *cause)
 {
-    if (call->rebuffs == REBUFFS_MAX) {
+    if (call->rejections == REJECTIONS_MAX) {
         fail(call, cause);
         return;
     }
     call->events->abandon(call);
-    start_again_after(call, rebuff_pause << 2 * call->rebuffs++);
+    start_again_after(call, rejection_pause << 2 * call->rejections++);
 }
 
 static void explain_refusal(enum cm_refusal reason, struct cause *cause)
@@ -250,6 +250,6 @@ void cm_call_unanswered(struct cm_call *call, const struct cm_event *event)
         /* A listener that closed, a full backlog, or a queue pair number still in time-wait. */
         cause_set(&cause, WEFT_ERR_REFUSED, "connection refused (%s, status %d)",
                   rdma_event_str(event->is.event), status);
-        cm_call_rebuffed(call, &cause);
+        cm_call_rejected(call, &cause);
     }
 }

@@ -27,9 +27,9 @@ struct cm_call {
     struct net_address source, destination;
 
     struct cm_id id;
-    struct watch knock;
+    struct watch host_probe;
     struct timer timer;
-    unsigned requests, rebuffs, taken_ports;
+    unsigned requests, rejections, taken_ports;
 };
 
 /* Sets the source to an address of the RDMA port that the kernel's routes choose. */
@@ -44,6 +44,6 @@ void cm_call_stop(struct cm_call *call);
 void cm_call_unanswered(struct cm_call *call, const struct cm_event *event);
 
 /* From the loop: the attempt came to nothing for a reason that may pass. */
-void cm_call_rebuffed(struct cm_call *call, const struct cause *cause);
+void cm_call_rejected(struct cm_call *call, const struct cause *cause);
 
 #endif

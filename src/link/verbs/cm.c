@@ -124,9 +124,9 @@ void cm_refuse(struct rdma_cm_id *request, enum cm_refusal reason)
     rdma_destroy_id(request);
 }
 
-static void ear_event(struct cm_id *id, const struct cm_event *event)
+static void binding_event(struct cm_id *id, const struct cm_event *event)
 {
-    struct cm_listener *listener = container_of(id, struct cm_ear, id)->listener;
+    struct cm_listener *listener = container_of(id, struct cm_binding, id)->listener;
     if (event->is.event == RDMA_CM_EVENT_DEVICE_REMOVAL)
         cm_id_close(id);
     if (event->is.event != RDMA_CM_EVENT_CONNECT_REQUEST)
@@ -145,13 +145,13 @@ static void ear_event(struct cm_id *id, const struct cm_event *event)
 }
 
 /* Updates `address` with the real port. */
-static weft_status open_ear(struct cm_listener *listener, struct cm_ear *ear,
+static weft_status bind_one(struct cm_listener *listener, struct cm_binding *binding,
                             enum rdma_port_space space, struct net_address *address,
                             struct cause *cause)
 {
-    *ear = (struct cm_ear){.id.event = ear_event, .listener = listener};
-    cm_id_open(&ear->id, listener->channel, space, cause);
-    struct rdma_cm_id *id = ear->id.id;
+    *binding = (struct cm_binding){.id.event = binding_event, .listener = listener};
+    cm_id_open(&binding->id, listener->channel, space, cause);
+    struct rdma_cm_id *id = binding->id.id;
     if (!id)
         return cause->status;
     rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &(int){1}, sizeof(int));
@@ -171,24 +171,24 @@ static weft_status open_ear(struct cm_listener *listener, struct cm_ear *ear,
         net_set_port(address, ntohs(rdma_get_src_port(id)));
         return WEFT_OK;
     }
-    cm_id_close(&ear->id);
+    cm_id_close(&binding->id);
     return cause->status;
 }
 
 /* An iWARP device does not take IPv4 on an IPv6 identifier, so each version gets its own. */
-static weft_status open_ears(struct cm_listener *listener, enum rdma_port_space space,
-                             struct cause *cause)
+static weft_status bind_all(struct cm_listener *listener, enum rdma_port_space space,
+                            struct cause *cause)
 {
     struct net_address *address = &listener->port.address;
     if (address->any.sa_family != AF_INET6 || !IN6_IS_ADDR_UNSPECIFIED(&address->v6.sin6_addr))
-        return open_ear(listener, &listener->ears[0], space, address, cause);
+        return bind_one(listener, &listener->bindings[0], space, address, cause);
 
     struct net_address v4 = {.v4 = {AF_INET, .sin_port = address->v6.sin6_port},
                              .length = sizeof v4.v4};
-    if (open_ear(listener, &listener->ears[0], space, &v4, cause) != WEFT_OK)
+    if (bind_one(listener, &listener->bindings[0], space, &v4, cause) != WEFT_OK)
         return cause->status;
     net_set_port(address, net_port(&v4));
-    weft_status status = open_ear(listener, &listener->ears[1], space, address, cause);
+    weft_status status = bind_one(listener, &listener->bindings[1], space, address, cause);
     if (status == WEFT_ERR_UNREACHABLE) /* a host without IPv6 */
         *address = v4;
     else if (status != WEFT_OK)
@@ -201,7 +201,7 @@ weft_status cm_listen(struct cm_listener *listener, enum rdma_port_space space,
 {
     for (unsigned tries = 1;; tries++) {
         listener->port.address = *address;
-        weft_status status = open_ears(listener, space, cause);
+        weft_status status = bind_all(listener, space, cause);
         if (status != WEFT_OK)
             cm_unlisten(listener);
         if (status != WEFT_ERR_IN_USE || net_port(address) || tries == CM_PORT_TRIES)
@@ -211,6 +211,6 @@ weft_status cm_listen(struct cm_listener *listener, enum rdma_port_space space,
 
 void cm_unlisten(struct cm_listener *listener)
 {
-    cm_id_close(&listener->ears[0].id);
-    cm_id_close(&listener->ears[1].id);
+    cm_id_close(&listener->bindings[0].id);
+    cm_id_close(&listener->bindings[1].id);
 }

@@ -73,10 +73,10 @@ struct cm_listener {
     /* A marked request has come to `port`. The handler must adopt, refuse or destroy its id. */
     void (*request)(struct cm_listener *listener, struct verbs_port *port,
                     const struct cm_event *event);
-    struct cm_ear {
+    struct cm_binding {
         struct cm_id id;
         struct cm_listener *listener;
-    } ears[2]; /* the wildcard takes one for each IP version */
+    } bindings[2]; /* the wildcard takes one for each IP version */
 };
 
 /* `transport`, `channel` and `request` are set, and the rest is zeroed. */

@@ -151,9 +151,9 @@ static weft_status start_device(struct verbs_device *device, struct ibv_device *
     int error = ibv_query_device(device->context, &device->limits);
     if (error)
         return cause_errno(cause, error, "cannot query %s", device->name);
-    const char *objection = set->objection ? set->objection(device) : NULL;
-    if (objection)
-        return cause_set(cause, WEFT_ERR_UNREACHABLE, "%s %s", device->name, objection);
+    const char *unusable_reason = set->unusable_reason ? set->unusable_reason(device) : NULL;
+    if (unusable_reason)
+        return cause_set(cause, WEFT_ERR_UNREACHABLE, "%s %s", device->name, unusable_reason);
 
     unsigned ports = 0;
     cause_set(cause, WEFT_ERR_UNREACHABLE, "%s has no port", device->name);

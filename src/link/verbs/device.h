@@ -51,7 +51,7 @@ struct verbs_port {
 struct verbs_devices {
     const struct transport_host *host;
     /* Optional. Returns NULL if the transport can run on the device, else a few words why not. */
-    const char *(*objection)(const struct verbs_device *device);
+    const char *(*unusable_reason)(const struct verbs_device *device);
     /* An event that is already acknowledged. The device's ports have been queried again. */
     void (*event)(struct verbs_device *device, const struct ibv_async_event *event);
 

@@ -1,6 +1,6 @@
 /* sidr://HOST:PORT. One request and its reply, which leave no state behind, turn an IP address and
  * a port into the listener's queue pair and its ticket. The datagram link does the rest. */
-#include "link/verbs/ud.h"
+#include "link/verbs/ud/state.h"
 
 #include "link/verbs/source.h"
 
@@ -18,17 +18,16 @@ static void answer(struct cm_listener *listener, struct verbs_port *port,
 {
     const struct sidr_listener *own = container_of(listener, struct sidr_listener, listener);
     struct cause cause;
-    const struct ud_station *station = ud_station_on(ud_of(listener->transport), port, &cause);
-    if (!station) {
+    const struct ud_qp *qp = ud_qp_on(ud_of(listener->transport), port, &cause);
+    if (!qp) {
         log_line(listener->transport->host->log, LOG_LEVEL_ERROR, "ud: %s", cause.text);
         cm_refuse(event->is.id,
                   cause.status == WEFT_ERR_UNREACHABLE ? CM_REFUSED_DEVICE : CM_REFUSED_RESOURCES);
         return;
     }
     struct cm_data data = cm_data_of(own->ticket, sizeof own->ticket);
-    struct rdma_conn_param parameters = {.private_data = &data,
-                                         .private_data_len = sizeof data,
-                                         .qp_num = station->queue_pair->qp_num};
+    struct rdma_conn_param parameters = {
+        .private_data = &data, .private_data_len = sizeof data, .qp_num = qp->ibv->qp_num};
     rdma_accept(event->is.id, &parameters); /* if that fails, the client asks again */
     rdma_destroy_id(event->is.id);
 }
@@ -85,13 +84,13 @@ static weft_status take_reply(struct ud_setup *setup, const struct cm_event *eve
                          "what listens there is not this version of Weft");
     if (!port)
         return cause_set(cause, WEFT_ERR_UNREACHABLE, "the device has failed");
-    struct ud_station *station = ud_station_on(path->ud, port, cause);
-    if (!station)
+    struct ud_qp *qp = ud_qp_on(path->ud, port, cause);
+    if (!qp)
         return cause->status;
 
     const struct rdma_ud_param *reply = &event->is.param.ud;
     path->peer = (struct verbs_peer){path_of(port, &reply->ah_attr), reply->qp_num, IBV_MTU_4096};
-    ud_path_aim(path, station);
+    ud_path_aim(path, qp);
     path->path.ip = setup->call.destination;
     return ud_path_complete(path, cause);
 }

@@ -1,5 +1,5 @@
 /* Native put, get and atomics. */
-#include "link/verbs/rc.h"
+#include "link/verbs/rc/state.h"
 
 #include "base/bytes.h"
 
@@ -15,93 +15,93 @@ enum {
 weft_status rc_memory_register(struct link *link, const struct link_memory *memory,
                                void **registration, struct cause *cause)
 {
-    const struct rc_pair *pair = rc_link_of(link)->pair;
-    if (!pair)
+    const struct rc_qp *qp = rc_link_of(link)->qp;
+    if (!qp)
         return cause_set(cause, WEFT_ERR_PEER_LOST, "the connection broke");
-    return verbs_region_register(pair->bank->device, memory, registration, cause);
+    return verbs_region_register(qp->group->device, memory, registration, cause);
 }
 
 size_t rc_share(struct link *link, const struct link_memory *memory, void *registration,
                 uint8_t descriptor[LINK_DESCRIPTOR_MAX])
 {
     (void)memory;
-    struct rc_pair *pair = rc_link_of(link)->pair;
-    if (!pair)
+    struct rc_qp *qp = rc_link_of(link)->qp;
+    if (!qp)
         return 0;
-    pair->shared = true;
-    return verbs_region_share(pair->bank->device, registration, descriptor);
+    qp->shared = true;
+    return verbs_region_share(qp->group->device, registration, descriptor);
 }
 
 /* The last piece of a put or get. On iWARP a write completes before it has arrived, so there a
  * read that follows it has the last word. */
-static void post_last(struct rc_pair *pair, struct ibv_send_wr *request, struct rc_slot slot)
+static void post_last(struct rc_qp *qp, struct ibv_send_wr *request, struct send_slot slot)
 {
-    bool unconfirmed = pair->iwarp && request->opcode == IBV_WR_RDMA_WRITE;
+    bool unconfirmed = qp->iwarp && request->opcode == IBV_WR_RDMA_WRITE;
     slot.work = unconfirmed ? RC_WORK_PIECE : RC_WORK_ACCESS;
-    rc_pair_post(pair, request, slot);
-    if (unconfirmed && !pair->broken)
-        rc_pair_read_beacon(pair, (struct rc_slot){.work = RC_WORK_ACCESS, .token = slot.token});
+    rc_qp_post(qp, request, slot);
+    if (unconfirmed && !qp->broken)
+        rc_qp_post_ping(qp, (struct send_slot){.work = RC_WORK_ACCESS, .token = slot.token});
 }
 
-void rc_transfer_advance(struct rc_pair *pair)
+void rc_transfer_advance(struct rc_qp *qp)
 {
-    struct rc_transfer *transfer = &pair->transfer;
-    while (transfer->remaining && rc_pair_room(pair) > FRAME_SLOTS && !pair->broken) {
+    struct rc_transfer *transfer = &qp->transfer;
+    while (transfer->remaining && rc_qp_room(qp) > FRAME_SLOTS && !qp->broken) {
         size_t length = min_size(transfer->remaining, transfer->piece);
         struct ibv_sge piece = {(uintptr_t)transfer->local, (uint32_t)length, transfer->local_key};
         struct ibv_send_wr request = {.opcode = transfer->opcode,
                                       .sg_list = &piece,
                                       .num_sge = 1,
                                       .wr.rdma = {transfer->target.address, transfer->target.key}};
-        struct rc_slot slot = {.work = RC_WORK_PIECE, .token = transfer->token, .exposed = true};
+        struct send_slot slot = {.work = RC_WORK_PIECE, .token = transfer->token, .exposed = true};
         transfer->local += length;
         transfer->target.address += length;
         transfer->remaining -= length;
         if (transfer->remaining)
-            rc_pair_post(pair, &request, slot);
+            rc_qp_post(qp, &request, slot);
         else
-            post_last(pair, &request, slot);
+            post_last(qp, &request, slot);
     }
 }
 
-static weft_status start_direct(struct rc_pair *pair, const struct link_access *access,
+static weft_status start_direct(struct rc_qp *qp, const struct link_access *access,
                                 struct verbs_target target)
 {
-    const struct ibv_mr *memory = verbs_region_local(pair->bank->device, access);
+    const struct ibv_mr *memory = verbs_region_local(qp->group->device, access);
     if (!memory)
         return WEFT_ERR_UNSUPPORTED;
     size_t piece = min_size(max_size(access->length / PIECES + 1, PIECE_MIN), PIECE_MAX);
-    pair->transfer = (struct rc_transfer){
+    qp->transfer = (struct rc_transfer){
         .opcode = access->verb == LINK_GET ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
         .target = target,
         .local = access->buffer,
         .local_key = memory->lkey,
         .remaining = access->length,
         .token = access->token,
-        .piece = min_size(piece, pair->port->state.max_msg_sz),
+        .piece = min_size(piece, qp->port->state.max_msg_sz),
     };
-    rc_transfer_advance(pair);
+    rc_transfer_advance(qp);
     return WEFT_PENDING;
 }
 
-static weft_status start_inline(struct rc_pair *pair, const struct link_access *access,
+static weft_status start_inline(struct rc_qp *qp, const struct link_access *access,
                                 struct verbs_target target)
 {
     struct ibv_sge piece = {(uintptr_t)access->buffer, (uint32_t)access->length,
-                            pair->bank->beacon->lkey};
+                            qp->group->ping_buffer->lkey};
     struct ibv_send_wr request = {.opcode = IBV_WR_RDMA_WRITE,
                                   .sg_list = &piece,
                                   .num_sge = 1,
                                   .send_flags = IBV_SEND_INLINE,
                                   .wr.rdma = {target.address, target.key}};
-    post_last(pair, &request, (struct rc_slot){.token = access->token});
+    post_last(qp, &request, (struct send_slot){.token = access->token});
     return WEFT_PENDING;
 }
 
-static weft_status start_bounced(struct rc_pair *pair, const struct link_access *access,
+static weft_status start_bounced(struct rc_qp *qp, const struct link_access *access,
                                  struct verbs_target target)
 {
-    struct rc_slot slot = {.buffer = rc_buffer_take(pair), .token = access->token};
+    struct send_slot slot = {.buffer = rc_buffer_take(qp), .token = access->token};
     if (!slot.buffer)
         return WEFT_ERR_AGAIN;
     struct ibv_sge piece = {(uintptr_t)slot.buffer->bytes, (uint32_t)access->length,
@@ -116,16 +116,16 @@ static weft_status start_bounced(struct rc_pair *pair, const struct link_access 
         slot.destination = access->buffer;
         slot.length = (uint16_t)access->length;
     }
-    post_last(pair, &request, slot);
+    post_last(qp, &request, slot);
     return WEFT_PENDING;
 }
 
 /* Linux reports atomics only for an adapter that answers in the host's byte order. */
-static weft_status start_atomic(struct rc_pair *pair, const struct link_access *access,
+static weft_status start_atomic(struct rc_qp *qp, const struct link_access *access,
                                 struct verbs_target target)
 {
-    struct rc_slot slot = {.work = RC_WORK_ATOMIC, .token = access->token};
-    slot.buffer = rc_buffer_take(pair);
+    struct send_slot slot = {.work = RC_WORK_ATOMIC, .token = access->token};
+    slot.buffer = rc_buffer_take(qp);
     if (!slot.buffer)
         return WEFT_ERR_AGAIN;
     bool add = access->atomic == WEFT_ATOMIC_ADD;
@@ -139,37 +139,37 @@ static weft_status start_atomic(struct rc_pair *pair, const struct link_access *
                       .swap = add ? 0 : access->operand,
                       .rkey = target.key},
     };
-    rc_pair_post(pair, &request, slot);
+    rc_qp_post(qp, &request, slot);
     return WEFT_PENDING;
 }
 
-static weft_status start(struct rc_pair *pair, const struct link_access *access)
+static weft_status start(struct rc_qp *qp, const struct link_access *access)
 {
-    struct verbs_target target = verbs_region_target(pair->bank->device, access);
+    struct verbs_target target = verbs_region_target(qp->group->device, access);
     bool bounces = access->length <= RC_BUFFER;
 
     if (access->verb == LINK_ATOMIC ? !target.atomics : !access->registration && !bounces)
         return WEFT_ERR_UNSUPPORTED;
-    if (pair->transfer.remaining || rc_pair_room(pair) <= FRAME_SLOTS)
+    if (qp->transfer.remaining || rc_qp_room(qp) <= FRAME_SLOTS)
         return WEFT_ERR_AGAIN;
     if (access->verb == LINK_ATOMIC)
-        return start_atomic(pair, access, target);
-    if (access->verb == LINK_PUT && access->length <= pair->inline_limit)
-        return start_inline(pair, access, target);
-    weft_status status = start_direct(pair, access, target);
-    return status == WEFT_ERR_UNSUPPORTED && bounces ? start_bounced(pair, access, target) : status;
+        return start_atomic(qp, access, target);
+    if (access->verb == LINK_PUT && access->length <= qp->inline_limit)
+        return start_inline(qp, access, target);
+    weft_status status = start_direct(qp, access, target);
+    return status == WEFT_ERR_UNSUPPORTED && bounces ? start_bounced(qp, access, target) : status;
 }
 
 weft_status rc_access(struct link *link, const struct link_access *access)
 {
     struct rc_link *own = rc_link_of(link);
-    weft_status status = rc_pair_usable(own->pair) ? start(own->pair, access) : WEFT_ERR_AGAIN;
+    weft_status status = rc_qp_usable(own->qp) ? start(own->qp, access) : WEFT_ERR_AGAIN;
     own->blocked |= status == WEFT_ERR_AGAIN;
     return status;
 }
 
 /* Any other failure is that of the link, which ends the access. */
-void rc_access_finish(struct rc_link *link, const struct rc_slot *slot)
+void rc_access_finish(struct rc_link *link, const struct send_slot *slot)
 {
     uint64_t old = 0;
     if (unlikely(slot->status == IBV_WC_REM_ACCESS_ERR))

@@ -1,5 +1,5 @@
 /* The rc transport's driver: opening, listening, polling and the devices' events. */
-#include "link/verbs/rc.h"
+#include "link/verbs/rc/state.h"
 
 #include "base/bytes.h"
 #include "base/grace.h"
@@ -9,35 +9,34 @@
 
 __attribute__((visibility("default"))) extern const struct driver weft_rc_driver;
 
-static struct rc_bank *next_bank(struct rc_transport *rc, const struct rc_bank *bank)
+static struct srq_group *next_group(struct rc_transport *rc, const struct srq_group *group)
 {
-    struct list *node = bank ? bank->node.next : rc->banks.next;
-    return node == &rc->banks ? NULL : container_of(node, struct rc_bank, node);
+    struct list *node = group ? group->node.next : rc->groups.next;
+    return node == &rc->groups ? NULL : container_of(node, struct srq_group, node);
 }
 
-/* `visit` may release a pair, but not destroy it. Returns how often it answered true. */
-static unsigned visit_pairs(struct rc_transport *rc,
-                            bool (*visit)(struct rc_pair *pair, const void *context),
-                            const void *context)
+/* `visit` may release a QP, but not destroy it. Returns how often it answered true. */
+static unsigned visit_qps(struct rc_transport *rc,
+                          bool (*visit)(struct rc_qp *qp, const void *context), const void *context)
 {
     unsigned count = 0;
-    for (struct rc_bank *bank = NULL; (bank = next_bank(rc, bank));) {
+    for (struct srq_group *group = NULL; (group = next_group(rc, group));) {
         size_t position = 0;
-        for (struct rc_pair *pair; (pair = map_next(&bank->pairs, &position));)
-            count += visit(pair, context);
+        for (struct rc_qp *qp; (qp = map_next(&group->qps, &position));)
+            count += visit(qp, context);
     }
     return count;
 }
 
-static unsigned poll_banks(struct poller *poller)
+static unsigned poll_groups(struct poller *poller)
 {
     struct rc_transport *rc = container_of(poller, struct rc_transport, poller);
     unsigned work = 0;
-    for (struct rc_bank *bank = NULL; (bank = next_bank(rc, bank));) {
-        if (bank->pairs.count)
-            work += rc_bank_receive(bank);
-        if (bank->awaited)
-            work += rc_bank_reap(bank);
+    for (struct srq_group *group = NULL; (group = next_group(rc, group));) {
+        if (group->qps.count)
+            work += srq_group_receive(group);
+        if (group->awaited)
+            work += srq_group_reap(group);
     }
     if (list_empty(&rc->due))
         return work;
@@ -46,40 +45,39 @@ static unsigned poll_banks(struct poller *poller)
     list_init(&due);
     list_splice(&due, &rc->due);
     for (struct list *node; (node = list_pop(&due)); work++)
-        rc_pair_settle(container_of(node, struct rc_pair, due));
+        rc_qp_service(container_of(node, struct rc_qp, due));
     return work;
 }
 
-static bool arm_banks(struct poller *poller)
+static bool arm_groups(struct poller *poller)
 {
     struct rc_transport *rc = container_of(poller, struct rc_transport, poller);
-    for (struct rc_bank *bank = NULL; (bank = next_bank(rc, bank));)
-        if ((bank->pairs.count && !verbs_completions_arm(&bank->received)) ||
-            (bank->awaited && !verbs_completions_arm(&bank->sent)))
+    for (struct srq_group *group = NULL; (group = next_group(rc, group));)
+        if ((group->qps.count && !verbs_completions_arm(&group->received)) ||
+            (group->awaited && !verbs_completions_arm(&group->sent)))
             return false;
     return list_empty(&rc->due);
 }
 
-static void queue_pair_event(struct rc_pair *pair, enum ibv_event_type type)
+static void qp_event(struct rc_qp *qp, enum ibv_event_type type)
 {
     if (type == IBV_EVENT_QP_ACCESS_ERR) {
-        rc_pair_break(pair, WEFT_ERR_ACCESS, "the peer used a key that was withdrawn");
+        rc_qp_break(qp, WEFT_ERR_ACCESS, "the peer used a key that was withdrawn");
     } else if (type != IBV_EVENT_QP_LAST_WQE_REACHED) {
-        rc_pair_break(pair, WEFT_ERR_PEER_LOST, "the connection broke: %s",
-                      ibv_event_type_str(type));
+        rc_qp_break(qp, WEFT_ERR_PEER_LOST, "the connection broke: %s", ibv_event_type_str(type));
     } else {
-        pair->quiet = true;
-        if (pair->state == RC_DRAINING)
-            loop_start_timer(pair->bank->rc->transport.host->loop, &pair->timer, 0);
+        qp->last_wqe_reached = true;
+        if (qp->state == RC_DRAINING)
+            loop_start_timer(qp->group->rc->transport.host->loop, &qp->timer, 0);
     }
 }
 
-static bool strikes(const struct ibv_async_event *event, const struct rc_bank *bank)
+static bool affects(const struct ibv_async_event *event, const struct srq_group *group)
 {
     if (event->event_type == IBV_EVENT_CQ_ERR)
-        return event->element.cq == bank->sent.queue || event->element.cq == bank->received.queue;
+        return event->element.cq == group->sent.queue || event->element.cq == group->received.queue;
     if (event->event_type == IBV_EVENT_SRQ_ERR)
-        return event->element.srq == bank->receives;
+        return event->element.srq == group->receives;
     return event->event_type == IBV_EVENT_DEVICE_FATAL;
 }
 
@@ -90,50 +88,50 @@ static void device_event(struct verbs_device *device, const struct ibv_async_eve
     enum ibv_event_type type = event->event_type;
     if (type == IBV_EVENT_QP_FATAL || type == IBV_EVENT_QP_REQ_ERR ||
         type == IBV_EVENT_QP_ACCESS_ERR || type == IBV_EVENT_QP_LAST_WQE_REACHED)
-        queue_pair_event(event->element.qp->qp_context, type);
-    for (struct rc_bank *bank = NULL; (bank = next_bank(rc, bank));)
-        if (bank->device == device && strikes(event, bank))
-            rc_bank_break(bank, ibv_event_type_str(type));
+        qp_event(event->element.qp->qp_context, type);
+    for (struct srq_group *group = NULL; (group = next_group(rc, group));)
+        if (group->device == device && affects(event, group))
+            srq_group_break(group, ibv_event_type_str(type));
 }
 
-static const char *objection(const struct verbs_device *device)
+static const char *unusable_reason(const struct verbs_device *device)
 {
     return device->limits.max_srq ? NULL : "has no shared receive queue";
 }
 
-static bool is_closing(struct rc_pair *pair, const void *context)
+static bool is_closing(struct rc_qp *qp, const void *context)
 {
     (void)context;
-    return pair->state == RC_CLOSING;
+    return qp->state == RC_CLOSING;
 }
 
-static bool release_if_accepting(struct rc_pair *pair, const void *listener)
+static bool release_if_accepting(struct rc_qp *qp, const void *listener)
 {
-    bool accepting = pair->state == RC_ACCEPTING && pair->listener == listener;
+    bool accepting = qp->state == RC_ACCEPTING && qp->listener == listener;
     if (accepting)
-        rc_pair_release(pair, false);
+        rc_qp_release(qp, false);
     return accepting;
 }
 
 static void stop_listening(struct rc_transport *rc, struct cm_listener *listener)
 {
     cm_unlisten(listener);
-    visit_pairs(rc, release_if_accepting, listener);
+    visit_qps(rc, release_if_accepting, listener);
 }
 
 static void rc_close(struct transport *transport)
 {
     struct rc_transport *rc = rc_of(transport);
-    stop_listening(rc, &rc->door);
-    witness_close(rc->witness);
+    stop_listening(rc, &rc->listener);
+    liveness_port_leave(&rc->liveness);
 
     struct grace grace = {0};
-    for (bool busy = true; visit_pairs(rc, is_closing, NULL) && grace_lasts(&grace, busy);) {
+    for (bool busy = true; visit_qps(rc, is_closing, NULL) && grace_lasts(&grace, busy);) {
         cm_channel_poll(&rc->channel);
-        busy = poll_banks(&rc->poller);
+        busy = poll_groups(&rc->poller);
     }
-    for (struct list *node; (node = list_pop(&rc->banks));)
-        rc_bank_close(container_of(node, struct rc_bank, node));
+    for (struct list *node; (node = list_pop(&rc->groups));)
+        srq_group_close(container_of(node, struct srq_group, node));
     cm_channel_close(&rc->channel);
     verbs_devices_close(&rc->devices);
     free(rc);
@@ -147,13 +145,13 @@ static weft_status rc_open(const struct transport_host *host, struct transport *
         return cause_no_memory(cause);
     *rc = (struct rc_transport){
         .transport = {.driver = &weft_rc_driver, .host = host},
-        .devices = {.host = host, .objection = objection, .event = device_event},
+        .devices = {.host = host, .unusable_reason = unusable_reason, .event = device_event},
         .channel.devices = &rc->devices,
-        .poller = {.poll = poll_banks, .arm = arm_banks},
+        .poller = {.poll = poll_groups, .arm = arm_groups},
     };
-    list_init(&rc->banks);
+    list_init(&rc->groups);
     list_init(&rc->due);
-    list_init(&rc->seats);
+    list_init(&rc->peer_slots);
     if (verbs_devices_open(&rc->devices, cause) != WEFT_OK ||
         cm_channel_open(&rc->channel, cause) != WEFT_OK) {
         rc_close(&rc->transport);
@@ -183,15 +181,14 @@ static weft_status rc_serve(struct transport *transport, struct locator *locator
                          "no RDMA port has an IP address, which rdma_cm needs (set up IPoIB)");
 
     struct net_address everywhere = net_wildcard();
-    if (start_listening(rc, &rc->door, &everywhere, cause) != WEFT_OK)
+    if (start_listening(rc, &rc->listener, &everywhere, cause) != WEFT_OK)
         return cause->status;
-    rc->witness = witness_open(transport, NULL, cause);
-    if (!rc->witness) {
-        cm_unlisten(&rc->door);
+    if (liveness_port_join(&rc->liveness, transport->host, cause) != WEFT_OK) {
+        cm_unlisten(&rc->listener);
         return cause->status;
     }
-    locator_add_port(locator, LOCATOR_RC, net_port(&rc->door.port.address));
-    witness_publish(rc->witness, locator);
+    locator_add_port(locator, LOCATOR_RC, net_port(&rc->listener.port.address));
+    liveness_port_publish(&rc->liveness, locator);
     verbs_sources_publish(best, locator);
     return WEFT_OK;
 }

@@ -1,10 +1,10 @@
 /* The ud transport: a packet driver for the datagram link, with one queue pair for all peers.
  *
  *   ud.c          the driver, paths, and the driver's side of the datagram contract
- *   ud_station.c  the queue pair on one port, with its rings
+ *   ud_qp.c  the queue pair on one port, with its rings
  *   ud_sidr.c     sidr:// listeners and dials */
-#ifndef WEFT_LINK_VERBS_UD_H
-#define WEFT_LINK_VERBS_UD_H
+#ifndef WEFT_LINK_VERBS_UD_STATE_H
+#define WEFT_LINK_VERBS_UD_STATE_H
 
 #include "link/datagram/driver.h"
 #include "link/verbs/address.h"
@@ -23,16 +23,16 @@ struct ud_transport {
     struct verbs_devices devices;
     struct cm_channel channel;
     struct verbs_port *home; /* the port in the worker's address; others serve only sidr:// */
-    struct list stations;
+    struct list qps;
     struct poller poller;
     unsigned paths;
 };
 
-struct ud_station {
+struct ud_qp {
     struct list node;
     struct ud_transport *ud;
     struct verbs_port *port;
-    struct ibv_qp *queue_pair;
+    struct ibv_qp *ibv;
     struct verbs_completions received;
     struct ibv_cq *sent;
     struct ibv_mr *memory; /* the send ring, then the receive buffers */
@@ -49,7 +49,7 @@ struct ud_station {
 
 /* What datagram_receive() is given as the source of a packet. */
 struct ud_arrival {
-    struct ud_station *station;
+    struct ud_qp *qp;
     const struct ibv_wc *completion;
     const uint8_t *header;
 };
@@ -57,7 +57,7 @@ struct ud_arrival {
 struct ud_path {
     struct datagram_path path;
     struct ud_transport *ud;
-    struct ud_station *station;
+    struct ud_qp *qp;
     struct verbs_handle *handle; /* NULL while the way is being resolved */
     struct verbs_peer peer;
     struct ud_setup *setup; /* only meanwhile */
@@ -77,23 +77,22 @@ static inline struct ud_transport *ud_of(struct transport *transport)
     return container_of(transport, struct ud_transport, datagram.transport);
 }
 
-/* ---- ud_station.c ---- */
+/* ---- ud_qp.c ---- */
 
 /* Returns why a port cannot carry ud, or NULL. */
-const char *ud_port_objection(const struct verbs_port *port);
+const char *ud_port_unusable_reason(const struct verbs_port *port);
 
-/* Returns the port's station, which opens on first use, or NULL. */
-struct ud_station *ud_station_on(struct ud_transport *ud, struct verbs_port *port,
-                                 struct cause *cause);
-void ud_station_close(struct ud_station *station);
+/* Returns the port's QP, which opens on first use, or NULL. */
+struct ud_qp *ud_qp_on(struct ud_transport *ud, struct verbs_port *port, struct cause *cause);
+void ud_qp_close(struct ud_qp *qp);
 
 /* Fails its links, and takes no new ones. */
-void ud_station_fail(struct ud_station *station, const char *reason);
+void ud_qp_fail(struct ud_qp *qp, const char *reason);
 
 /* As the driver's `send` and `poll`. */
-unsigned ud_station_send(struct ud_station *station, struct verbs_handle *handle, uint32_t number,
-                         const struct iovec *packets, unsigned count);
-unsigned ud_station_poll(struct ud_station *station);
+unsigned ud_qp_send(struct ud_qp *qp, struct verbs_handle *handle, uint32_t number,
+                    const struct iovec *packets, unsigned count);
+unsigned ud_qp_poll(struct ud_qp *qp);
 
 /* ---- ud.c ---- */
 
@@ -103,8 +102,8 @@ struct ud_setup *ud_setup_new(struct ud_path *path, const struct cm_call_events 
 
 void ud_path_free(struct ud_path *path);
 
-/* Points a path from a station at its `peer`, which is filled in. */
-void ud_path_aim(struct ud_path *path, struct ud_station *station);
+/* Points a path from a QP at its `peer`, which is filled in. */
+void ud_path_aim(struct ud_path *path, struct ud_qp *qp);
 
 /* Gets the path's address handle, sends what has waited for it, and frees the setup. */
 weft_status ud_path_complete(struct ud_path *path, struct cause *cause);

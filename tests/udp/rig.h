@@ -1,7 +1,7 @@
 /* The datagram link between a stand-in core and a driver that passes packets through memory.
- * A station whose loop is not run is a peer that makes no call. */
-#ifndef WEFT_TESTS_UDP_STATION_H
-#define WEFT_TESTS_UDP_STATION_H
+ * A rig whose loop is not run is a peer that makes no call. */
+#ifndef WEFT_TESTS_UDP_RIG_H
+#define WEFT_TESTS_UDP_RIG_H
 
 #include "link/datagram/driver.h"
 
@@ -10,7 +10,7 @@
 
 #include <cmocka.h>
 
-struct station {
+struct rig {
     struct datagram_transport datagram;
     struct transport_host host;
     struct loop loop;
@@ -34,20 +34,20 @@ struct station {
     struct cause cause;
 };
 
-void station_open(struct station *station, size_t mtu, uint64_t peer_timeout);
-void station_close(struct station *station); /* may be repeated */
+void rig_open(struct rig *rig, size_t mtu, uint64_t peer_timeout);
+void rig_close(struct rig *rig); /* may be repeated */
 
-struct datagram_path *station_path(struct station *from, struct station *to);
-void station_connect(struct station *from, struct station *to);
+struct datagram_path *rig_path(struct rig *from, struct rig *to);
+void rig_connect(struct rig *from, struct rig *to);
 
-/* Puts a packet into a station's queue. */
-void station_inject(struct station *from, struct station *to, const void *bytes, size_t length);
+/* Puts a packet into a rig's queue. */
+void rig_inject(struct rig *from, struct rig *to, const void *bytes, size_t length);
 
 /* Sends a frame that holds its number; the receiver checks that they count up from 0. */
-enum link_result station_send(struct station *station, unsigned number, enum link_mode mode);
+enum link_result rig_send(struct rig *rig, unsigned number, enum link_mode mode);
 
 /* Runs `a`, and `b` unless it is NULL, until *count reaches `goal`, or fails after a long time. */
-void run_until(struct station *a, struct station *b, const unsigned *count, unsigned goal);
-void run_both_for(struct station *a, struct station *b, uint64_t duration);
+void run_until(struct rig *a, struct rig *b, const unsigned *count, unsigned goal);
+void run_both_for(struct rig *a, struct rig *b, uint64_t duration);
 
 #endif

@@ -1,32 +1,12 @@
 /* Tells a peer that makes no call from one that is dead, for links that have no TCP stream.
  *
  * A quiet peer is first pinged over the link. If that brings nothing, its kernel is asked, over a
- * TCP connection to its witness: a listening socket, which completes connections while its process
- * lives, whatever that is doing. The connection exists only for as long as the suspicion. */
-#ifndef WEFT_LINK_DATAGRAM_LIVENESS_H
-#define WEFT_LINK_DATAGRAM_LIVENESS_H
+ * TCP connection to its liveness port (liveness_port.h). That connection exists only until the
+ * link is heard from again. */
+#ifndef WEFT_LINK_COMMON_LIVENESS_H
+#define WEFT_LINK_COMMON_LIVENESS_H
 
 #include "link/driver.h"
-
-/* ---- The side that is asked ---- */
-
-struct witness;
-
-/* `attentive` may be NULL. Otherwise it is called from the loop before each answer, to read what
- * waits on the links, and returns false if pings may have been crowded out. */
-struct witness *witness_open(struct transport *transport,
-                             bool (*attentive)(struct transport *transport), struct cause *cause);
-void witness_close(struct witness *witness); /* accepts NULL */
-uint16_t witness_port(const struct witness *witness);
-
-/* Names the witness in the worker's locator, unless that names one already. */
-void witness_publish(const struct witness *witness, struct locator *locator);
-
-/* Finds a peer's witness: on the host `ip` or, if that is NULL or empty, at its first address. */
-bool witness_find(const struct locator *peer, const struct net_address *ip,
-                  struct net_address *address);
-
-/* ---- The side that asks ---- */
 
 struct liveness;
 
@@ -55,37 +35,39 @@ struct liveness {
     struct timer timer;
     uint64_t heard_at;
     uint64_t peer_id;
-    struct sockaddr_in6 witness; /* or a sockaddr_in */
-    struct inquiry *inquiry;     /* while its kernel is being asked */
+    struct sockaddr_in6 address;  /* of the liveness port; or a sockaddr_in */
+    struct liveness_probe *probe; /* while its kernel is being asked */
     unsigned pings;
-    bool guessed; /* set after starting if the witness may be on another host than was given */
+    bool address_inferred; /* set after starting if the liveness port may be on another host than
+                              was given */
     /* Set if the link passes for connected only because the peer was computing. Once that makes
      * calls and the link stays silent, it is lost with WEFT_ERR_AGAIN, so that other ways get a
      * turn. */
-    bool presumed;
+    bool host_only;
 };
 
-/* Starts, or starts again. `peer_id` is the peer's worker id, or 0 if it is not known. Without a
- * `witness` (NULL), a peer that answers no ping for the peer timeout is lost. */
+/* Starts, or starts again. `peer_id` is the peer's worker id, or 0 if it is not known. Without the
+ * `address` of its liveness port (NULL), a peer that answers no ping for the peer timeout is lost.
+ */
 void liveness_start(struct liveness *liveness, const struct liveness_events *events,
-                    const struct transport_host *host, const struct net_address *witness,
+                    const struct transport_host *host, const struct net_address *address,
                     uint64_t peer_id);
 
 /* Accepts one that is zeroed or stopped. */
 void liveness_stop(struct liveness *liveness);
 
 /* An answer is overdue: asks the peer's kernel now instead of after half the peer timeout. */
-void liveness_suspect(struct liveness *liveness);
+void liveness_probe_now(struct liveness *liveness);
 
-void liveness_acquit(struct liveness *liveness); /* for liveness_heard() */
+void liveness_end_probe(struct liveness *liveness); /* for liveness_heard() */
 
 /* The peer has answered over the link. `now` is from clock_now(), once per burst. */
 static inline void liveness_heard(struct liveness *liveness, uint64_t now)
 {
     liveness->heard_at = now;
     liveness->pings = 0;
-    if (liveness->inquiry)
-        liveness_acquit(liveness);
+    if (liveness->probe)
+        liveness_end_probe(liveness);
 }
 
 #endif

@@ -1,4 +1,4 @@
-#include "station.h"
+#include "rig.h"
 
 #include "base/bytes.h"
 
@@ -8,19 +8,19 @@
 
 struct memory_path {
     struct datagram_path path;
-    struct station *to;
+    struct rig *to;
 };
 
 struct parcel {
     struct list node;
-    struct station *from;
+    struct rig *from;
     size_t length;
     uint8_t bytes[];
 };
 
-static struct station *station_of(struct transport *transport)
+static struct rig *rig_of(struct transport *transport)
 {
-    return container_of(transport, struct station, datagram.transport);
+    return container_of(transport, struct rig, datagram.transport);
 }
 
 static struct net_address loopback(void)
@@ -31,7 +31,7 @@ static struct net_address loopback(void)
 
 /* ---- The driver ---- */
 
-void station_inject(struct station *from, struct station *to, const void *bytes, size_t length)
+void rig_inject(struct rig *from, struct rig *to, const void *bytes, size_t length)
 {
     struct parcel *parcel = malloc(sizeof *parcel + length);
     if (!parcel)
@@ -44,8 +44,8 @@ void station_inject(struct station *from, struct station *to, const void *bytes,
 static unsigned send_packets(struct datagram_transport *transport, struct datagram_path *path,
                              const struct iovec *packets, unsigned count)
 {
-    struct station *from = station_of(&transport->transport);
-    struct station *to = container_of(path, struct memory_path, path)->to;
+    struct rig *from = rig_of(&transport->transport);
+    struct rig *to = container_of(path, struct memory_path, path)->to;
     if (from->full)
         return 0;
     from->sends++;
@@ -57,22 +57,22 @@ static unsigned send_packets(struct datagram_transport *transport, struct datagr
         else if (from->lose_frames && packets[i].iov_len > LINK_FRAME_MIN)
             from->lose_frames--;
         else if (!to->deaf)
-            station_inject(from, to, packets[i].iov_base, packets[i].iov_len);
+            rig_inject(from, to, packets[i].iov_base, packets[i].iov_len);
     }
     return count;
 }
 
-static unsigned empty_inbox(struct station *station, bool deliver)
+static unsigned empty_inbox(struct rig *rig, bool deliver)
 {
     struct list due;
     list_init(&due);
-    list_splice(&due, &station->inbox);
+    list_splice(&due, &rig->inbox);
     unsigned count = 0;
     for (struct list *node = due.next, *next; node != &due; node = next, count++) {
         next = node->next;
         struct parcel *parcel = container_of(node, struct parcel, node);
         if (deliver)
-            datagram_receive(&station->datagram, parcel->bytes, parcel->length, parcel->from);
+            datagram_receive(&rig->datagram, parcel->bytes, parcel->length, parcel->from);
         free(parcel);
     }
     return count;
@@ -80,10 +80,10 @@ static unsigned empty_inbox(struct station *station, bool deliver)
 
 static unsigned poll_packets(struct datagram_transport *transport)
 {
-    return empty_inbox(station_of(&transport->transport), true);
+    return empty_inbox(rig_of(&transport->transport), true);
 }
 
-struct datagram_path *station_path(struct station *from, struct station *to)
+struct datagram_path *rig_path(struct rig *from, struct rig *to)
 {
     struct memory_path *path = malloc(sizeof *path);
     if (!path)
@@ -97,18 +97,18 @@ struct datagram_path *station_path(struct station *from, struct station *to)
 
 static struct datagram_path *path_back(struct datagram_transport *transport, const void *source)
 {
-    return station_path(station_of(&transport->transport), (struct station *)source);
+    return rig_path(rig_of(&transport->transport), (struct rig *)source);
 }
 
 static void path_free(struct datagram_transport *transport, struct datagram_path *path)
 {
-    station_of(&transport->transport)->paths--;
+    rig_of(&transport->transport)->paths--;
     free(container_of(path, struct memory_path, path));
 }
 
-static unsigned poll_station(struct poller *poller)
+static unsigned poll_rig(struct poller *poller)
 {
-    return datagram_poll(&container_of(poller, struct station, poller)->datagram);
+    return datagram_poll(&container_of(poller, struct rig, poller)->datagram);
 }
 
 static const struct datagram_driver datagrams = {.burst = 8,
@@ -122,36 +122,36 @@ static const struct driver driver = {.links = &datagram_link_ops, .name = datagr
 
 static void accepted(struct link *link, struct link_port *port)
 {
-    struct station *station = station_of(link->transport);
-    assert_null(station->link);
-    station->link = link;
-    station->port = port;
-    station->accepted++;
+    struct rig *rig = rig_of(link->transport);
+    assert_null(rig->link);
+    rig->link = link;
+    rig->port = port;
+    rig->accepted++;
 }
 
 static void connected(struct link *link)
 {
-    station_of(link->transport)->connected++;
+    rig_of(link->transport)->connected++;
 }
 
 static void frame(struct link *link, const void *bytes, size_t length)
 {
-    struct station *station = station_of(link->transport);
+    struct rig *rig = rig_of(link->transport);
     struct reader reader = reader_of(bytes, length);
-    assert_false(station->failed);
-    assert_int_equal(read_u32(&reader), station->frames++);
+    assert_false(rig->failed);
+    assert_int_equal(read_u32(&reader), rig->frames++);
 }
 
 static void writable(struct link *link)
 {
-    station_of(link->transport)->writable++;
+    rig_of(link->transport)->writable++;
 }
 
 static void failed(struct link *link, const struct cause *cause)
 {
-    struct station *station = station_of(link->transport);
-    assert_int_equal(station->failed++, 0);
-    station->cause = *cause;
+    struct rig *rig = rig_of(link->transport);
+    assert_int_equal(rig->failed++, 0);
+    rig->cause = *cause;
 }
 
 static const struct link_events events = {.accepted = accepted,
@@ -160,70 +160,70 @@ static const struct link_events events = {.accepted = accepted,
                                           .writable = writable,
                                           .failed = failed};
 
-void station_open(struct station *station, size_t mtu, uint64_t peer_timeout)
+void rig_open(struct rig *rig, size_t mtu, uint64_t peer_timeout)
 {
     assert_true(sodium_init() >= 0);
-    *station = (struct station){
-        .datagram.transport = {.driver = &driver, .host = &station->host},
-        .host = {&events, &station->loop, &station->settings, &station->log, randombytes_random()},
-        .settings = {.devices = "lo", .peer_timeout = peer_timeout},
-        .poller.poll = poll_station,
-        .mtu = mtu};
-    list_init(&station->inbox);
+    *rig =
+        (struct rig){.datagram.transport = {.driver = &driver, .host = &rig->host},
+                     .host = {&events, &rig->loop, &rig->settings, &rig->log, randombytes_random()},
+                     .settings = {.devices = "lo", .peer_timeout = peer_timeout},
+                     .poller.poll = poll_rig,
+                     .mtu = mtu};
+    list_init(&rig->inbox);
     struct cause cause;
     struct net_address ip = loopback();
-    assert_int_equal(loop_open(&station->loop, &cause), WEFT_OK);
-    assert_int_equal(datagram_open(&station->datagram, &datagrams, &cause), WEFT_OK);
-    assert_int_equal(datagram_serve(&station->datagram, &station->locator, &cause), WEFT_OK);
-    station->locator.worker_id = station->host.worker_id;
-    locator_add_ip(&station->locator, &ip);
-    loop_add_poller(&station->loop, &station->poller);
+    assert_int_equal(loop_open(&rig->loop, &cause), WEFT_OK);
+    assert_int_equal(datagram_open(&rig->datagram, &datagrams, &cause), WEFT_OK);
+    assert_int_equal(datagram_serve(&rig->datagram, &rig->locator, &cause), WEFT_OK);
+    rig->locator.worker_id = rig->host.worker_id;
+    locator_add_ip(&rig->locator, &ip);
+    loop_add_poller(&rig->loop, &rig->poller);
 }
 
-void station_close(struct station *station)
+void rig_close(struct rig *rig)
 {
-    if (station->link)
-        datagram_disconnect(station->link);
-    station->link = NULL;
-    datagram_close(&station->datagram);
-    assert_int_equal(station->paths, 0);
-    assert_null(station->loop.timers.first);
-    loop_close(&station->loop);
-    station->deaf = true;
-    empty_inbox(station, false);
+    if (rig->link)
+        datagram_disconnect(rig->link);
+    rig->link = NULL;
+    datagram_close(&rig->datagram);
+    assert_int_equal(rig->paths, 0);
+    assert_null(rig->loop.timers.first);
+    loop_close(&rig->loop);
+    rig->deaf = true;
+    empty_inbox(rig, false);
 }
 
-void station_connect(struct station *from, struct station *to)
+void rig_connect(struct rig *from, struct rig *to)
 {
     struct cause cause;
-    assert_int_equal(datagram_connect(&from->datagram, station_path(from, to), &to->locator,
-                                      &from->link, &cause),
-                     WEFT_OK);
+    assert_int_equal(
+        datagram_connect(&from->datagram, rig_path(from, to), &to->locator, &from->link, &cause),
+        WEFT_OK);
 }
 
-enum link_result station_send(struct station *station, unsigned number, enum link_mode mode)
+enum link_result rig_send(struct rig *rig, unsigned number, enum link_mode mode)
 {
-    size_t length = station->link->frame_limit;
-    uint8_t *room = datagram_reserve(station->link, length, mode);
+    size_t length = rig->link->frame_limit;
+    uint8_t *room = datagram_reserve(rig->link, length, mode);
     if (!room)
         return LINK_REFUSED;
     memset(write_u32(room, number), 0, length - 4);
-    return datagram_commit(station->link, length, mode);
+    return datagram_commit(rig->link, length, mode);
 }
 
-static void run_once(struct station *a, struct station *b)
+static void run_once(struct rig *a, struct rig *b)
 {
     if (loop_run(&a->loop) + (b ? loop_run(&b->loop) : 0) == 0)
         poll(NULL, 0, 1);
 }
 
-void run_until(struct station *a, struct station *b, const unsigned *count, unsigned goal)
+void run_until(struct rig *a, struct rig *b, const unsigned *count, unsigned goal)
 {
     for (uint64_t end = clock_now() + 30 * SECOND; *count < goal; run_once(a, b))
         assert_true(clock_now() < end);
 }
 
-void run_both_for(struct station *a, struct station *b, uint64_t duration)
+void run_both_for(struct rig *a, struct rig *b, uint64_t duration)
 {
     for (uint64_t end = clock_now() + duration; clock_now() < end;)
         run_once(a, b);

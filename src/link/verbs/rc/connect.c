@@ -2,8 +2,8 @@
  *
  * After rdma_cm has joined two queue pairs, the caller sends a hello and the acceptor answers it.
  * Only then does the acceptor's core hear of the link, and only then do the caller's frames leave.
- * So until then the caller can start over with a new pair, and nobody sees the attempts. */
-#include "link/verbs/rc.h"
+ * So until then the caller can start over with a new QP, and nobody sees the attempts. */
+#include "link/verbs/rc/state.h"
 
 #include "base/bytes.h"
 #include "link/verbs/source.h"
@@ -22,7 +22,7 @@ enum {
     TIMEOUT_MOST = 31,
 };
 
-static const uint64_t suspicion_time = 20 * MILLISECOND;
+static const uint64_t probe_delay = 20 * MILLISECOND;
 static const uint64_t hello_time = 60 * SECOND;
 
 static const struct transport_host *host_of(const struct rc_link *link)
@@ -32,26 +32,26 @@ static const struct transport_host *host_of(const struct rc_link *link)
 
 /* ---- The peer limit ---- */
 
-static void take_seat(struct rc_transport *rc, struct rc_seat *seat)
+static void take_peer_slot(struct rc_transport *rc, struct rc_peer_slot *peer_slot)
 {
-    list_append(&rc->seats, &seat->node);
-    rc->seat_count++;
+    list_append(&rc->peer_slots, &peer_slot->node);
+    rc->peer_slot_count++;
 }
 
-void rc_seat_leave(struct rc_transport *rc, struct rc_seat *seat)
+void rc_peer_slot_release(struct rc_transport *rc, struct rc_peer_slot *peer_slot)
 {
-    rc->seat_count -= list_linked(&seat->node);
-    list_remove(&seat->node);
+    rc->peer_slot_count -= list_linked(&peer_slot->node);
+    list_remove(&peer_slot->node);
 }
 
-/* A peer may have a second seat for a moment, since connects can cross. */
-static bool has_seat_for(const struct rc_transport *rc, uint64_t peer_id)
+/* A peer may have a second slot for a moment, since connects can cross. */
+static bool has_peer_slot_for(const struct rc_transport *rc, uint64_t peer_id)
 {
-    if (rc->seat_count < rc->transport.host->settings->rc_peer_limit)
+    if (rc->peer_slot_count < rc->transport.host->settings->rc_peer_limit)
         return true;
     unsigned taken = 0;
-    for (struct list *node = rc->seats.next; node != &rc->seats; node = node->next)
-        taken += container_of(node, struct rc_seat, node)->peer_id == peer_id;
+    for (struct list *node = rc->peer_slots.next; node != &rc->peer_slots; node = node->next)
+        taken += container_of(node, struct rc_peer_slot, node)->peer_id == peer_id;
     return taken == 1;
 }
 
@@ -61,11 +61,11 @@ static void stop_link(struct rc_link *link, bool linger)
 {
     cm_call_stop(&link->call);
     liveness_stop(&link->liveness);
-    loop_stop_timer(host_of(link)->loop, &link->suspicion);
-    if (link->pair)
-        rc_pair_release(link->pair, linger);
+    loop_stop_timer(host_of(link)->loop, &link->probe_timer);
+    if (link->qp)
+        rc_qp_release(link->qp, linger);
     rc_frames_drop(link);
-    rc_seat_leave(rc_of(link->link.transport), &link->seat);
+    rc_peer_slot_release(rc_of(link->link.transport), &link->peer_slot);
     link->failed = true;
 }
 
@@ -83,10 +83,10 @@ void rc_disconnect(struct link *link)
 
 void rc_link_lost(struct rc_link *link, const struct cause *cause)
 {
-    if (link->pair->state == RC_OPEN)
+    if (link->qp->state == RC_OPEN)
         fail_link(link, cause);
     else
-        cm_call_rebuffed(&link->call, cause);
+        cm_call_rejected(&link->call, cause);
 }
 
 void rc_name(struct link *link, char *text, size_t size)
@@ -102,7 +102,7 @@ static struct rc_link *new_link(struct rc_transport *rc, const struct net_addres
     link_init(&link->link, &rc->transport, RC_BUFFER - RC_HEADER);
     list_init(&link->held);
     link->call.destination = *peer;
-    take_seat(rc, &link->seat);
+    take_peer_slot(rc, &link->peer_slot);
     return link;
 }
 
@@ -118,18 +118,18 @@ static void announce(struct rc_link *link)
 
 static void ping(struct liveness *liveness)
 {
-    struct rc_pair *pair = container_of(liveness, struct rc_link, liveness)->pair;
-    if (!pair || pair->state == RC_ASKING)
+    struct rc_qp *qp = container_of(liveness, struct rc_link, liveness)->qp;
+    if (!qp || qp->state == RC_ASKING)
         return;
-    rc_return_credits(pair);
-    rc_pair_ping(pair);
+    rc_return_credits(qp);
+    rc_qp_ping(qp);
 }
 
 /* It will accept when it next makes a call, and the core must not count the time until then. */
 static void peer_computing(struct liveness *liveness)
 {
     struct rc_link *link = container_of(liveness, struct rc_link, liveness);
-    liveness->presumed = true;
+    liveness->host_only = true;
     announce(link);
 }
 
@@ -143,33 +143,33 @@ static const struct liveness_events liveness_events = {ping, peer_computing, pee
 
 static void suspect(struct timer *timer)
 {
-    liveness_suspect(&container_of(timer, struct rc_link, suspicion)->liveness);
+    liveness_probe_now(&container_of(timer, struct rc_link, probe_timer)->liveness);
 }
 
 static void watch_kernel(struct rc_link *link)
 {
-    if (!link->witness.length)
+    if (!link->liveness_address.length)
         return;
-    liveness_start(&link->liveness, &liveness_events, host_of(link), &link->witness,
-                   link->seat.peer_id);
-    link->suspicion.fire = suspect;
-    loop_start_timer(host_of(link)->loop, &link->suspicion, suspicion_time);
+    liveness_start(&link->liveness, &liveness_events, host_of(link), &link->liveness_address,
+                   link->peer_slot.peer_id);
+    link->probe_timer.fire = suspect;
+    loop_start_timer(host_of(link)->loop, &link->probe_timer, probe_delay);
 }
 
 static void watch_adapter(struct rc_link *link)
 {
-    loop_stop_timer(host_of(link)->loop, &link->suspicion);
-    liveness_start(&link->liveness, &liveness_events, host_of(link), NULL, link->seat.peer_id);
+    loop_stop_timer(host_of(link)->loop, &link->probe_timer);
+    liveness_start(&link->liveness, &liveness_events, host_of(link), NULL, link->peer_slot.peer_id);
 }
 
 /* ---- Queue pair states ---- */
 
 /* The adapter waits 4.096 us * 2^n for each of its tries. Together they last the peer timeout. */
-static uint8_t ack_timeout(const struct rc_pair *pair)
+static uint8_t ack_timeout(const struct rc_qp *qp)
 {
-    if (pair->bank->device->limits.vendor_id == SOFT_ROCE_VENDOR)
+    if (qp->group->device->limits.vendor_id == SOFT_ROCE_VENDOR)
         return SOFT_ROCE_TIMEOUT;
-    uint64_t each = pair->bank->rc->transport.host->settings->peer_timeout / (RETRIES + 1);
+    uint64_t each = qp->group->rc->transport.host->settings->peer_timeout / (RETRIES + 1);
     uint8_t exponent = TIMEOUT_LEAST;
     while (exponent < TIMEOUT_MOST && UINT64_C(4096) << exponent < each)
         exponent++;
@@ -182,12 +182,12 @@ static uint8_t depth_within(int first_limit, int second_limit)
     return (uint8_t)max_size(min_size(depth, READS_IN_FLIGHT), 1);
 }
 
-static weft_status move_to(struct rc_pair *pair, enum ibv_qp_state state, struct cause *cause)
+static weft_status move_to(struct rc_qp *qp, enum ibv_qp_state state, struct cause *cause)
 {
-    const struct ibv_device_attr *limits = &pair->bank->device->limits;
+    const struct ibv_device_attr *limits = &qp->group->device->limits;
     struct ibv_qp_attr attributes = {.qp_state = state};
     int mask = 0;
-    if (rdma_init_qp_attr(pair->id.id, &attributes, &mask) != 0)
+    if (rdma_init_qp_attr(qp->id.id, &attributes, &mask) != 0)
         return cause_errno(cause, errno, "the connection was withdrawn");
 
     /* The mask says which of these apply. */
@@ -195,36 +195,35 @@ static weft_status move_to(struct rc_pair *pair, enum ibv_qp_state state, struct
                                  (limits->atomic_cap ? IBV_ACCESS_REMOTE_ATOMIC : 0);
     attributes.max_dest_rd_atomic = depth_within(limits->max_qp_rd_atom, READS_IN_FLIGHT);
     attributes.max_rd_atomic = depth_within(limits->max_qp_init_rd_atom, attributes.max_rd_atomic);
-    if (pair->peer_mtu >= IBV_MTU_256) /* on RoCE, rdma_cm takes the caller's for both */
+    if (qp->peer_mtu >= IBV_MTU_256) /* on RoCE, rdma_cm takes the caller's for both */
         attributes.path_mtu =
-            min_size(min_size(attributes.path_mtu, pair->peer_mtu), pair->port->state.active_mtu);
+            min_size(min_size(attributes.path_mtu, qp->peer_mtu), qp->port->state.active_mtu);
     attributes.min_rnr_timer = RNR_TIMER;
-    attributes.timeout = ack_timeout(pair);
+    attributes.timeout = ack_timeout(qp);
     attributes.retry_cnt = RETRIES;
     attributes.rnr_retry = RNR_RETRIES;
-    int error = ibv_modify_qp(pair->queue_pair, &attributes, mask);
-    return error ? verbs_failure(cause, pair->bank->device, error, "set up a queue pair") : WEFT_OK;
+    int error = ibv_modify_qp(qp->ibv, &attributes, mask);
+    return error ? verbs_failure(cause, qp->group->device, error, "set up a queue pair") : WEFT_OK;
 }
 
 /* An iWARP driver takes the last step by itself. */
-static weft_status make_ready(struct rc_pair *pair, struct cause *cause)
+static weft_status make_ready(struct rc_qp *qp, struct cause *cause)
 {
-    if (move_to(pair, IBV_QPS_INIT, cause) != WEFT_OK ||
-        move_to(pair, IBV_QPS_RTR, cause) != WEFT_OK)
+    if (move_to(qp, IBV_QPS_INIT, cause) != WEFT_OK || move_to(qp, IBV_QPS_RTR, cause) != WEFT_OK)
         return cause->status;
-    return pair->iwarp ? WEFT_OK : move_to(pair, IBV_QPS_RTS, cause);
+    return qp->iwarp ? WEFT_OK : move_to(qp, IBV_QPS_RTS, cause);
 }
 
-/* The private data is our worker id, beacon and MTU. `offered` is NULL at the caller. */
-static struct rdma_conn_param parameters_of(const struct rc_pair *pair, struct cm_data *data,
+/* The private data is our worker id, ping buffer and MTU. `offered` is NULL at the caller. */
+static struct rdma_conn_param parameters_of(const struct rc_qp *qp, struct cm_data *data,
                                             const struct rdma_conn_param *offered)
 {
-    const struct ibv_device_attr *limits = &pair->bank->device->limits;
-    const struct ibv_mr *beacon = pair->bank->beacon;
+    const struct ibv_device_attr *limits = &qp->group->device->limits;
+    const struct ibv_mr *ping_buffer = qp->group->ping_buffer;
     uint8_t bytes[CM_DATA_SIZE];
-    uint8_t *at = write_u64(bytes, pair->bank->rc->transport.host->worker_id);
-    at = write_u32(write_u64(at, (uintptr_t)beacon->addr), beacon->rkey);
-    write_u8(at, pair->port->state.active_mtu);
+    uint8_t *at = write_u64(bytes, qp->group->rc->transport.host->worker_id);
+    at = write_u32(write_u64(at, (uintptr_t)ping_buffer->addr), ping_buffer->rkey);
+    write_u8(at, qp->port->state.active_mtu);
     *data = cm_data_of(bytes, sizeof bytes);
     return (struct rdma_conn_param){
         .private_data = data,
@@ -236,64 +235,64 @@ static struct rdma_conn_param parameters_of(const struct rc_pair *pair, struct c
         .retry_count = RETRIES,
         .rnr_retry_count = RNR_RETRIES,
         .srq = 1,
-        .qp_num = pair->number,
+        .qp_num = qp->number,
     };
 }
 
-static void take_private_data(struct rc_pair *pair, const struct cm_event *event)
+static void take_private_data(struct rc_qp *qp, const struct cm_event *event)
 {
     struct reader data = reader_of(event->data, sizeof event->data);
     read_u64(&data);
-    pair->beacon.address = read_u64(&data);
-    pair->beacon.key = read_u32(&data);
-    pair->peer_mtu = read_u8(&data);
+    qp->ping_buffer.address = read_u64(&data);
+    qp->ping_buffer.key = read_u32(&data);
+    qp->peer_mtu = read_u8(&data);
 }
 
 /* ---- Calling ---- */
 
-static void accepted_by_peer(struct rc_pair *pair, const struct cm_event *event)
+static void accepted_by_peer(struct rc_qp *qp, const struct cm_event *event)
 {
-    struct rc_link *link = pair->link;
+    struct rc_link *link = qp->link;
     struct cause cause;
     cm_call_stop(&link->call);
-    pair->state = RC_GREETING;
-    take_private_data(pair, event);
+    qp->state = RC_GREETING;
+    take_private_data(qp, event);
     if (!event->marked) {
         cause_set(&cause, WEFT_ERR_PROTOCOL, "what listens there is not this version of Weft");
         fail_link(link, &cause);
-    } else if (!pair->iwarp && make_ready(pair, &cause) != WEFT_OK) {
-        cm_call_rebuffed(&link->call, &cause);
-    } else if (!pair->iwarp && rdma_establish(pair->id.id) != 0) {
+    } else if (!qp->iwarp && make_ready(qp, &cause) != WEFT_OK) {
+        cm_call_rejected(&link->call, &cause);
+    } else if (!qp->iwarp && rdma_establish(qp->id.id) != 0) {
         cause_errno(&cause, errno, "the connection was withdrawn");
-        cm_call_rebuffed(&link->call, &cause);
+        cm_call_rejected(&link->call, &cause);
     } else {
-        rc_send_hello(pair);
+        rc_send_hello(qp);
         watch_adapter(link);
         announce(link);
     }
 }
 
-static void pair_event(struct cm_id *id, const struct cm_event *event)
+static void connection_event(struct cm_id *id, const struct cm_event *event)
 {
-    struct rc_pair *pair = container_of(id, struct rc_pair, id);
+    struct rc_qp *qp = container_of(id, struct rc_qp, id);
     enum rdma_cm_event_type type = event->is.event;
     bool joined = type == RDMA_CM_EVENT_CONNECT_RESPONSE || type == RDMA_CM_EVENT_ESTABLISHED;
     if (type == RDMA_CM_EVENT_ADDR_CHANGE || type == RDMA_CM_EVENT_TIMEWAIT_EXIT)
         return;
 
-    if (pair->state != RC_ASKING) {
+    if (qp->state != RC_ASKING) {
         if (!joined)
-            rc_pair_break(pair, WEFT_ERR_PEER_LOST, "%s",
-                          type == RDMA_CM_EVENT_DEVICE_REMOVAL ? "the device was removed"
-                                                               : "the peer disconnected");
-    } else if (joined && pair->link) {
-        accepted_by_peer(pair, event);
+            rc_qp_break(qp, WEFT_ERR_PEER_LOST, "%s",
+                        type == RDMA_CM_EVENT_DEVICE_REMOVAL ? "the device was removed"
+                                                             : "the peer disconnected");
+    } else if (joined && qp->link) {
+        accepted_by_peer(qp, event);
     } else {
         cm_id_close(id);
-        if (pair->link)
-            cm_call_unanswered(&pair->link->call, event);
+        if (qp->link)
+            cm_call_unanswered(&qp->link->call, event);
         else
-            rc_pair_release(pair, false);
+            rc_qp_release(qp, false);
     }
 }
 
@@ -301,37 +300,37 @@ static weft_status send_request(struct cm_call *call, struct verbs_port *port,
                                 struct rdma_cm_id *id, struct cause *cause)
 {
     struct rc_link *link = container_of(call, struct rc_link, call);
-    struct rc_pair *pair = rc_pair_open(rc_of(link->link.transport), port, cause);
-    if (!pair) {
+    struct rc_qp *qp = rc_qp_open(rc_of(link->link.transport), port, cause);
+    if (!qp) {
         rdma_destroy_id(id);
         return cause->status;
     }
-    link->pair = pair;
-    pair->link = link;
-    pair->id.event = pair_event;
-    cm_id_adopt(&pair->id, id);
+    link->qp = qp;
+    qp->link = link;
+    qp->id.event = connection_event;
+    cm_id_adopt(&qp->id, id);
 
     struct cm_data data;
-    struct rdma_conn_param parameters = parameters_of(pair, &data, NULL);
-    if (move_to(pair, IBV_QPS_INIT, cause) == WEFT_OK) {
+    struct rdma_conn_param parameters = parameters_of(qp, &data, NULL);
+    if (move_to(qp, IBV_QPS_INIT, cause) == WEFT_OK) {
         if (rdma_connect(id, &parameters) == 0)
             return WEFT_OK;
         /* That is what TCP says if it still has a connection between the same two ports. */
-        bool taken = pair->iwarp && errno == EADDRNOTAVAIL;
+        bool taken = qp->iwarp && errno == EADDRNOTAVAIL;
         cause_errno(cause, taken ? EADDRINUSE : errno, "cannot connect");
     }
-    cm_id_close(&pair->id);
+    cm_id_close(&qp->id);
     return cause->status;
 }
 
 static void abandon_request(struct cm_call *call)
 {
     struct rc_link *link = container_of(call, struct rc_link, call);
-    if (!link->pair)
+    if (!link->qp)
         return;
-    if (link->pair->state == RC_GREETING)
+    if (link->qp->state == RC_GREETING)
         watch_kernel(link);
-    rc_pair_release(link->pair, false);
+    rc_qp_release(link->qp, false);
 }
 
 static void call_failed(struct cm_call *call, const struct cause *cause)
@@ -362,7 +361,7 @@ weft_status rc_connect(struct transport *transport, const struct locator *peer, 
                        struct link **link, struct cause *cause)
 {
     struct net_address address;
-    if (!has_seat_for(rc_of(transport), peer->worker_id))
+    if (!has_peer_slot_for(rc_of(transport), peer->worker_id))
         return cause_set(cause, WEFT_ERR_LIMIT, "this worker has reached its WEFT_RC_PEER_LIMIT");
     if (!locator_ip_route(peer, LOCATOR_RC, route, &address))
         return cause_set(cause, WEFT_ERR_UNREACHABLE, "the route is gone");
@@ -370,9 +369,9 @@ weft_status rc_connect(struct transport *transport, const struct locator *peer, 
         return cause->status;
 
     struct rc_link *own = rc_link_of(*link);
-    own->seat.peer_id = peer->worker_id;
-    if (!witness_find(peer, &address, &own->witness))
-        own->witness.length = 0;
+    own->peer_slot.peer_id = peer->worker_id;
+    if (!liveness_port_find(peer, &address, &own->liveness_address))
+        own->liveness_address.length = 0;
     watch_kernel(own);
     return WEFT_OK;
 }
@@ -385,18 +384,18 @@ static bool still_wanted(struct rdma_cm_id *request)
     return rdma_init_qp_attr(request, &attributes, &(int){0}) == 0;
 }
 
-static void accept_request(struct rc_pair *pair, const struct cm_event *event)
+static void accept_request(struct rc_qp *qp, const struct cm_event *event)
 {
-    const struct transport_host *host = pair->bank->rc->transport.host;
+    const struct transport_host *host = qp->group->rc->transport.host;
     struct cm_data data;
     struct cause cause;
-    struct rdma_conn_param parameters = parameters_of(pair, &data, &event->is.param.conn);
-    take_private_data(pair, event);
-    if (make_ready(pair, &cause) == WEFT_OK && rdma_accept(pair->id.id, &parameters) == 0)
-        loop_start_timer(host->loop, &pair->timer,
+    struct rdma_conn_param parameters = parameters_of(qp, &data, &event->is.param.conn);
+    take_private_data(qp, event);
+    if (make_ready(qp, &cause) == WEFT_OK && rdma_accept(qp->id.id, &parameters) == 0)
+        loop_start_timer(host->loop, &qp->timer,
                          max_size(hello_time, host->settings->peer_timeout));
     else
-        rc_pair_release(pair, false); /* the caller has given up, or will ask again */
+        rc_qp_release(qp, false); /* the caller has given up, or will ask again */
 }
 
 void rc_request(struct cm_listener *listener, struct verbs_port *port, const struct cm_event *event)
@@ -411,48 +410,48 @@ void rc_request(struct cm_listener *listener, struct verbs_port *port, const str
         return;
     }
     /* A listener's client has asked for rdma:// and has nothing to fall back on. */
-    if (listener == &rc->door && !has_seat_for(rc, caller)) {
+    if (listener == &rc->listener && !has_peer_slot_for(rc, caller)) {
         cm_refuse(request, CM_REFUSED_PEER_LIMIT);
         return;
     }
-    struct rc_pair *pair = rc_pair_open(rc, port, &cause);
-    if (!pair) {
+    struct rc_qp *qp = rc_qp_open(rc, port, &cause);
+    if (!qp) {
         log_line(rc->transport.host->log, LOG_LEVEL_ERROR, "rc: %s", cause.text);
         cm_refuse(request, CM_REFUSED_RESOURCES);
         return;
     }
-    pair->seat.peer_id = caller;
-    take_seat(rc, &pair->seat);
-    pair->state = RC_ACCEPTING;
-    pair->listener = listener;
-    pair->id.event = pair_event;
-    cm_id_adopt(&pair->id, request);
-    accept_request(pair, event);
+    qp->peer_slot.peer_id = caller;
+    take_peer_slot(rc, &qp->peer_slot);
+    qp->state = RC_ACCEPTING;
+    qp->listener = listener;
+    qp->id.event = connection_event;
+    cm_id_adopt(&qp->id, request);
+    accept_request(qp, event);
 }
 
-void rc_greeted(struct rc_pair *pair)
+void rc_greeted(struct rc_qp *qp)
 {
-    struct rc_transport *rc = pair->bank->rc;
-    if (pair->state == RC_GREETING) {
-        pair->state = RC_OPEN;
+    struct rc_transport *rc = qp->group->rc;
+    if (qp->state == RC_GREETING) {
+        qp->state = RC_OPEN;
         return;
     }
-    struct net_address peer = verbs_socket_address(rdma_get_peer_addr(pair->id.id));
+    struct net_address peer = verbs_socket_address(rdma_get_peer_addr(qp->id.id));
     struct rc_link *link = new_link(rc, &peer);
     if (!link) {
-        rc_pair_release(pair, false);
+        rc_qp_release(qp, false);
         return;
     }
-    link->seat.peer_id = pair->seat.peer_id;
-    rc_seat_leave(rc, &pair->seat);
-    link->pair = pair;
+    link->peer_slot.peer_id = qp->peer_slot.peer_id;
+    rc_peer_slot_release(rc, &qp->peer_slot);
+    link->qp = qp;
     link->announced = true;
-    pair->link = link;
-    pair->state = RC_OPEN;
-    loop_stop_timer(rc->transport.host->loop, &pair->timer);
-    rdma_notify(pair->id.id, IBV_EVENT_COMM_EST); /* in case rdma_cm's last message was lost */
-    rc_send_hello(pair);
+    qp->link = link;
+    qp->state = RC_OPEN;
+    loop_stop_timer(rc->transport.host->loop, &qp->timer);
+    rdma_notify(qp->id.id, IBV_EVENT_COMM_EST); /* in case rdma_cm's last message was lost */
+    rc_send_hello(qp);
     watch_adapter(link);
     link_events(&link->link)
-        ->accepted(&link->link, pair->listener == &rc->door ? NULL : &pair->listener->port);
+        ->accepted(&link->link, qp->listener == &rc->listener ? NULL : &qp->listener->port);
 }

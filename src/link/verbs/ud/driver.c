@@ -1,5 +1,5 @@
 /* The ud transport's driver, and the paths that it gives the datagram link. */
-#include "link/verbs/ud.h"
+#include "link/verbs/ud/state.h"
 
 #include "base/bytes.h"
 #include "link/verbs/source.h"
@@ -8,10 +8,10 @@
 
 __attribute__((visibility("default"))) extern const struct driver weft_ud_driver;
 
-static struct ud_station *next_station(struct ud_transport *ud, const struct ud_station *station)
+static struct ud_qp *next_qp(struct ud_transport *ud, const struct ud_qp *qp)
 {
-    struct list *node = station ? station->node.next : ud->stations.next;
-    return node == &ud->stations ? NULL : container_of(node, struct ud_station, node);
+    struct list *node = qp ? qp->node.next : ud->qps.next;
+    return node == &ud->qps ? NULL : container_of(node, struct ud_qp, node);
 }
 
 /* ---- Paths ---- */
@@ -58,12 +58,12 @@ void ud_path_free(struct ud_path *path)
     free(path);
 }
 
-void ud_path_aim(struct ud_path *path, struct ud_station *station)
+void ud_path_aim(struct ud_path *path, struct ud_qp *qp)
 {
-    const struct verbs_port *port = station->port;
-    path->station = station;
-    path->path.mtu = min_size(station->mtu, verbs_mtu_bytes(path->peer.mtu));
-    path->path.window = station->receives / 2;
+    const struct verbs_port *port = qp->port;
+    path->qp = qp;
+    path->path.mtu = min_size(qp->mtu, verbs_mtu_bytes(path->peer.mtu));
+    path->path.window = qp->receives / 2;
     if (!port->roce || !port->source_count)
         return;
 
@@ -75,12 +75,12 @@ void ud_path_aim(struct ud_path *path, struct ud_station *station)
 
 weft_status ud_path_complete(struct ud_path *path, struct cause *cause)
 {
-    path->handle = verbs_handle_get(path->station->port, &path->peer.path, cause);
+    path->handle = verbs_handle_get(path->qp->port, &path->peer.path, cause);
     if (!path->handle)
         return cause->status;
     if (path->setup)
-        ud_station_send(path->station, path->handle, path->peer.number, path->setup->early,
-                        path->setup->early_count);
+        ud_qp_send(path->qp, path->handle, path->peer.number, path->setup->early,
+                   path->setup->early_count);
     free_setup(path);
     return WEFT_OK;
 }
@@ -109,7 +109,7 @@ static bool start_looking(struct ud_path *path)
 {
     static const struct cm_call_events events = {neighbour_known, ud_setup_abandon,
                                                  ud_setup_failed};
-    struct verbs_port *port = path->station->port;
+    struct verbs_port *port = path->qp->port;
     if (!port->roce || verbs_handle_find(port, &path->peer.path))
         return false;
     union ibv_gid ip = verbs_ip_of(&path->path.ip);
@@ -141,18 +141,18 @@ static unsigned send_packets(struct datagram_transport *transport, struct datagr
     (void)transport;
     struct ud_path *own = container_of(path, struct ud_path, path);
     if (likely(own->handle))
-        return ud_station_send(own->station, own->handle, own->peer.number, packets, count);
+        return ud_qp_send(own->qp, own->handle, own->peer.number, packets, count);
     for (unsigned i = 0; i < count; i++)
         keep_early(own->setup, &packets[i]);
     return count;
 }
 
-static unsigned poll_stations(struct datagram_transport *transport)
+static unsigned poll_qps(struct datagram_transport *transport)
 {
     struct ud_transport *ud = ud_of(&transport->transport);
     unsigned count = 0;
-    for (struct ud_station *station = NULL; (station = next_station(ud, station));)
-        count += ud_station_poll(station);
+    for (struct ud_qp *qp = NULL; (qp = next_qp(ud, qp));)
+        count += ud_qp_poll(qp);
     return count;
 }
 
@@ -164,9 +164,8 @@ static struct datagram_path *path_back(struct datagram_transport *transport, con
     if (!path)
         return NULL;
     path->peer = (struct verbs_peer){.number = done->src_qp, .mtu = IBV_MTU_4096};
-    verbs_path_back(arrival->station->port, arrival->header, done->slid, done->sl,
-                    &path->peer.path);
-    ud_path_aim(path, arrival->station);
+    verbs_path_back(arrival->qp->port, arrival->header, done->slid, done->sl, &path->peer.path);
+    ud_path_aim(path, arrival->qp);
 
     struct cause cause;
     if (ud_path_complete(path, &cause) == WEFT_OK)
@@ -185,7 +184,7 @@ static void path_free(struct datagram_transport *transport, struct datagram_path
 static void path_name(const struct datagram_path *path, char *text, size_t size)
 {
     const struct ud_path *own = container_of(path, struct ud_path, path);
-    if (own->station)
+    if (own->qp)
         verbs_path_format(&own->peer.path, text, size);
     else
         net_format(&own->setup->call.destination, text, size);
@@ -193,11 +192,11 @@ static void path_name(const struct datagram_path *path, char *text, size_t size)
 
 /* ---- The loop ---- */
 
-static bool arm_stations(struct poller *poller)
+static bool arm_qps(struct poller *poller)
 {
     struct ud_transport *ud = container_of(poller, struct ud_transport, poller);
-    for (struct ud_station *station = NULL; (station = next_station(ud, station));)
-        if (!station->dead && (station->halted || !verbs_completions_arm(&station->received)))
+    for (struct ud_qp *qp = NULL; (qp = next_qp(ud, qp));)
+        if (!qp->dead && (qp->halted || !verbs_completions_arm(&qp->received)))
             return false;
     return true;
 }
@@ -207,7 +206,7 @@ static unsigned poll_transport(struct poller *poller)
 {
     struct ud_transport *ud = container_of(poller, struct ud_transport, poller);
     unsigned work = datagram_poll(&ud->datagram);
-    if (unlikely(!ud->paths) && !work && arm_stations(poller))
+    if (unlikely(!ud->paths) && !work && arm_qps(poller))
         loop_remove_poller(ud->datagram.transport.host->loop, poller);
     return work;
 }
@@ -216,25 +215,24 @@ static void device_event(struct verbs_device *device, const struct ibv_async_eve
 {
     struct ud_transport *ud = container_of(device->set, struct ud_transport, devices);
     enum ibv_event_type type = event->event_type;
-    for (struct ud_station *station = NULL; (station = next_station(ud, station));) {
-        if (station->port->device != device)
+    for (struct ud_qp *qp = NULL; (qp = next_qp(ud, qp));) {
+        if (qp->port->device != device)
             continue;
-        bool queue_lost =
-            type == IBV_EVENT_CQ_ERR &&
-            (event->element.cq == station->sent || event->element.cq == station->received.queue);
+        bool queue_lost = type == IBV_EVENT_CQ_ERR && (event->element.cq == qp->sent ||
+                                                       event->element.cq == qp->received.queue);
         if (queue_lost || type == IBV_EVENT_DEVICE_FATAL)
-            ud_station_fail(station, ibv_event_type_str(type));
-        else if (type == IBV_EVENT_QP_FATAL && event->element.qp == station->queue_pair)
-            station->halted = true;
+            ud_qp_fail(qp, ibv_event_type_str(type));
+        else if (type == IBV_EVENT_QP_FATAL && event->element.qp == qp->ibv)
+            qp->halted = true;
         else if (type == IBV_EVENT_LID_CHANGE || type == IBV_EVENT_GID_CHANGE)
-            verbs_handles_forget(station->port);
+            verbs_handles_forget(qp->port);
     }
     loop_add_poller(device->set->host->loop, &ud->poller);
 }
 
 /* ---- The driver ---- */
 
-static const char *objection(const struct verbs_device *device)
+static const char *unusable_reason(const struct verbs_device *device)
 {
     return verbs_is_iwarp(device) ? "is an iWARP device, which has no datagrams" : NULL;
 }
@@ -244,8 +242,8 @@ static void ud_close(struct transport *transport)
     struct ud_transport *ud = ud_of(transport);
     datagram_close(&ud->datagram);
     loop_remove_poller(transport->host->loop, &ud->poller);
-    for (struct list *node; (node = list_pop(&ud->stations));)
-        ud_station_close(container_of(node, struct ud_station, node));
+    for (struct list *node; (node = list_pop(&ud->qps));)
+        ud_qp_close(container_of(node, struct ud_qp, node));
     cm_channel_close(&ud->channel);
     verbs_devices_close(&ud->devices);
     free(ud);
@@ -257,7 +255,7 @@ static weft_status ud_open(const struct transport_host *host, struct transport *
     static const struct datagram_driver driver = {
         .burst = UD_BURST,
         .send = send_packets,
-        .poll = poll_stations,
+        .poll = poll_qps,
         .path_back = path_back,
         .path_free = path_free,
         .path_name = path_name,
@@ -267,11 +265,11 @@ static weft_status ud_open(const struct transport_host *host, struct transport *
         return cause_no_memory(cause);
     *ud = (struct ud_transport){
         .datagram.transport = {.driver = &weft_ud_driver, .host = host},
-        .devices = {.host = host, .objection = objection, .event = device_event},
+        .devices = {.host = host, .unusable_reason = unusable_reason, .event = device_event},
         .channel.devices = &ud->devices,
-        .poller = {.poll = poll_transport, .arm = arm_stations},
+        .poller = {.poll = poll_transport, .arm = arm_qps},
     };
-    list_init(&ud->stations);
+    list_init(&ud->qps);
     if (verbs_devices_open(&ud->devices, cause) != WEFT_OK ||
         datagram_open(&ud->datagram, &driver, cause) != WEFT_OK) {
         ud_close(&ud->datagram.transport);
@@ -281,7 +279,7 @@ static weft_status ud_open(const struct transport_host *host, struct transport *
     /* If no port will do, the best one is kept to say why. */
     ud->home = verbs_port_next(&ud->devices, NULL);
     for (struct verbs_port *port = ud->home; port; port = verbs_port_next(&ud->devices, port))
-        if (ud_port_objection(ud->home) && !ud_port_objection(port))
+        if (ud_port_unusable_reason(ud->home) && !ud_port_unusable_reason(port))
             ud->home = port;
     *transport = &ud->datagram.transport;
     return WEFT_OK;
@@ -291,11 +289,11 @@ static weft_status ud_serve(struct transport *transport, struct locator *locator
                             struct cause *cause)
 {
     struct ud_transport *ud = ud_of(transport);
-    const struct ud_station *station = ud_station_on(ud, ud->home, cause);
-    if (!station || datagram_serve(&ud->datagram, locator, cause) != WEFT_OK)
+    const struct ud_qp *qp = ud_qp_on(ud, ud->home, cause);
+    if (!qp || datagram_serve(&ud->datagram, locator, cause) != WEFT_OK)
         return cause->status;
     verbs_sources_publish(ud->home, locator);
-    verbs_locator_add(locator, LOCATOR_UD, ud->home, station->queue_pair->qp_num);
+    verbs_locator_add(locator, LOCATOR_UD, ud->home, qp->ibv->qp_num);
     return WEFT_OK;
 }
 
@@ -305,9 +303,9 @@ static void ud_devices(struct transport *transport, device_visitor *visit, void 
     for (struct verbs_port *port = NULL; (port = verbs_port_next(&ud->devices, port));) {
         weft_device_info info = {0};
         verbs_port_describe(port, &info);
-        const char *objection = ud_port_objection(port);
-        if (objection)
-            verbs_port_rule_out(&info, objection);
+        const char *unusable_reason = ud_port_unusable_reason(port);
+        if (unusable_reason)
+            verbs_port_rule_out(&info, unusable_reason);
         else
             info.frame_limit = verbs_mtu_bytes(port->state.active_mtu) - DATAGRAM_HEADER;
         visit(context, &info);
@@ -327,15 +325,15 @@ static weft_status ud_connect(struct transport *transport, const struct locator 
     if (!verbs_locator_route(peer, LOCATOR_UD, ud->home, route, &found) ||
         verbs_mtu_bytes(found.mtu) < DATAGRAM_MTU_MIN)
         return cause_set(cause, WEFT_ERR_UNREACHABLE, "no route leads from %s", ud->home->name);
-    struct ud_station *station = ud_station_on(ud, ud->home, cause);
-    if (!station)
+    struct ud_qp *qp = ud_qp_on(ud, ud->home, cause);
+    if (!qp)
         return cause->status;
     struct ud_path *path = ud_path_new(ud);
     if (!path)
         return cause_no_memory(cause);
 
     path->peer = found;
-    ud_path_aim(path, station);
+    ud_path_aim(path, qp);
     if (!start_looking(path) && ud_path_complete(path, cause) != WEFT_OK) {
         ud_path_free(path);
         return cause->status;

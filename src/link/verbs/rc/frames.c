@@ -1,0 +1,214 @@
+/* Frames over a QP, and the credits that keep the peer's shared receive queue from running dry.
+ *
+ * Every send costs a credit and carries those that are owed. Data never takes the last one, and a
+ * send that does always carries some, so one of the two sides can always speak.
+ * The header's four bytes are the kind, "I am short of credit", credits given, credits returned. */
+#include "link/verbs/rc/state.h"
+
+#include "base/bytes.h"
+
+#include <stdlib.h>
+
+enum kind { KIND_DATA = 1, KIND_CREDIT, KIND_HELLO, KIND_GOODBYE };
+
+enum { EARLY_FRAMES = 6 }; /* a new link takes this many, whatever state it is in */
+
+struct rc_held {
+    struct list node;
+    size_t length;
+    uint8_t bytes[];
+};
+
+/* `frame` has room for the header. It lies in `buffer`, or is sent inline if that is NULL. */
+static void send_frame(struct rc_qp *qp, enum kind kind, uint8_t *frame, size_t length,
+                       struct verbs_buffer *buffer, unsigned returned)
+{
+    qp->credits -= 1 + returned;
+    uint8_t *at = write_u8(frame, kind);
+    at = write_u8(at, kind == KIND_DATA && qp->credits <= 1);
+    at = write_u8(at, (uint8_t)qp->owed);
+    write_u8(at, (uint8_t)returned);
+    qp->owed = 0;
+
+    struct ibv_sge piece = {(uintptr_t)frame, (uint32_t)(RC_HEADER + length),
+                            buffer ? buffer->key : qp->group->ping_buffer->lkey};
+    struct ibv_send_wr request = {.opcode = IBV_WR_SEND,
+                                  .sg_list = &piece,
+                                  .num_sge = 1,
+                                  .send_flags = buffer ? 0 : IBV_SEND_INLINE};
+    rc_qp_post(qp, &request,
+               (struct send_slot){.buffer = buffer, .signalled = kind == KIND_GOODBYE});
+}
+
+/* Returns where a frame, header included, can be built, and sets *buffer; or returns NULL. */
+static uint8_t *frame_room(struct rc_qp *qp, size_t length, struct verbs_buffer **buffer)
+{
+    *buffer = NULL;
+    if (RC_HEADER + length <= qp->inline_limit)
+        return qp->group->rc->inline_frame;
+    *buffer = rc_buffer_take(qp);
+    return *buffer ? (*buffer)->bytes : NULL;
+}
+
+static bool send_control(struct rc_qp *qp, enum kind kind, unsigned returned)
+{
+    struct verbs_buffer *buffer;
+    uint8_t *frame = NULL;
+    if (qp->credits && rc_qp_room(qp) > 1 && !qp->broken)
+        frame = frame_room(qp, 0, &buffer);
+    if (frame)
+        send_frame(qp, kind, frame, 0, buffer, returned);
+    return frame != NULL;
+}
+
+void rc_send_hello(struct rc_qp *qp)
+{
+    if (qp->group->lent < RC_SURPLUS / 4)
+        rc_window_widen(qp, RC_WINDOW_FIRST);
+    if (!send_control(qp, KIND_HELLO, 0))
+        rc_qp_break(qp, WEFT_ERR_LIMIT, "no registered buffer is free");
+}
+
+bool rc_send_goodbye(struct rc_qp *qp)
+{
+    return send_control(qp, KIND_GOODBYE, 0);
+}
+
+void rc_return_credits(struct rc_qp *qp)
+{
+    if (rc_qp_usable(qp) && qp->credits > RC_WINDOW_MIN)
+        send_control(qp, KIND_CREDIT, qp->credits - RC_WINDOW_MIN);
+}
+
+static uint8_t *data_room(struct rc_qp *qp, size_t length, struct verbs_buffer **buffer)
+{
+    if (unlikely(!rc_qp_usable(qp) || qp->credits <= 1 || rc_qp_room(qp) <= RC_CONTROL_SLOTS))
+        return NULL;
+    return frame_room(qp, length, buffer);
+}
+
+void *rc_reserve(struct link *link, size_t length, enum link_mode mode)
+{
+    struct rc_link *own = rc_link_of(link);
+    uint8_t *frame = list_empty(&own->held) ? data_room(own->qp, length, &own->filled) : NULL;
+    if (likely(frame))
+        return frame + RC_HEADER;
+
+    own->blocked = true;
+    if (mode == LINK_NOW || own->failed || own->frames == EARLY_FRAMES)
+        return NULL;
+    own->holding = malloc(sizeof *own->holding + length);
+    return own->holding ? own->holding->bytes : NULL;
+}
+
+enum link_result rc_commit(struct link *link, size_t length, enum link_mode mode)
+{
+    (void)mode;
+    struct rc_link *own = rc_link_of(link);
+    own->frames += own->frames < EARLY_FRAMES;
+    if (unlikely(own->holding)) {
+        own->holding->length = length;
+        list_append(&own->held, &own->holding->node);
+        own->holding = NULL;
+        return LINK_HELD;
+    }
+    uint8_t *frame = own->filled ? own->filled->bytes : own->qp->group->rc->inline_frame;
+    send_frame(own->qp, KIND_DATA, frame, length, own->filled, 0);
+    return LINK_SENT;
+}
+
+bool rc_in_transit(struct link *link)
+{
+    struct rc_qp *qp = rc_link_of(link)->qp;
+    if (!rc_qp_usable(qp))
+        return false;
+    if (rc_qp_acknowledged(qp))
+        return !list_empty(&rc_link_of(link)->held);
+    if (qp->unsignalled || qp->iwarp) /* only a later request's completion can tell */
+        rc_qp_ping(qp);
+    return true;
+}
+
+static bool send_oldest_held(struct rc_qp *qp)
+{
+    struct rc_held *held = container_of(qp->link->held.next, struct rc_held, node);
+    struct verbs_buffer *buffer;
+    uint8_t *frame = data_room(qp, held->length, &buffer);
+    if (!frame)
+        return false;
+    memcpy(frame + RC_HEADER, held->bytes, held->length);
+    send_frame(qp, KIND_DATA, frame, held->length, buffer, 0);
+    list_pop(&qp->link->held);
+    free(held);
+    return true;
+}
+
+void rc_frames_advance(struct rc_qp *qp)
+{
+    struct rc_link *link = qp->link;
+    while (!list_empty(&link->held) && send_oldest_held(qp))
+        continue;
+    if (link->blocked && list_empty(&link->held)) {
+        link->blocked = false;
+        link_events(&link->link)->writable(&link->link);
+    }
+    /* At least two, or frames of credit would answer each other for ever. */
+    if (qp->owed >= qp->window / 2)
+        send_control(qp, KIND_CREDIT, 0);
+}
+
+void rc_frames_drop(struct rc_link *link)
+{
+    for (struct list *node; (node = list_pop(&link->held));)
+        free(container_of(node, struct rc_held, node));
+}
+
+static bool take_credits(struct rc_qp *qp, struct reader *header)
+{
+    bool short_of_credit = read_u8(header);
+    unsigned given = read_u8(header), returned = read_u8(header);
+    if (unlikely(header->overrun || qp->credits + given > RC_WINDOW_MAX ||
+                 qp->owed + returned >= qp->window || qp->window - returned < RC_WINDOW_MIN))
+        return false;
+    qp->credits += given;
+
+    if (unlikely(returned))
+        rc_window_set(qp, qp->window - returned);
+    if (unlikely(qp->window > RC_WINDOW_MIN && qp->window > rc_window_fair(qp)))
+        rc_window_set(qp, qp->window - 1);
+    else
+        qp->owed++;
+    if (unlikely(short_of_credit))
+        rc_window_widen(qp, 2 * qp->window);
+    return true;
+}
+
+void rc_frame_arrived(struct rc_qp *qp, const uint8_t *bytes, size_t length)
+{
+    struct reader frame = reader_of(bytes, length);
+    enum kind kind = read_u8(&frame);
+    bool greeting = qp->state == RC_GREETING || qp->state == RC_ACCEPTING;
+    if (unlikely(qp->state != RC_OPEN && !greeting)) {
+        if (kind == KIND_GOODBYE)
+            rc_qp_break(qp, WEFT_ERR_PEER_LOST, "the peer disconnected");
+        return;
+    }
+    if (unlikely(qp->protocol_error))
+        return;
+    if (unlikely(!take_credits(qp, &frame) || kind < KIND_DATA || kind > KIND_GOODBYE ||
+                 greeting != (kind == KIND_HELLO) || (kind == KIND_DATA && !frame.remaining))) {
+        qp->protocol_error = true;
+        qp->group->rc->transport.dropped++;
+        rc_qp_break(qp, WEFT_ERR_PROTOCOL, "a malformed frame, or one without credit");
+        return;
+    }
+
+    qp->heard = true;
+    rc_qp_due(qp);
+    if (likely(kind == KIND_DATA))
+        link_events(&qp->link->link)->frame(&qp->link->link, frame.at, frame.remaining);
+    else if (kind == KIND_HELLO)
+        rc_greeted(qp);
+    else if (kind == KIND_GOODBYE)
+        rc_qp_break(qp, WEFT_ERR_PEER_LOST, "the peer disconnected");
+}

@@ -1,0 +1,233 @@
+/* The queues and buffers that QPs share.
+ *
+ * The shared receive queue always holds a buffer for every credit that peers have, so it cannot run
+ * dry: iWARP would drop the connection, and elsewhere a busy receiver would look dead. */
+#include "link/verbs/rc/state.h"
+
+#include "base/bytes.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+enum {
+    IN_HAND = 1, /* a frame's credit may be given back while the core still reads its buffer */
+    RECEIVE_DEPTH = SRQ_GROUP_QPS * RC_WINDOW_MIN + RC_SURPLUS + IN_HAND,
+    SEND_POOL_STEP = 16,
+    SEND_POOL_ENOUGH = 128,
+    PING_BUFFER_SIZE = 16,
+};
+
+void srq_group_break(struct srq_group *group, const char *reason)
+{
+    group->broken = true;
+    size_t position = 0;
+    for (struct rc_qp *qp; (qp = map_next(&group->qps, &position));)
+        rc_qp_break(qp, WEFT_ERR_SYSTEM, "%s failed: %s", group->device->name, reason);
+}
+
+static void post_receive(struct srq_group *group, struct verbs_buffer *buffer)
+{
+    struct ibv_sge room = {(uintptr_t)buffer->bytes, RC_BUFFER, buffer->key};
+    struct ibv_recv_wr request = {.wr_id = (uintptr_t)buffer, .sg_list = &room, .num_sge = 1};
+    struct ibv_recv_wr *refused;
+    if (unlikely(ibv_post_srq_recv(group->receives, &request, &refused)))
+        srq_group_break(group, "it refused a receive");
+}
+
+/* Makes sure that `more` receives can be promised. */
+static weft_status provide(struct srq_group *group, unsigned more, struct cause *cause)
+{
+    unsigned needed = group->promised + more + IN_HAND;
+    if (needed <= group->receive_pool.count)
+        return WEFT_OK;
+    if (verbs_pool_grow(&group->receive_pool, needed - group->receive_pool.count, cause) != WEFT_OK)
+        return cause->status;
+    for (struct verbs_buffer *buffer; (buffer = verbs_pool_take(&group->receive_pool));)
+        post_receive(group, buffer);
+    return WEFT_OK;
+}
+
+static weft_status start_group(struct srq_group *group, struct cause *cause)
+{
+    struct verbs_device *device = group->device;
+    struct ibv_srq_init_attr receives = {group, {.max_wr = RECEIVE_DEPTH, .max_sge = 1}};
+    if (verbs_completions_open(&group->received, device, RECEIVE_DEPTH, cause) != WEFT_OK ||
+        verbs_completions_open(&group->sent, device, SRQ_GROUP_QPS * RC_SEND_DEPTH, cause) !=
+            WEFT_OK)
+        return cause->status;
+    group->receives = ibv_create_srq(device->domain, &receives);
+    if (!group->receives)
+        return verbs_failure(cause, device, errno, "make a shared receive queue");
+    group->ping_buffer = verbs_allocate(device, PING_BUFFER_SIZE,
+                                        IBV_ACCESS_REMOTE_READ | verbs_sink_rights(device), cause);
+    return group->ping_buffer ? verbs_pool_grow(&group->send_pool, SEND_POOL_STEP, cause)
+                              : cause->status;
+}
+
+static struct srq_group *open_group(struct rc_transport *rc, struct verbs_device *device,
+                                    struct cause *cause)
+{
+    struct srq_group *group = malloc(sizeof *group);
+    if (!group) {
+        cause_no_memory(cause);
+        return NULL;
+    }
+    *group = (struct srq_group){
+        .rc = rc,
+        .device = device,
+        .receive_pool = {.device = device,
+                         .buffer_size = RC_BUFFER,
+                         .access = IBV_ACCESS_LOCAL_WRITE},
+        .send_pool = {.device = device,
+                      .buffer_size = RC_BUFFER,
+                      .access = verbs_sink_rights(device)},
+    };
+    list_init(&group->starved);
+    list_append(&rc->groups, &group->node);
+    if (start_group(group, cause) == WEFT_OK)
+        return group;
+    srq_group_close(group);
+    return NULL;
+}
+
+struct srq_group *srq_group_for(struct rc_transport *rc, struct verbs_device *device,
+                                struct cause *cause)
+{
+    struct srq_group *found = NULL;
+    for (struct list *node = rc->groups.next; !found && node != &rc->groups; node = node->next) {
+        struct srq_group *group = container_of(node, struct srq_group, node);
+        if (group->device == device && !group->broken && group->qps.count < SRQ_GROUP_QPS)
+            found = group;
+    }
+    if (!found)
+        found = open_group(rc, device, cause);
+    return found && provide(found, RC_WINDOW_MIN, cause) == WEFT_OK ? found : NULL;
+}
+
+void srq_group_close(struct srq_group *group)
+{
+    for (size_t position = 0; group->qps.count; position = 0)
+        rc_qp_destroy(map_next(&group->qps, &position));
+    if (group->receives)
+        ibv_destroy_srq(group->receives);
+    verbs_completions_close(&group->received);
+    verbs_completions_close(&group->sent);
+    verbs_pool_close(&group->receive_pool);
+    verbs_pool_close(&group->send_pool);
+    verbs_release(group->ping_buffer);
+    map_free(&group->qps);
+    list_remove(&group->node);
+    free(group);
+}
+
+unsigned srq_group_receive(struct srq_group *group)
+{
+    unsigned count = verbs_completions_fetch(&group->received);
+    for (const struct ibv_wc *done; (done = verbs_completions_next(&group->received));) {
+        struct verbs_buffer *buffer = (struct verbs_buffer *)(uintptr_t)done->wr_id;
+        struct rc_qp *qp = map_find(&group->qps, done->qp_num);
+        if (unlikely(!qp))
+            group->rc->transport.dropped++;
+        else if (likely(done->status == IBV_WC_SUCCESS))
+            rc_frame_arrived(qp, buffer->bytes, done->byte_len);
+        else
+            rc_qp_break(qp, WEFT_ERR_PEER_LOST, "the connection broke: %s",
+                        ibv_wc_status_str(done->status));
+        post_receive(group, buffer);
+    }
+    return count;
+}
+
+unsigned srq_group_reap(struct srq_group *group)
+{
+    unsigned count = verbs_completions_fetch(&group->sent);
+    for (const struct ibv_wc *done; (done = verbs_completions_next(&group->sent));) {
+        struct rc_qp *qp = map_find(&group->qps, done->qp_num);
+        if (likely(qp))
+            rc_qp_completed(qp, done);
+    }
+    return count;
+}
+
+void srq_group_drain(struct srq_group *group)
+{
+    /* Other peers may keep sending, but no more than the queue holds can be ahead. */
+    for (unsigned taken = 0, count; taken < RECEIVE_DEPTH && (count = srq_group_receive(group));)
+        taken += count;
+    while (srq_group_reap(group))
+        continue;
+}
+
+/* Growing is a luxury: at the locked-memory limit the group makes do, and does not keep trying. */
+static bool may_grow(const struct srq_group *group)
+{
+    return !group->grow_after || clock_now() >= group->grow_after;
+}
+
+static bool grew(struct srq_group *group, weft_status status, const struct cause *cause)
+{
+    group->grow_after = status == WEFT_OK ? 0 : clock_now() + SECOND;
+    if (status != WEFT_OK)
+        log_line(group->rc->transport.host->log, LOG_LEVEL_INFO, "rc: %s", cause->text);
+    return status == WEFT_OK;
+}
+
+struct verbs_buffer *rc_buffer_take(struct rc_qp *qp)
+{
+    struct srq_group *group = qp->group;
+    if (likely(group->send_pool.free))
+        return verbs_pool_take(&group->send_pool);
+
+    /* Silent hosts may be sitting on all of them, which must not hold up an idle QP. */
+    struct cause cause;
+    bool deserved = group->send_pool.count < SEND_POOL_ENOUGH || !qp->buffers;
+    if (deserved && may_grow(group) &&
+        grew(group, verbs_pool_grow(&group->send_pool, SEND_POOL_STEP, &cause), &cause))
+        return verbs_pool_take(&group->send_pool);
+    if (!list_linked(&qp->starved))
+        list_append(&group->starved, &qp->starved);
+    return NULL;
+}
+
+void rc_buffer_give(struct srq_group *group, struct verbs_buffer *buffer)
+{
+    verbs_pool_give(&group->send_pool, buffer);
+    for (struct list *node; (node = list_pop(&group->starved));)
+        rc_qp_due(container_of(node, struct rc_qp, starved));
+}
+
+static unsigned borrowed(unsigned window)
+{
+    return window > RC_WINDOW_MIN ? window - RC_WINDOW_MIN : 0;
+}
+
+void rc_window_set(struct rc_qp *qp, unsigned window)
+{
+    struct srq_group *group = qp->group;
+    group->promised += window - qp->window;
+    group->lent += borrowed(window) - borrowed(qp->window);
+    group->borrowers += (unsigned)!!borrowed(window) - (unsigned)!!borrowed(qp->window);
+    qp->window = window;
+}
+
+/* One share of the surplus is left for whoever comes next. */
+unsigned rc_window_fair(const struct rc_qp *qp)
+{
+    unsigned shares = qp->group->borrowers + !borrowed(qp->window) + 1;
+    return (unsigned)min_size(RC_WINDOW_MIN + RC_SURPLUS / shares, RC_WINDOW_MAX);
+}
+
+void rc_window_widen(struct rc_qp *qp, unsigned wanted)
+{
+    struct srq_group *group = qp->group;
+    struct cause cause;
+    size_t window = min_size(wanted, rc_window_fair(qp));
+    window = min_size(window, qp->window + RC_SURPLUS - group->lent);
+    if (window <= qp->window || !may_grow(group))
+        return;
+    unsigned gain = (unsigned)window - qp->window;
+    if (!grew(group, provide(group, gain, &cause), &cause))
+        return;
+    rc_window_set(qp, (unsigned)window);
+    qp->owed += gain;
+}
