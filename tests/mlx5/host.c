@@ -9,6 +9,11 @@ static struct host *host_of(const struct link *link)
     return container_of(link->transport->host, struct host, lent);
 }
 
+static void on_reached(struct link *link)
+{
+    host_of(link)->reached++;
+}
+
 static void on_connected(struct link *link)
 {
     host_of(link)->link = link;
@@ -51,6 +56,7 @@ static void on_failed(struct link *link, const struct cause *cause)
 void host_open(struct host *host, const struct driver *driver, const char *switches)
 {
     static const struct link_events events = {.accepted = on_accepted,
+                                              .reached = on_reached,
                                               .connected = on_connected,
                                               .frame = on_frame,
                                               .writable = on_writable,

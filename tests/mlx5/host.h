@@ -17,7 +17,7 @@ struct host {
 
     /* What the events have brought. */
     struct link *link; /* the last that was accepted or connected */
-    unsigned links, frames, writables, accesses, failures;
+    unsigned reached, links, frames, writables, accesses, failures;
     uint8_t last_byte; /* each frame's first byte must be one more than the last one's */
     weft_status access_status;
     struct cause failure;

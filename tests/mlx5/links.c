@@ -151,6 +151,26 @@ static void a_link_that_is_dropped_before_its_accept_has_left_still_connects(voi
     assert_int_equal(far.failure.status, WEFT_ERR_REFUSED);
 }
 
+static void a_computing_peer_is_reached_and_connects_when_it_makes_a_call(void **state)
+{
+    (void)state;
+    struct link *link;
+    struct cause cause;
+    locator_add_ip(&far.locator,
+                   &(struct net_address){.v4 = {AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}},
+                                         .length = sizeof(struct sockaddr_in)});
+    near.settings.peer_timeout = 400 * MILLISECOND; /* the kernel is asked after half of it */
+    assert_int_equal(driver->connect(near.transport, &far.locator, 0, &link, &cause), WEFT_OK);
+    hosts_run_until(&near, &near, &near.reached, 1);
+    assert_int_equal(near.links, 1);
+    near.settings.peer_timeout = 30 * SECOND;
+    hosts_run_until(&near, &far, &near.links, 2);
+    for (int i = 0; i < 3; i++)
+        assert_int_not_equal(send_frame(link, LINK_FRAME_MIN, LINK_MAY_HOLD), LINK_REFUSED);
+    hosts_run_until(&near, &far, &far.frames, 3);
+    assert_int_equal(near.failures, 0);
+}
+
 struct area {
     struct link_memory memory;
     void *registration;
@@ -298,6 +318,7 @@ int main(void)
         JOINED(a_failed_link_says_whether_its_frames_arrived, ""),
         JOINED(a_link_that_is_dropped_before_its_accept_has_left_still_connects,
                "initiators=1,dead-ms=200"),
+        JOINED(a_computing_peer_is_reached_and_connects_when_it_makes_a_call, "initiators=1"),
         JOINED(a_disconnect_takes_buffers_back_from_the_adapter, "initiators=1"),
         JOINED(a_refused_access_fails_its_link_and_not_the_next_user, "initiators=1"),
         JOINED(bad_messages_are_dropped_or_fail_their_link, ""),

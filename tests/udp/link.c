@@ -371,17 +371,31 @@ static void a_caller_that_computed_too_long_is_told_to_try_again(void **state)
 /* Long enough for every verdict. */
 #define A_LONG_TIME (SHORT_TIMEOUT + SECOND)
 
-static void a_computing_peer_is_alive_while_connecting(void **state)
+static void a_computing_peer_is_reached_and_connects_when_it_makes_a_call(void **state)
 {
     (void)state;
     open_pair(SHORT_TIMEOUT);
     rig_connect(&a, &b);
-    run_until(&a, NULL, &a.connected, 1);
-    assert_int_equal(rig_send(&a, 0, LINK_NOW), LINK_SENT);
+    run_until(&a, NULL, &a.reached, 1);
     run_both_for(&a, NULL, A_LONG_TIME);
-    run_until(&a, &b, &b.frames, 1);
-    assert_int_equal(a.connected, 1);
+    assert_int_equal(a.connected, 0);
+    run_until(&a, &b, &a.connected, 1);
+    for (unsigned i = 0; i < 3; i++)
+        assert_int_equal(rig_send(&a, i, LINK_NOW), LINK_SENT);
+    run_until(&a, &b, &b.frames, 3);
+    assert_int_equal(a.reached, 1);
     assert_int_equal(a.failed, 0);
+}
+
+static void a_peer_that_dies_after_it_was_reached_fails_the_link(void **state)
+{
+    (void)state;
+    open_pair(30 * SECOND);
+    rig_connect(&a, &b);
+    run_until(&a, NULL, &a.reached, 1);
+    rig_close(&b);
+    expect_failure(&a, NULL, WEFT_ERR_PEER_LOST, "process is gone");
+    assert_int_equal(a.connected, 0);
 }
 
 static void the_handshake_names_a_liveness_port_that_the_path_does_not_show(void **state)
@@ -452,7 +466,8 @@ int main(void)
         LINK_TEST(bad_packets_are_counted_and_harm_nothing),
         LINK_TEST(strangers_cost_bounded_memory_and_few_replies),
         LINK_TEST(a_caller_that_computed_too_long_is_told_to_try_again),
-        LINK_TEST(a_computing_peer_is_alive_while_connecting),
+        LINK_TEST(a_computing_peer_is_reached_and_connects_when_it_makes_a_call),
+        LINK_TEST(a_peer_that_dies_after_it_was_reached_fails_the_link),
         LINK_TEST(the_handshake_names_a_liveness_port_that_the_path_does_not_show),
         LINK_TEST(a_dead_peer_refuses_the_call),
         LINK_TEST(a_dead_path_to_a_live_peer_times_out),

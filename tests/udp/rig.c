@@ -129,6 +129,11 @@ static void accepted(struct link *link, struct link_port *port)
     rig->accepted++;
 }
 
+static void reached(struct link *link)
+{
+    rig_of(link->transport)->reached++;
+}
+
 static void connected(struct link *link)
 {
     rig_of(link->transport)->connected++;
@@ -155,6 +160,7 @@ static void failed(struct link *link, const struct cause *cause)
 }
 
 static const struct link_events events = {.accepted = accepted,
+                                          .reached = reached,
                                           .connected = connected,
                                           .frame = frame,
                                           .writable = writable,

@@ -30,7 +30,7 @@ struct rig {
     /* The core. */
     struct link *link;
     struct link_port *port;
-    unsigned connected, accepted, frames, writable, failed;
+    unsigned reached, connected, accepted, frames, writable, failed;
     struct cause cause;
 };
 

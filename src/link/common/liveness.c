@@ -38,19 +38,24 @@ struct liveness_probe {
     int error;  /* of the last try */
 };
 
+static const struct transport_host *host_of(const struct liveness *liveness)
+{
+    return liveness->link->transport->host;
+}
+
 static uint64_t timeout_of(const struct liveness *liveness)
 {
-    return liveness->host->settings->peer_timeout;
+    return host_of(liveness)->settings->peer_timeout;
 }
 
 static void wake_at(struct liveness *liveness, uint64_t time)
 {
-    timers_start(&liveness->host->loop->timers, &liveness->timer, time);
+    timers_start(&host_of(liveness)->loop->timers, &liveness->timer, time);
 }
 
 static void hang_up(struct liveness_probe *probe)
 {
-    loop_close_watch(probe->liveness->host->loop, &probe->watch);
+    loop_close_watch(host_of(probe->liveness)->loop, &probe->watch);
 }
 
 static void end_probe(struct liveness *liveness)
@@ -65,14 +70,22 @@ static void end_probe(struct liveness *liveness)
 void liveness_stop(struct liveness *liveness)
 {
     end_probe(liveness);
-    if (liveness->host)
-        loop_stop_timer(liveness->host->loop, &liveness->timer);
+    if (liveness->link)
+        loop_stop_timer(host_of(liveness)->loop, &liveness->timer);
 }
 
 void liveness_end_probe(struct liveness *liveness)
 {
     end_probe(liveness);
     wake_at(liveness, liveness->heard_at + timeout_of(liveness) / 4);
+}
+
+void liveness_reached(struct liveness *liveness)
+{
+    if (liveness->reached)
+        return;
+    liveness->reached = true;
+    link_events(liveness->link)->reached(liveness->link);
 }
 
 static void declare_lost(struct liveness *liveness, const struct cause *cause)
@@ -133,7 +146,7 @@ static int open_socket(struct liveness_probe *probe)
     int error =
         connect(probe->watch.fd, address, sizeof liveness->address) != 0 && errno != EINPROGRESS
             ? errno
-            : loop_watch(liveness->host->loop, &probe->watch, EPOLLIN);
+            : loop_watch(host_of(liveness)->loop, &probe->watch, EPOLLIN);
     if (error)
         hang_up(probe);
     return error;
@@ -196,8 +209,10 @@ static bool is_dead(const struct liveness_probe *probe, uint64_t now, struct cau
     unsigned long long milliseconds = timeout / MILLISECOND;
 
     if (probe->error == ECONNREFUSED && (overdue || !liveness->address_inferred))
-        return cause_set(cause, WEFT_ERR_PEER_LOST, "the peer's process is gone");
-    if (liveness->host_only && probe->replies >= HOST_ONLY_REPLIES)
+        return liveness->connecting && !liveness->reached
+                   ? cause_set(cause, WEFT_ERR_REFUSED, "connection refused")
+                   : cause_set(cause, WEFT_ERR_PEER_LOST, "the peer's process is gone");
+    if (liveness->connecting && liveness->host_only && probe->replies >= HOST_ONLY_REPLIES)
         return cause_set(cause, WEFT_ERR_AGAIN, "the peer is alive, but no packet gets through");
     if (probe->replies >= REPLIES && now >= liveness->heard_at + timeout + GRACE)
         return cause_set(cause, WEFT_ERR_TIMEOUT,
@@ -224,8 +239,9 @@ static void advance_probe(struct liveness_probe *probe, uint64_t now)
         if (descriptors_scarce(probe->watch.fd))
             hang_up(probe);
         wake_at(liveness, now + rest);
-        if (liveness->events->computing)
-            liveness->events->computing(liveness);
+        liveness->host_only = liveness->connecting;
+        if (liveness->connecting)
+            liveness_reached(liveness);
     } else if (probe->taken && now < probe->tried_at + min_size(rest, SECOND)) {
         wake_at(liveness, probe->tried_at + min_size(rest, SECOND));
     } else {
@@ -265,15 +281,15 @@ static void tick(struct timer *timer)
 }
 
 void liveness_start(struct liveness *liveness, const struct liveness_events *events,
-                    const struct transport_host *host, const struct net_address *address,
-                    uint64_t peer_id)
+                    struct link *link, const struct net_address *address, uint64_t peer_id)
 {
     liveness_stop(liveness);
     *liveness = (struct liveness){.events = events,
-                                  .host = host,
+                                  .link = link,
                                   .timer.fire = tick,
                                   .heard_at = clock_now(),
-                                  .peer_id = peer_id};
+                                  .peer_id = peer_id,
+                                  .reached = liveness->reached};
     if (address)
         memcpy(&liveness->address, &address->v6, sizeof liveness->address);
     wake_at(liveness, liveness->heard_at + timeout_of(liveness) / 4);

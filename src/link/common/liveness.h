@@ -14,47 +14,42 @@ struct liveness;
 struct liveness_events {
     /* Send something over the link whose answer leads to liveness_heard(). */
     void (*ping)(struct liveness *liveness);
-    /* Optional, and repeated: the peer's process exists but makes no call. */
-    void (*computing)(struct liveness *liveness);
-    /* WEFT_ERR_PEER_LOST: the process is gone. WEFT_ERR_TIMEOUT: the host, or the link alone, was
-     * silent for the peer timeout. Or why its kernel could not be asked. It has stopped by now. */
+    /* WEFT_ERR_PEER_LOST: the process is gone; WEFT_ERR_REFUSED if it was never reached.
+     * WEFT_ERR_TIMEOUT: the host, or the link alone, was silent for the peer timeout. Or why its
+     * kernel could not be asked. It has stopped by now. */
     void (*lost)(struct liveness *liveness, const struct cause *cause);
 };
-
-/* For `lost`, on a link that is still connecting: a peer that is gone has refused it. */
-static inline const struct cause *liveness_refusal(const struct cause *cause)
-{
-    static const struct cause refusal = {WEFT_ERR_REFUSED, "connection refused"};
-    return cause->status == WEFT_ERR_PEER_LOST ? &refusal : cause;
-}
 
 /* Lives inside a link, zeroed. */
 struct liveness {
     const struct liveness_events *events;
-    const struct transport_host *host;
+    struct link *link;
     struct timer timer;
     uint64_t heard_at;
     uint64_t peer_id;
     struct sockaddr_in6 address;  /* of the liveness port; or a sockaddr_in */
     struct liveness_probe *probe; /* while its kernel is being asked */
     unsigned pings;
-    bool address_inferred; /* set after starting if the liveness port may be on another host than
-                              was given */
-    /* Set if the link passes for connected only because the peer was computing. Once that makes
-     * calls and the link stays silent, it is lost with WEFT_ERR_AGAIN, so that other ways get a
-     * turn. */
+    bool reached; /* the core has had that event */
+    /* Only the peer's kernel has answered a link that is connecting. Once the process makes calls
+     * and the link stays silent, it is lost with WEFT_ERR_AGAIN, so that other ways get a turn. */
     bool host_only;
+
+    /* The owner sets these after starting. */
+    bool connecting;       /* until the peer answers over the link */
+    bool address_inferred; /* the liveness port may be on another host than was given */
 };
 
-/* Starts, or starts again. `peer_id` is the peer's worker id, or 0 if it is not known. Without the
- * `address` of its liveness port (NULL), a peer that answers no ping for the peer timeout is lost.
- */
+/* Starts, or starts again. `peer_id` is the peer's worker id, or 0 if it is not known. If the
+ * `address` of its liveness port is NULL, a peer that answers no ping for the timeout is lost. */
 void liveness_start(struct liveness *liveness, const struct liveness_events *events,
-                    const struct transport_host *host, const struct net_address *address,
-                    uint64_t peer_id);
+                    struct link *link, const struct net_address *address, uint64_t peer_id);
 
 /* Accepts one that is zeroed or stopped. */
 void liveness_stop(struct liveness *liveness);
+
+/* From the loop: sends `reached`, once. The kernel's answer does that for a connecting link. */
+void liveness_reached(struct liveness *liveness);
 
 /* An answer is overdue: asks the peer's kernel now instead of after half the peer timeout. */
 void liveness_probe_now(struct liveness *liveness);

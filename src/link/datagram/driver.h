@@ -96,6 +96,9 @@ void datagram_returned(struct datagram_transport *transport, const void *bytes, 
 weft_status datagram_connect(struct datagram_transport *transport, struct datagram_path *path,
                              const struct locator *peer, struct link **link, struct cause *cause);
 
+/* The path of a connecting link has lost its packets so far, and now works: calls again at once. */
+void datagram_path_ready(struct link *base);
+
 /* For the driver's dial: a link whose path is still being resolved, and is not looked at yet.
  * Follow with datagram_dial_answered() or datagram_fail(), unless `path_free` comes first. */
 weft_status datagram_dial(struct datagram_transport *transport, struct datagram_path *path,

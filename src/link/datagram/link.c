@@ -170,22 +170,9 @@ static void ping(struct liveness *liveness)
     }
 }
 
-/* As with TCP, the other side's kernel is enough to be connected. Frames wait for its process. */
-static void computing(struct liveness *liveness)
-{
-    struct datagram_link *link = container_of(liveness, struct datagram_link, liveness);
-    if (link->phase == PHASE_CONNECTING && link->connection.state == CONNECTION_CALLING) {
-        liveness->host_only = true;
-        link->phase = PHASE_CONNECTED;
-        link_events(&link->link)->connected(&link->link);
-    }
-}
-
 static void lost(struct liveness *liveness, const struct cause *cause)
 {
     struct datagram_link *link = container_of(liveness, struct datagram_link, liveness);
-    if (link->phase == PHASE_CONNECTING)
-        cause = liveness_refusal(cause);
     /* Its last frames may still wait behind other peers' packets. */
     for (int i = 0; i < DRAIN_POLLS && core_owns(link); i++)
         if (!datagram_poll(link->state->transport))
@@ -193,12 +180,13 @@ static void lost(struct liveness *liveness, const struct cause *cause)
     datagram_fail(&link->link, cause);
 }
 
-static const struct liveness_events liveness_events = {ping, computing, lost};
+static const struct liveness_events liveness_events = {ping, lost};
 
 static void watch_peer(struct datagram_link *link, const struct net_address *address,
                        uint64_t peer_id)
 {
-    liveness_start(&link->liveness, &liveness_events, link->state->host, address, peer_id);
+    liveness_start(&link->liveness, &liveness_events, &link->link, address, peer_id);
+    link->liveness.connecting = link->connection.state == CONNECTION_CALLING;
     link->liveness.address_inferred = !link->path->ip.length;
 }
 
@@ -264,6 +252,15 @@ bool datagram_link_call(struct datagram_link *link, uint64_t target, uint64_t pe
     return true;
 }
 
+void datagram_path_ready(struct link *base)
+{
+    struct datagram_link *link = link_of(base);
+    if (link->connection.state != CONNECTION_CALLING)
+        return;
+    link->connection.handshake_at = 0;
+    datagram_link_touch(link);
+}
+
 /* A driver may find that the path has narrowed. */
 static void limit_frames(struct datagram_link *link)
 {
@@ -294,7 +291,7 @@ void *datagram_reserve(struct link *base, size_t length, enum link_mode mode)
     (void)mode;
     struct datagram_link *link = link_of(base);
     struct connection *connection = &link->connection;
-    if (unlikely(connection->state == CONNECTION_ENDED))
+    if (unlikely(connection->state != CONNECTION_OPEN))
         return NULL;
     connection->acks.congestion.unattended = !link->state->host->loop->gathering;
     bool full = !acks_have_room(&connection->acks);
@@ -316,8 +313,6 @@ enum link_result datagram_commit(struct link *base, size_t length, enum link_mod
     struct connection *connection = &link->connection;
     connection_commit(connection, length);
     datagram_link_touch(link);
-    if (unlikely(connection->state == CONNECTION_CALLING))
-        return LINK_SENT; /* the greeting, which nobody takes for delivered */
 
     if (!link->bursting || !link_may_gather(base, mode) ||
         connection_unsent(connection) >= link->state->driver->burst)

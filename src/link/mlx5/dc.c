@@ -281,7 +281,7 @@ static void dc_name(struct link *link, char *text, size_t size)
 static bool dc_in_transit(struct link *base)
 {
     const struct dc_link *link = dc_link_of(base);
-    return link->state == DC_OPEN && (link->initiator || !list_empty(&link->held));
+    return link->state == DC_OPEN && (link->initiator || !list_empty(&link->unposted));
 }
 
 static weft_status dc_register(struct link *link, const struct link_memory *memory,

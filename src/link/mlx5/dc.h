@@ -52,19 +52,18 @@ struct dc_link {
     struct link link;
     struct dc_initiator *initiator;
     enum dc_state state;
-    bool blocked;   /* `writable` is owed */
-    bool peer_gone; /* nothing more is worth sending */
-    bool pinged;    /* and not yet answered */
-    uint8_t due;    /* enum dc_signal: for the next message to carry */
-    uint8_t early;  /* frames that may still be held */
+    bool blocked;    /* `writable` is owed */
+    bool peer_gone;  /* nothing more is worth sending */
+    bool pinged;     /* and not yet answered */
+    uint8_t due;     /* enum dc_signal: for the next message to carry */
+    uint8_t assured; /* frames that it still takes without an initiator */
     uint32_t credits;
     uint32_t unacknowledged;  /* frames */
     uint32_t granted, window; /* frames that the peer may send now, and at most */
     uint64_t name;            /* the peer knows the link as this with the lowest bit flipped */
     struct mlx5_wqe_av vector;
-    struct list held;       /* messages that wait for an initiator */
-    struct list unanswered; /* frames that wait for a computing peer to accept */
-    struct held *filled;    /* between reserve and commit, if the frame is to be held */
+    struct list unposted;    /* frames that wait for an initiator */
+    struct dc_frame *filled; /* between reserve and commit, if the frame has to wait */
     struct list waiting;
     struct list node;
     struct verbs_handle *handle;

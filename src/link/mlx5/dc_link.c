@@ -27,10 +27,10 @@ enum {
     WINDOW_MAX = 128,
     WINDOW_BUDGET = 1024, /* what the links' windows share */
     SIGNAL_BUFFERS = 2,   /* per link, for messages that need no credit */
-    CALL_SIZE = sizeof(uint64_t) + sizeof(union ibv_gid) + LOCATOR_MAX,
 };
 
-struct held {
+/* A frame that has its credit, and waits for an initiator. */
+struct dc_frame {
     struct list node;
     size_t length;
     uint8_t signals;
@@ -64,44 +64,54 @@ static uint8_t *body_room(const struct dc_initiator *initiator)
     return sender_buffer(&initiator->sender, initiator->sender.posted) + DC_HEADER;
 }
 
+/* On RoCE the answer has to come back to the address that the route chose. */
+static size_t write_call(const struct dc_link *link, uint8_t *body)
+{
+    const struct dc *dc = dc_of(link->link.transport);
+    const struct verbs_path *path = &link->handle->path;
+    struct verbs_port *port = dc->adapter.port;
+    union ibv_gid peer, own = port->gid;
+    memcpy(peer.raw, path->gid, sizeof peer.raw);
+    struct cause cause;
+    const struct verbs_source *source =
+        port->roce ? verbs_source_toward(port, &peer, path->network, false, &cause) : NULL;
+    if (source)
+        own = source->ip;
+    uint8_t *at = write_bytes(write_u64(body, dc->locator->worker_id), &own, sizeof own);
+    return (size_t)(write_bytes(at, dc->locator->bytes, dc->locator->length) - body);
+}
+
 /* Returns true once nothing is left to send. The close comes after all else. */
 static bool send_waiting(struct dc_link *link)
 {
-    while (!list_empty(&link->held)) {
+    while (!list_empty(&link->unposted)) {
         if (!dc_pool_claim(link))
             return false;
-        struct held *held = container_of(list_pop(&link->held), struct held, node);
-        memcpy(body_room(link->initiator), held->bytes, held->length);
-        post_message(link, held->signals, held->length);
-        free(held);
+        struct dc_frame *frame = container_of(list_pop(&link->unposted), struct dc_frame, node);
+        memcpy(body_room(link->initiator), frame->bytes, frame->length);
+        post_message(link, frame->signals, frame->length);
+        free(frame);
     }
     if (link->due && dc_pool_claim(link))
-        post_message(link, 0, 0);
+        post_message(link, 0,
+                     link->due & SIGNAL_CALL ? write_call(link, body_room(link->initiator)) : 0);
     return !link->due;
 }
 
-static struct held *held_new(uint8_t signals, size_t length)
-{
-    struct held *held = malloc(sizeof *held + length);
-    if (held)
-        *held = (struct held){.length = length, .signals = signals};
-    return held;
-}
-
-/* The greeting cannot wait for an initiator, so a link's first frames may be held. */
+/* A new link must have room, but cannot keep a shared initiator while its peer computes. */
 static void *reserve_slowly(struct dc_link *link, size_t length, enum link_mode mode)
 {
     link->blocked = true;
-    if (link->state > DC_OPEN || !link->credits || !link->early || mode == LINK_NOW)
+    if (link->state != DC_OPEN || !link->credits || !link->assured || mode == LINK_NOW)
         return NULL;
-    link->filled = held_new(SIGNAL_FRAME, length);
+    link->filled = malloc(sizeof *link->filled + length);
     return link->filled ? link->filled->bytes : NULL;
 }
 
 void *dc_reserve(struct link *base, size_t length, enum link_mode mode)
 {
     struct dc_link *link = dc_link_of(base);
-    if (likely(link->state == DC_OPEN && link->credits && list_empty(&link->held) &&
+    if (likely(link->state == DC_OPEN && link->credits && list_empty(&link->unposted) &&
                dc_pool_claim(link)))
         return body_room(link->initiator);
     return reserve_slowly(link, length, mode);
@@ -112,7 +122,7 @@ enum link_result dc_commit(struct link *base, size_t length, enum link_mode mode
     (void)mode;
     struct dc_link *link = dc_link_of(base);
     uint8_t signals = --link->credits ? SIGNAL_FRAME : SIGNAL_FRAME | SIGNAL_DRY;
-    link->early -= link->early != 0;
+    link->assured -= link->assured != 0;
     link->unacknowledged++;
     if (likely(!link->filled)) {
         post_message(link, signals, length);
@@ -120,7 +130,7 @@ enum link_result dc_commit(struct link *base, size_t length, enum link_mode mode
     }
     link->filled->length = length;
     link->filled->signals = signals;
-    list_append(link->state == DC_CALLING ? &link->unanswered : &link->held, &link->filled->node);
+    list_append(&link->unposted, &link->filled->node);
     link->filled = NULL;
     return LINK_HELD;
 }
@@ -128,7 +138,7 @@ enum link_result dc_commit(struct link *base, size_t length, enum link_mode mode
 void dc_link_resume(struct dc_link *link)
 {
     bool all_sent = link->state != DC_FAILED && send_waiting(link);
-    if (link->blocked && link->state == DC_OPEN && list_empty(&link->held)) {
+    if (link->blocked && link->state == DC_OPEN && list_empty(&link->unposted)) {
         link->blocked = false;
         link_events(&link->link)->writable(&link->link);
     }
@@ -143,9 +153,8 @@ void dc_link_halt(struct dc_link *link)
 {
     dc_pool_revoke(link);
     list_remove(&link->waiting);
-    list_splice(&link->held, &link->unanswered);
-    for (struct list *node; (node = list_pop(&link->held));)
-        free(container_of(node, struct held, node));
+    for (struct list *node; (node = list_pop(&link->unposted));)
+        free(container_of(node, struct dc_frame, node));
     link->due = 0;
     if (link->state < DC_FAILING)
         link->state = DC_FAILING;
@@ -188,7 +197,7 @@ void dc_disconnect(struct link *base)
 {
     struct dc_link *link = dc_link_of(base);
     struct dc *dc = dc_of(base->transport);
-    bool never_called = link->state == DC_CALLING && !list_empty(&link->held);
+    bool never_called = link->due & SIGNAL_CALL;
     if (link->peer_gone || never_called || dc->adapter.failure.status != WEFT_OK) {
         dc_link_free(link);
         return;
@@ -198,10 +207,10 @@ void dc_disconnect(struct link *base)
     liveness_stop(&link->liveness);
     link->state = DC_CLOSING;
     link->due &= SIGNAL_ACCEPT;
-    if (list_empty(&link->held))
+    if (list_empty(&link->unposted))
         link->due |= SIGNAL_CLOSE;
     else
-        container_of(link->held.previous, struct held, node)->signals |= SIGNAL_CLOSE;
+        container_of(link->unposted.previous, struct dc_frame, node)->signals |= SIGNAL_CLOSE;
     dc_link_resume(link);
 }
 
@@ -219,33 +228,20 @@ static void ping(struct liveness *liveness)
     send_waiting(link);
 }
 
-/* The core must not count the time until the peer accepts, so it is told that we are connected. Its
- * first frames spend in advance the credits that the accept will bring. */
-static void computing(struct liveness *liveness)
-{
-    struct dc_link *link = container_of(liveness, struct dc_link, liveness);
-    if (link->state != DC_CALLING || liveness->host_only)
-        return;
-    liveness->host_only = true;
-    link->credits += WINDOW_MIN;
-    link_events(&link->link)->connected(&link->link);
-}
-
 static void lost(struct liveness *liveness, const struct cause *cause)
 {
     struct dc_link *link = container_of(liveness, struct dc_link, liveness);
     dc_drain(dc_of(link->link.transport));
     link->peer_gone = true;
-    dc_link_fail(link, link->state == DC_CALLING ? liveness_refusal(cause) : cause);
+    dc_link_fail(link, cause);
 }
 
 static void watch_peer(struct dc_link *link, const struct locator *peer)
 {
-    static const struct liveness_events events = {ping, computing, lost};
+    static const struct liveness_events events = {ping, lost};
     struct net_address host = adapter_host_of(&link->handle->path), address;
     bool found = liveness_port_find(peer, &host, &address);
-    liveness_start(&link->liveness, &events, link->link.transport->host, found ? &address : NULL,
-                   peer->worker_id);
+    liveness_start(&link->liveness, &events, &link->link, found ? &address : NULL, peer->worker_id);
     link->liveness.address_inferred = !host.length;
 }
 
@@ -287,34 +283,13 @@ static struct dc_link *create_link(struct dc *dc, uint64_t name, const struct lo
     link_init(&link->link, &dc->transport, DC_FRAME_LIMIT);
     link->name = name;
     link->handle = handle;
-    link->early = WINDOW_MIN;
-    list_init(&link->held);
-    list_init(&link->unanswered);
+    link->assured = WINDOW_MIN;
+    list_init(&link->unposted);
     list_append(&dc->links, &link->node);
     vector_for_target(&link->vector, handle->handle, peer->number, locator->worker_id);
     provide_for(dc, link);
     watch_peer(link, locator);
     return link;
-}
-
-/* On RoCE the answer has to come back to the address that the route chose. */
-static struct held *write_call(struct dc *dc, const struct verbs_path *path)
-{
-    struct verbs_port *port = dc->adapter.port;
-    union ibv_gid peer, own = port->gid;
-    memcpy(peer.raw, path->gid, sizeof peer.raw);
-    struct cause cause;
-    const struct verbs_source *source =
-        port->roce ? verbs_source_toward(port, &peer, path->network, false, &cause) : NULL;
-    if (source)
-        own = source->ip;
-
-    struct held *call = held_new(SIGNAL_CALL, CALL_SIZE);
-    if (!call)
-        return NULL;
-    uint8_t *at = write_bytes(write_u64(call->bytes, dc->locator->worker_id), &own, sizeof own);
-    call->length = (size_t)(write_bytes(at, dc->locator->bytes, dc->locator->length) - call->bytes);
-    return call;
 }
 
 weft_status dc_connect(struct transport *transport, const struct locator *locator, unsigned route,
@@ -330,15 +305,11 @@ weft_status dc_connect(struct transport *transport, const struct locator *locato
         name = name >> (64 - 8 * NAME_SIZE) & ~UINT64_C(1);
     } while (map_find(&dc->by_name, name));
 
-    struct held *call = write_call(dc, &peer.path);
-    if (!call)
-        return cause_no_memory(cause);
     struct dc_link *made = create_link(dc, name, locator, &peer, cause);
-    if (!made) {
-        free(call);
+    if (!made)
         return cause->status;
-    }
-    list_append(&made->held, &call->node);
+    made->liveness.connecting = true;
+    made->due = SIGNAL_CALL;
     send_waiting(made);
     *link = &made->link;
     return WEFT_OK;
@@ -409,18 +380,6 @@ static void take_frame(struct dc *dc, struct dc_link *link, uint8_t signals, str
     link_events(&link->link)->frame(&link->link, body->at, body->remaining);
 }
 
-static void take_accept(struct dc_link *link)
-{
-    link->state = DC_OPEN;
-    if (!link->liveness.host_only) {
-        link_events(&link->link)->connected(&link->link);
-        return;
-    }
-    link->liveness.host_only = false;
-    link->credits -= (uint32_t)min_size(link->credits, WINDOW_MIN);
-    list_splice(&link->held, &link->unanswered);
-}
-
 static void take_close(struct dc_link *link)
 {
     struct cause cause;
@@ -446,8 +405,11 @@ void dc_receive(struct dc *dc, const uint8_t *bytes, size_t length)
 
     liveness_heard(&link->liveness, dc->now);
     link->credits += credits;
-    if (unlikely(signals & SIGNAL_ACCEPT) && link->state == DC_CALLING)
-        take_accept(link);
+    if (unlikely(signals & SIGNAL_ACCEPT) && link->state == DC_CALLING) {
+        link->state = DC_OPEN;
+        link->liveness.connecting = false;
+        link_events(&link->link)->connected(&link->link);
+    }
     if (signals & SIGNAL_PING)
         link->due |= SIGNAL_PONG;
     if (signals & SIGNAL_PONG)

@@ -101,6 +101,7 @@ weft_status verbs_pool_grow(struct verbs_pool *pool, unsigned count, struct caus
     pool->count += count;
     for (unsigned i = count; i--;) {
         slab->buffers[i].bytes = (uint8_t *)slab->memory->addr + i * pool->buffer_size;
+        slab->buffers[i].pool = pool;
         slab->buffers[i].key = slab->memory->lkey;
         verbs_pool_give(pool, &slab->buffers[i]);
     }

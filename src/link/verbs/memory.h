@@ -23,6 +23,7 @@ void verbs_release(struct ibv_mr *memory);
 
 struct verbs_buffer {
     struct verbs_buffer *next; /* the holder's, while it is taken */
+    struct verbs_pool *pool;
     uint8_t *bytes;
     uint32_t key; /* local */
 };

@@ -101,7 +101,7 @@ static weft_status start_inline(struct rc_qp *qp, const struct link_access *acce
 static weft_status start_bounced(struct rc_qp *qp, const struct link_access *access,
                                  struct verbs_target target)
 {
-    struct send_slot slot = {.buffer = rc_buffer_take(qp), .token = access->token};
+    struct send_slot slot = {.buffer = rc_buffer_take(qp, access->length), .token = access->token};
     if (!slot.buffer)
         return WEFT_ERR_AGAIN;
     struct ibv_sge piece = {(uintptr_t)slot.buffer->bytes, (uint32_t)access->length,
@@ -125,7 +125,7 @@ static weft_status start_atomic(struct rc_qp *qp, const struct link_access *acce
                                 struct verbs_target target)
 {
     struct send_slot slot = {.work = RC_WORK_ATOMIC, .token = access->token};
-    slot.buffer = rc_buffer_take(qp);
+    slot.buffer = rc_buffer_take(qp, access->length);
     if (!slot.buffer)
         return WEFT_ERR_AGAIN;
     bool add = access->atomic == WEFT_ATOMIC_ADD;

@@ -1,7 +1,7 @@
 /* Makes and ends links.
  *
  * After rdma_cm has joined two queue pairs, the caller sends a hello and the acceptor answers it.
- * Only then does the acceptor's core hear of the link, and only then do the caller's frames leave.
+ * Only then does the acceptor's core hear of the link, and only then is the caller connected.
  * So until then the caller can start over with a new QP, and nobody sees the attempts. */
 #include "link/verbs/rc/state.h"
 
@@ -64,9 +64,7 @@ static void stop_link(struct rc_link *link, bool linger)
     loop_stop_timer(host_of(link)->loop, &link->probe_timer);
     if (link->qp)
         rc_qp_release(link->qp, linger);
-    rc_frames_drop(link);
     rc_peer_slot_release(rc_of(link->link.transport), &link->peer_slot);
-    link->failed = true;
 }
 
 static void fail_link(struct rc_link *link, const struct cause *cause)
@@ -100,18 +98,9 @@ static struct rc_link *new_link(struct rc_transport *rc, const struct net_addres
     if (!link)
         return NULL;
     link_init(&link->link, &rc->transport, RC_BUFFER - RC_HEADER);
-    list_init(&link->held);
     link->call.destination = *peer;
     take_peer_slot(rc, &link->peer_slot);
     return link;
-}
-
-static void announce(struct rc_link *link)
-{
-    if (link->announced)
-        return;
-    link->announced = true;
-    link_events(&link->link)->connected(&link->link);
 }
 
 /* ---- Liveness: the peer's adapter answers pings; until there is one, its kernel ---- */
@@ -125,21 +114,12 @@ static void ping(struct liveness *liveness)
     rc_qp_ping(qp);
 }
 
-/* It will accept when it next makes a call, and the core must not count the time until then. */
-static void peer_computing(struct liveness *liveness)
-{
-    struct rc_link *link = container_of(liveness, struct rc_link, liveness);
-    liveness->host_only = true;
-    announce(link);
-}
-
 static void peer_lost(struct liveness *liveness, const struct cause *cause)
 {
-    struct rc_link *link = container_of(liveness, struct rc_link, liveness);
-    fail_link(link, link->announced ? cause : liveness_refusal(cause));
+    fail_link(container_of(liveness, struct rc_link, liveness), cause);
 }
 
-static const struct liveness_events liveness_events = {ping, peer_computing, peer_lost};
+static const struct liveness_events liveness_events = {ping, peer_lost};
 
 static void suspect(struct timer *timer)
 {
@@ -150,8 +130,9 @@ static void watch_kernel(struct rc_link *link)
 {
     if (!link->liveness_address.length)
         return;
-    liveness_start(&link->liveness, &liveness_events, host_of(link), &link->liveness_address,
+    liveness_start(&link->liveness, &liveness_events, &link->link, &link->liveness_address,
                    link->peer_slot.peer_id);
+    link->liveness.connecting = true;
     link->probe_timer.fire = suspect;
     loop_start_timer(host_of(link)->loop, &link->probe_timer, probe_delay);
 }
@@ -159,7 +140,7 @@ static void watch_kernel(struct rc_link *link)
 static void watch_adapter(struct rc_link *link)
 {
     loop_stop_timer(host_of(link)->loop, &link->probe_timer);
-    liveness_start(&link->liveness, &liveness_events, host_of(link), NULL, link->peer_slot.peer_id);
+    liveness_start(&link->liveness, &liveness_events, &link->link, NULL, link->peer_slot.peer_id);
 }
 
 /* ---- Queue pair states ---- */
@@ -268,7 +249,7 @@ static void accepted_by_peer(struct rc_qp *qp, const struct cm_event *event)
     } else {
         rc_send_hello(qp);
         watch_adapter(link);
-        announce(link);
+        liveness_reached(&link->liveness);
     }
 }
 
@@ -434,6 +415,7 @@ void rc_greeted(struct rc_qp *qp)
     struct rc_transport *rc = qp->group->rc;
     if (qp->state == RC_GREETING) {
         qp->state = RC_OPEN;
+        link_events(&qp->link->link)->connected(&qp->link->link);
         return;
     }
     struct net_address peer = verbs_socket_address(rdma_get_peer_addr(qp->id.id));
@@ -445,7 +427,6 @@ void rc_greeted(struct rc_qp *qp)
     link->peer_slot.peer_id = qp->peer_slot.peer_id;
     rc_peer_slot_release(rc, &qp->peer_slot);
     link->qp = qp;
-    link->announced = true;
     qp->link = link;
     qp->state = RC_OPEN;
     loop_stop_timer(rc->transport.host->loop, &qp->timer);

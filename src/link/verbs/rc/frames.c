@@ -7,17 +7,7 @@
 
 #include "base/bytes.h"
 
-#include <stdlib.h>
-
 enum kind { KIND_DATA = 1, KIND_CREDIT, KIND_HELLO, KIND_GOODBYE };
-
-enum { EARLY_FRAMES = 6 }; /* a new link takes this many, whatever state it is in */
-
-struct rc_held {
-    struct list node;
-    size_t length;
-    uint8_t bytes[];
-};
 
 /* `frame` has room for the header. It lies in `buffer`, or is sent inline if that is NULL. */
 static void send_frame(struct rc_qp *qp, enum kind kind, uint8_t *frame, size_t length,
@@ -46,7 +36,7 @@ static uint8_t *frame_room(struct rc_qp *qp, size_t length, struct verbs_buffer 
     *buffer = NULL;
     if (RC_HEADER + length <= qp->inline_limit)
         return qp->group->rc->inline_frame;
-    *buffer = rc_buffer_take(qp);
+    *buffer = rc_buffer_take(qp, RC_HEADER + length);
     return *buffer ? (*buffer)->bytes : NULL;
 }
 
@@ -65,8 +55,7 @@ void rc_send_hello(struct rc_qp *qp)
 {
     if (qp->group->lent < RC_SURPLUS / 4)
         rc_window_widen(qp, RC_WINDOW_FIRST);
-    if (!send_control(qp, KIND_HELLO, 0))
-        rc_qp_break(qp, WEFT_ERR_LIMIT, "no registered buffer is free");
+    send_control(qp, KIND_HELLO, 0);
 }
 
 bool rc_send_goodbye(struct rc_qp *qp)
@@ -80,38 +69,24 @@ void rc_return_credits(struct rc_qp *qp)
         send_control(qp, KIND_CREDIT, qp->credits - RC_WINDOW_MIN);
 }
 
-static uint8_t *data_room(struct rc_qp *qp, size_t length, struct verbs_buffer **buffer)
-{
-    if (unlikely(!rc_qp_usable(qp) || qp->credits <= 1 || rc_qp_room(qp) <= RC_CONTROL_SLOTS))
-        return NULL;
-    return frame_room(qp, length, buffer);
-}
-
 void *rc_reserve(struct link *link, size_t length, enum link_mode mode)
 {
+    (void)mode;
     struct rc_link *own = rc_link_of(link);
-    uint8_t *frame = list_empty(&own->held) ? data_room(own->qp, length, &own->filled) : NULL;
+    struct rc_qp *qp = own->qp;
+    uint8_t *frame = NULL;
+    if (likely(rc_qp_usable(qp) && qp->credits > 1 && rc_qp_room(qp) > RC_CONTROL_SLOTS))
+        frame = frame_room(qp, length, &own->filled);
     if (likely(frame))
         return frame + RC_HEADER;
-
     own->blocked = true;
-    if (mode == LINK_NOW || own->failed || own->frames == EARLY_FRAMES)
-        return NULL;
-    own->holding = malloc(sizeof *own->holding + length);
-    return own->holding ? own->holding->bytes : NULL;
+    return NULL;
 }
 
 enum link_result rc_commit(struct link *link, size_t length, enum link_mode mode)
 {
     (void)mode;
     struct rc_link *own = rc_link_of(link);
-    own->frames += own->frames < EARLY_FRAMES;
-    if (unlikely(own->holding)) {
-        own->holding->length = length;
-        list_append(&own->held, &own->holding->node);
-        own->holding = NULL;
-        return LINK_HELD;
-    }
     uint8_t *frame = own->filled ? own->filled->bytes : own->qp->group->rc->inline_frame;
     send_frame(own->qp, KIND_DATA, frame, length, own->filled, 0);
     return LINK_SENT;
@@ -120,47 +95,23 @@ enum link_result rc_commit(struct link *link, size_t length, enum link_mode mode
 bool rc_in_transit(struct link *link)
 {
     struct rc_qp *qp = rc_link_of(link)->qp;
-    if (!rc_qp_usable(qp))
+    if (!rc_qp_usable(qp) || rc_qp_acknowledged(qp))
         return false;
-    if (rc_qp_acknowledged(qp))
-        return !list_empty(&rc_link_of(link)->held);
     if (qp->unsignalled || qp->iwarp) /* only a later request's completion can tell */
         rc_qp_ping(qp);
-    return true;
-}
-
-static bool send_oldest_held(struct rc_qp *qp)
-{
-    struct rc_held *held = container_of(qp->link->held.next, struct rc_held, node);
-    struct verbs_buffer *buffer;
-    uint8_t *frame = data_room(qp, held->length, &buffer);
-    if (!frame)
-        return false;
-    memcpy(frame + RC_HEADER, held->bytes, held->length);
-    send_frame(qp, KIND_DATA, frame, held->length, buffer, 0);
-    list_pop(&qp->link->held);
-    free(held);
     return true;
 }
 
 void rc_frames_advance(struct rc_qp *qp)
 {
     struct rc_link *link = qp->link;
-    while (!list_empty(&link->held) && send_oldest_held(qp))
-        continue;
-    if (link->blocked && list_empty(&link->held)) {
+    if (link->blocked) {
         link->blocked = false;
         link_events(&link->link)->writable(&link->link);
     }
     /* At least two, or frames of credit would answer each other for ever. */
     if (qp->owed >= qp->window / 2)
         send_control(qp, KIND_CREDIT, 0);
-}
-
-void rc_frames_drop(struct rc_link *link)
-{
-    for (struct list *node; (node = list_pop(&link->held));)
-        free(container_of(node, struct rc_held, node));
 }
 
 static bool take_credits(struct rc_qp *qp, struct reader *header)

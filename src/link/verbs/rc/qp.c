@@ -70,7 +70,12 @@ struct rc_qp *rc_qp_open(struct rc_transport *rc, struct verbs_port *port, struc
     qp->iwarp = port->iwarp;
     qp->credits = RC_WINDOW_MIN;
     qp->timer.fire = timer_fired;
-    if (create_queue_pair(qp, cause) != WEFT_OK) {
+    qp->short_pool = (struct verbs_pool){.device = port->device,
+                                         .buffer_size = RC_SHORT_BUFFER,
+                                         .access = verbs_sink_rights(port->device)};
+    if (verbs_pool_grow(&qp->short_pool, RC_SHORT_BUFFERS, cause) != WEFT_OK ||
+        create_queue_pair(qp, cause) != WEFT_OK) {
+        verbs_pool_close(&qp->short_pool);
         free(qp);
         return NULL;
     }
@@ -223,7 +228,7 @@ static void conclude(struct rc_qp *qp)
         halt(qp);
         srq_group_drain(qp->group);
         retire_slots(qp);
-        qp->link->link.all_read = list_empty(&qp->link->held) && rc_qp_acknowledged(qp);
+        qp->link->link.all_read = rc_qp_acknowledged(qp);
         rc_link_lost(qp->link, &qp->cause);
     } else {
         rc_qp_release(qp, false);
@@ -298,6 +303,7 @@ void rc_qp_destroy(struct rc_qp *qp)
     list_remove(&qp->starved);
     while (qp->retired != qp->posted)
         forget_oldest(qp);
+    verbs_pool_close(&qp->short_pool);
     rc_window_set(qp, 0);
     list_remove(&qp->due);
     map_remove(&group->qps, qp->number);

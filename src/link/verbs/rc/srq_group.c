@@ -172,9 +172,11 @@ static bool grew(struct srq_group *group, weft_status status, const struct cause
     return status == WEFT_OK;
 }
 
-struct verbs_buffer *rc_buffer_take(struct rc_qp *qp)
+struct verbs_buffer *rc_buffer_take(struct rc_qp *qp, size_t length)
 {
     struct srq_group *group = qp->group;
+    if (length <= RC_SHORT_BUFFER && qp->short_pool.free)
+        return verbs_pool_take(&qp->short_pool);
     if (likely(group->send_pool.free))
         return verbs_pool_take(&group->send_pool);
 
@@ -191,7 +193,7 @@ struct verbs_buffer *rc_buffer_take(struct rc_qp *qp)
 
 void rc_buffer_give(struct srq_group *group, struct verbs_buffer *buffer)
 {
-    verbs_pool_give(&group->send_pool, buffer);
+    verbs_pool_give(buffer->pool, buffer);
     for (struct list *node; (node = list_pop(&group->starved));)
         rc_qp_due(container_of(node, struct rc_qp, starved));
 }

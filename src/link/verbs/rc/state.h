@@ -26,7 +26,9 @@ enum {
     RC_INLINE_MAX = 220, /* what fits a work request of 256 bytes on mlx5 */
     SRQ_GROUP_QPS = 63,
     RC_SEND_DEPTH = 64,
-    RC_CONTROL_SLOTS = 3, /* of the send queue: kept for credits, a ping and the goodbye */
+    RC_SHORT_BUFFER = 1024, /* holds a frame of LINK_FRAME_MIN */
+    RC_SHORT_BUFFERS = 4,   /* that each QP has to itself */
+    RC_CONTROL_SLOTS = 3,   /* of the send queue: kept for credits, a ping and the goodbye */
 
     /* Receives that a peer may fill. Each has the least; busy ones borrow from the group. */
     RC_WINDOW_MIN = 4,
@@ -141,6 +143,7 @@ struct rc_qp {
     unsigned exposed, buffers; /* slots that are so, and that hold one */
     struct send_slot slots[RC_SEND_DEPTH];
     struct rc_transfer transfer;
+    struct verbs_pool short_pool; /* so that a new link has room, however busy the others are */
 
     struct list due, starved;
     struct verbs_port *port;
@@ -156,13 +159,8 @@ struct rc_qp {
 struct rc_link {
     struct link link;
     struct rc_qp *qp;            /* NULL while resolving, and after failure */
-    struct verbs_buffer *filled; /* from reserve to commit, unless the frame is inline or held */
-    struct rc_held *holding;     /* likewise, if it is held */
-    struct list held;
-    unsigned frames; /* committed so far, counted only up to a few */
-    bool blocked;    /* the core waits for `writable` */
-    bool announced;  /* the core has had `connected` or `accepted` */
-    bool failed;
+    struct verbs_buffer *filled; /* from reserve to commit, unless the frame is inline */
+    bool blocked;                /* the core waits for `writable` */
 
     struct cm_call call;
     struct net_address liveness_address; /* length 0 if there is none */
@@ -220,7 +218,7 @@ unsigned srq_group_reap(struct srq_group *group);
 void srq_group_drain(struct srq_group *group);
 
 /* Returns an send buffer, or NULL; the QP is then due once there is one. */
-struct verbs_buffer *rc_buffer_take(struct rc_qp *qp);
+struct verbs_buffer *rc_buffer_take(struct rc_qp *qp, size_t length);
 void rc_buffer_give(struct srq_group *group, struct verbs_buffer *buffer);
 
 void rc_window_set(struct rc_qp *qp, unsigned window);
@@ -289,9 +287,8 @@ bool rc_send_goodbye(struct rc_qp *qp);
 /* For an idle QP: gives back the credits that it has borrowed. */
 void rc_return_credits(struct rc_qp *qp);
 
-/* Sends held frames and owed credits. */
+/* Sends `writable` and owed credits. */
 void rc_frames_advance(struct rc_qp *qp);
-void rc_frames_drop(struct rc_link *link);
 
 /* ---- rc_access.c ---- */
 

@@ -44,8 +44,6 @@ static void free_setup(struct ud_path *path)
         return;
     cm_call_stop(&setup->call);
     cm_id_close(&setup->request);
-    for (unsigned i = 0; i < setup->early_count; i++)
-        free(setup->early[i].iov_base);
     free(setup);
     path->setup = NULL;
 }
@@ -78,9 +76,6 @@ weft_status ud_path_complete(struct ud_path *path, struct cause *cause)
     path->handle = verbs_handle_get(path->qp->port, &path->peer.path, cause);
     if (!path->handle)
         return cause->status;
-    if (path->setup)
-        ud_qp_send(path->qp, path->handle, path->peer.number, path->setup->early,
-                   path->setup->early_count);
     free_setup(path);
     return WEFT_OK;
 }
@@ -100,7 +95,9 @@ static weft_status neighbour_known(struct cm_call *call, struct verbs_port *port
 {
     (void)port;
     rdma_destroy_id(id);
-    return ud_path_complete(container_of(call, struct ud_setup, call)->path, cause);
+    const struct ud_setup *setup = container_of(call, struct ud_setup, call);
+    datagram_path_ready(setup->link);
+    return ud_path_complete(setup->path, cause);
 }
 
 /* On RoCE, making an address handle blocks until the neighbour is known. So rdma_cm looks for it
@@ -127,14 +124,6 @@ static bool start_looking(struct ud_path *path)
 
 /* ---- The driver ---- */
 
-static void keep_early(struct ud_setup *setup, const struct iovec *packet)
-{
-    void *copy = setup->early_count < UD_EARLY_PACKETS ? malloc(packet->iov_len) : NULL;
-    if (copy) /* otherwise it is lost, and will be sent again */
-        setup->early[setup->early_count++] =
-            (struct iovec){memcpy(copy, packet->iov_base, packet->iov_len), packet->iov_len};
-}
-
 static unsigned send_packets(struct datagram_transport *transport, struct datagram_path *path,
                              const struct iovec *packets, unsigned count)
 {
@@ -142,9 +131,7 @@ static unsigned send_packets(struct datagram_transport *transport, struct datagr
     struct ud_path *own = container_of(path, struct ud_path, path);
     if (likely(own->handle))
         return ud_qp_send(own->qp, own->handle, own->peer.number, packets, count);
-    for (unsigned i = 0; i < count; i++)
-        keep_early(own->setup, &packets[i]);
-    return count;
+    return count; /* a CONNECT, which is repeated once the neighbour is known */
 }
 
 static unsigned poll_qps(struct datagram_transport *transport)

@@ -14,7 +14,6 @@
 enum {
     UD_SEND_DEPTH = 128,
     UD_BURST = 16,
-    UD_EARLY_PACKETS = 4,
     UD_QKEY = RDMA_UDP_QKEY, /* the one that SIDR announces */
 };
 
@@ -68,8 +67,6 @@ struct ud_setup {
     struct link *link;
     struct cm_call call;
     struct cm_id request; /* for sidr:// */
-    unsigned early_count;
-    struct iovec early[UD_EARLY_PACKETS]; /* copies of packets that wait for the handle */
 };
 
 static inline struct ud_transport *ud_of(struct transport *transport)
@@ -105,7 +102,7 @@ void ud_path_free(struct ud_path *path);
 /* Points a path from a QP at its `peer`, which is filled in. */
 void ud_path_aim(struct ud_path *path, struct ud_qp *qp);
 
-/* Gets the path's address handle, sends what has waited for it, and frees the setup. */
+/* Gets the path's address handle, and frees the setup. */
 weft_status ud_path_complete(struct ud_path *path, struct cause *cause);
 
 /* For cm_call_events. */
