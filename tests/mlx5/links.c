@@ -67,7 +67,7 @@ static unsigned fill_window(void)
 static void a_peer_that_makes_no_call_holds_no_initiator(void **state)
 {
     (void)state;
-    assert_in_range(dc_link_of(far.link)->window, 2, 8);
+    assert_in_range(dc_link_of(far.link)->rx_credit.window, 2, 8);
 
     /* However far the window has grown, buffers cover it, so every frame completes. */
     for (int round = 0; round < 10; round++) {
@@ -75,7 +75,7 @@ static void a_peer_that_makes_no_call_holds_no_initiator(void **state)
         hosts_run_until(&near, &far, &far.frames, far.frames + count);
         hosts_run_until(&near, &far, &near.writables, writables + 1);
     }
-    assert_true(dc_link_of(far.link)->window >= DC_DEPTH);
+    assert_true(dc_link_of(far.link)->rx_credit.window >= DC_DEPTH);
 }
 
 static void frames_wait_in_order_when_the_shared_ring_runs_empty(void **state)
@@ -278,7 +278,7 @@ static void bad_messages_are_dropped_or_fail_their_link(void **state)
     receive_header(FRAME, name, DC_HEADER);
     assert_int_equal(far.failure.status, WEFT_ERR_PROTOCOL);
     hosts_join(&near, &far);
-    dc_link_of(far.link)->granted = 0;
+    dc_link_of(far.link)->rx_credit.owed = RX_WINDOW_MIN;
     receive_header(FRAME, dc_link_of(far.link)->name, 100);
     assert_int_equal(far.failures, 2);
     assert_int_equal(far.frames, 0);

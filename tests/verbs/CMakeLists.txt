@@ -7,6 +7,10 @@ add_executable(test-verbs-address address.c)
 target_link_libraries(test-verbs-address PRIVATE weft_verbs PkgConfig::CMOCKA)
 add_test(NAME verbs-address COMMAND test-verbs-address)
 
+add_executable(test-rx-credit rx_credit.c)
+target_link_libraries(test-rx-credit PRIVATE weft_base PkgConfig::CMOCKA)
+add_test(NAME rx-credit COMMAND test-rx-credit)
+
 add_executable(test-verbs-absent absent.c)
 target_link_libraries(test-verbs-absent PRIVATE weft PkgConfig::CMOCKA ${CMAKE_DL_LIBS})
 add_dependencies(test-verbs-absent weft-rdma)

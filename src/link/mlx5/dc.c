@@ -12,6 +12,7 @@
 enum {
     RECEIVE_CAPACITY = 4095,
     SPARE_BUFFERS = 32, /* for calls, and for the batch that is being handled; also a step */
+    SIGNAL_BUFFERS = 2, /* per link, for messages that need no credit */
     RNR_DELAY = 12,     /* 0.64 ms */
     HOP_LIMIT = 255,
 };
@@ -71,10 +72,11 @@ static bool arm_queue(struct poller *poller)
     return !can_dispatch && adapter_arm(&dc->adapter);
 }
 
-bool dc_cover(struct dc *dc, unsigned promised, struct cause *cause)
+bool dc_cover(struct dc *dc, unsigned more, struct cause *cause)
 {
     struct verbs_pool *pool = &dc->buffers;
-    unsigned needed = promised + SPARE_BUFFERS;
+    unsigned needed =
+        dc->rx_credits.promised + more + dc->rx_credits.windows * SIGNAL_BUFFERS + SPARE_BUFFERS;
     if (pool->count < needed && pool->count < dc->receives.capacity) {
         size_t step = min_size(max_size(needed - pool->count, SPARE_BUFFERS),
                                dc->receives.capacity - pool->count);
@@ -208,6 +210,8 @@ static weft_status dc_open(const struct transport_host *host, struct transport *
         return cause_no_memory(cause);
     dc->transport = (struct transport){.driver = &weft_dc_driver, .host = host};
     dc->poller = (struct poller){.poll = poll_queue, .arm = arm_queue};
+    dc->rx_credits =
+        (struct rx_credit_pool){.window_max = DC_WINDOW_MAX, .budget = DC_WINDOW_BUDGET};
     list_init(&dc->idle);
     list_init(&dc->waiting);
     list_init(&dc->links);

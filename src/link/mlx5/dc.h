@@ -9,6 +9,7 @@
 
 #include "link/common/liveness.h"
 #include "link/common/liveness_port.h"
+#include "link/common/rx_credit.h"
 #include "link/mlx5/adapter.h"
 #include "link/mlx5/receive_ring.h"
 #include "link/verbs/memory.h"
@@ -17,6 +18,8 @@ enum {
     DC_INITIATORS = 16,
     DC_DEPTH = 32, /* requests in flight on one initiator */
     DC_QUOTA = 32, /* requests in one turn, while other links wait */
+    DC_WINDOW_MAX = 128,
+    DC_WINDOW_BUDGET = 1024,
     DC_HEADER = 8,
     DC_BUFFER_SIZE = 8192 + 64,
     DC_FRAME_LIMIT = DC_BUFFER_SIZE - DC_HEADER,
@@ -58,9 +61,9 @@ struct dc_link {
     uint8_t due;     /* enum dc_signal: for the next message to carry */
     uint8_t assured; /* frames that it still takes without an initiator */
     uint32_t credits;
-    uint32_t unacknowledged;  /* frames */
-    uint32_t granted, window; /* frames that the peer may send now, and at most */
-    uint64_t name;            /* the peer knows the link as this with the lowest bit flipped */
+    uint32_t unacknowledged; /* frames */
+    struct rx_credit rx_credit;
+    uint64_t name; /* the peer knows the link as this with the lowest bit flipped */
     struct mlx5_wqe_av vector;
     struct list unposted;    /* frames that wait for an initiator */
     struct dc_frame *filled; /* between reserve and commit, if the frame has to wait */
@@ -79,7 +82,7 @@ struct dc {
     struct list waiting; /* links, in the order in which they asked */
     struct list links;
     struct map by_name, by_number; /* links, and initiators */
-    unsigned promised;             /* receive buffers that all links together may fill */
+    struct rx_credit_pool rx_credits;
     bool pool_exhausted, closing;
     enum dc_atomics atomics;
     uint64_t now; /* of this poll */
@@ -119,8 +122,9 @@ void dc_nap(void);
 /* What a target and an initiator have to know of the port. */
 struct ibv_qp_attr dc_path_attributes(const struct dc *dc);
 
-/* Posts more receive buffers if they are needed to cover `promised`. Returns false if it cannot. */
-bool dc_cover(struct dc *dc, unsigned promised, struct cause *cause);
+/* Posts more receive buffers if they are needed to cover all credits and `more`. False if it
+ * cannot. */
+bool dc_cover(struct dc *dc, unsigned more, struct cause *cause);
 
 /* ---- dc_pool.c ---- */
 

@@ -2,7 +2,7 @@
  * name by which the receiver knows the link (6). The caller draws the name at random.
  *
  * A peer that finds no receive buffer holds up its initiator, so each frame needs a credit, and
- * credits are covered by buffers. A window starts small, and grows when its sender runs dry. */
+ * credits are covered by buffers. A window doubles when its sender runs dry. */
 #include "link/mlx5/dc.h"
 
 #include "link/verbs/source.h"
@@ -21,13 +21,7 @@ enum dc_signal {
     SIGNAL_DRY = 128,   /* this frame took the last credit */
 };
 
-enum {
-    NAME_SIZE = 6,
-    WINDOW_MIN = 4,
-    WINDOW_MAX = 128,
-    WINDOW_BUDGET = 1024, /* what the links' windows share */
-    SIGNAL_BUFFERS = 2,   /* per link, for messages that need no credit */
-};
+enum { NAME_SIZE = 6 };
 
 /* A frame that has its credit, and waits for an initiator. */
 struct dc_frame {
@@ -43,8 +37,7 @@ struct dc_frame {
 static inline void post_message(struct dc_link *link, unsigned signals, size_t body_length)
 {
     struct sender *sender = &link->initiator->sender;
-    uint32_t credits = link->window > link->granted ? link->window - link->granted : 0;
-    link->granted += credits;
+    uint32_t credits = rx_credit_grant(&link->rx_credit);
     uint8_t *buffer = sender_buffer(sender, sender->posted);
     write_u64(buffer, signals | link->due | credits << 8 | (link->name ^ 1) << 16);
     link->due = 0;
@@ -168,7 +161,7 @@ void dc_link_free(struct dc_link *link)
     verbs_handle_put(link->handle);
     map_remove(&dc->by_name, link->name);
     list_remove(&link->node);
-    dc->promised -= link->window + SIGNAL_BUFFERS;
+    rx_credit_close(&link->rx_credit);
     free(link);
 }
 
@@ -251,9 +244,8 @@ static void watch_peer(struct dc_link *link, const struct locator *peer)
 static void provide_for(struct dc *dc, struct dc_link *link)
 {
     struct cause cause;
-    link->window = WINDOW_MIN;
-    dc->promised += WINDOW_MIN + SIGNAL_BUFFERS;
-    dc_cover(dc, dc->promised, &cause);
+    rx_credit_open(&link->rx_credit, &dc->rx_credits);
+    dc_cover(dc, 0, &cause);
     if (dc->pool_exhausted || dc->by_number.count >= min_size(dc->by_name.count, DC_INITIATORS))
         return;
     dc->pool_exhausted = dc_pool_grow(dc, &cause) != WEFT_OK;
@@ -283,7 +275,7 @@ static struct dc_link *create_link(struct dc *dc, uint64_t name, const struct lo
     link_init(&link->link, &dc->transport, DC_FRAME_LIMIT);
     link->name = name;
     link->handle = handle;
-    link->assured = WINDOW_MIN;
+    link->assured = RX_WINDOW_MIN;
     list_init(&link->unposted);
     list_append(&dc->links, &link->node);
     vector_for_target(&link->vector, handle->handle, peer->number, locator->worker_id);
@@ -345,20 +337,6 @@ static bool answer_call(struct dc *dc, uint64_t name, uint8_t credits, struct re
 
 /* ---- Receiving ---- */
 
-/* Doubles a window, within the link's share and the buffers there are. A window that is above its
- * share, because more links have come, shrinks to it. */
-static void resize_window(struct dc *dc, struct dc_link *link)
-{
-    size_t share = min_size(WINDOW_MAX, max_size(WINDOW_MIN, WINDOW_BUDGET / dc->by_name.count));
-    uint32_t window = (uint32_t)min_size(2 * (size_t)link->window, share);
-    unsigned promised = dc->promised - link->window + window;
-    struct cause ignored;
-    if (window < link->window || dc_cover(dc, promised, &ignored)) {
-        dc->promised = promised;
-        link->window = window;
-    }
-}
-
 static void refuse(struct dc_link *link, const char *what)
 {
     struct cause cause;
@@ -368,14 +346,18 @@ static void refuse(struct dc_link *link, const char *what)
 
 static void take_frame(struct dc *dc, struct dc_link *link, uint8_t signals, struct reader *body)
 {
-    if (unlikely(!link->granted || !body->remaining || link->state != DC_OPEN)) {
+    struct rx_credit *credit = &link->rx_credit;
+    unsigned share = rx_credit_share_of_all(credit);
+    if (unlikely(!body->remaining || link->state != DC_OPEN ||
+                 !rx_credit_spend(credit, 0, share))) {
         refuse(link, body->remaining ? "a frame without credit" : "an empty frame");
         return;
     }
-    link->granted--;
-    if (signals & SIGNAL_DRY)
-        resize_window(dc, link);
-    if (link->granted <= link->window / 2)
+    struct cause ignored;
+    unsigned gain = signals & SIGNAL_DRY ? rx_credit_gain(credit, 2 * credit->window, share) : 0;
+    if (gain && dc_cover(dc, gain, &ignored))
+        rx_credit_widen(credit, gain);
+    if (rx_credit_due(credit))
         link->due |= SIGNAL_CREDIT;
     link_events(&link->link)->frame(&link->link, body->at, body->remaining);
 }

@@ -16,9 +16,8 @@ static void send_frame(struct rc_qp *qp, enum kind kind, uint8_t *frame, size_t 
     qp->credits -= 1 + returned;
     uint8_t *at = write_u8(frame, kind);
     at = write_u8(at, kind == KIND_DATA && qp->credits <= 1);
-    at = write_u8(at, (uint8_t)qp->owed);
+    at = write_u8(at, (uint8_t)rx_credit_grant(&qp->rx_credit));
     write_u8(at, (uint8_t)returned);
-    qp->owed = 0;
 
     struct ibv_sge piece = {(uintptr_t)frame, (uint32_t)(RC_HEADER + length),
                             buffer ? buffer->key : qp->group->ping_buffer->lkey};
@@ -53,7 +52,7 @@ static bool send_control(struct rc_qp *qp, enum kind kind, unsigned returned)
 
 void rc_send_hello(struct rc_qp *qp)
 {
-    if (qp->group->lent < RC_SURPLUS / 4)
+    if (rx_credit_lent(&qp->group->rx_credits) < RC_SURPLUS / 4)
         rc_window_widen(qp, RC_WINDOW_FIRST);
     send_control(qp, KIND_HELLO, 0);
 }
@@ -65,8 +64,8 @@ bool rc_send_goodbye(struct rc_qp *qp)
 
 void rc_return_credits(struct rc_qp *qp)
 {
-    if (rc_qp_usable(qp) && qp->credits > RC_WINDOW_MIN)
-        send_control(qp, KIND_CREDIT, qp->credits - RC_WINDOW_MIN);
+    if (rc_qp_usable(qp) && qp->credits > RX_WINDOW_MIN)
+        send_control(qp, KIND_CREDIT, qp->credits - RX_WINDOW_MIN);
 }
 
 void *rc_reserve(struct link *link, size_t length, enum link_mode mode)
@@ -109,28 +108,21 @@ void rc_frames_advance(struct rc_qp *qp)
         link->blocked = false;
         link_events(&link->link)->writable(&link->link);
     }
-    /* At least two, or frames of credit would answer each other for ever. */
-    if (qp->owed >= qp->window / 2)
+    if (rx_credit_due(&qp->rx_credit))
         send_control(qp, KIND_CREDIT, 0);
 }
 
 static bool take_credits(struct rc_qp *qp, struct reader *header)
 {
+    struct rx_credit *credit = &qp->rx_credit;
     bool short_of_credit = read_u8(header);
     unsigned given = read_u8(header), returned = read_u8(header);
     if (unlikely(header->overrun || qp->credits + given > RC_WINDOW_MAX ||
-                 qp->owed + returned >= qp->window || qp->window - returned < RC_WINDOW_MIN))
+                 !rx_credit_spend(credit, returned, rx_credit_share_of_busy(credit))))
         return false;
     qp->credits += given;
-
-    if (unlikely(returned))
-        rc_window_set(qp, qp->window - returned);
-    if (unlikely(qp->window > RC_WINDOW_MIN && qp->window > rc_window_fair(qp)))
-        rc_window_set(qp, qp->window - 1);
-    else
-        qp->owed++;
     if (unlikely(short_of_credit))
-        rc_window_widen(qp, 2 * qp->window);
+        rc_window_widen(qp, 2 * credit->window);
     return true;
 }
 

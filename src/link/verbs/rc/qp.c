@@ -68,7 +68,6 @@ struct rc_qp *rc_qp_open(struct rc_transport *rc, struct verbs_port *port, struc
     qp->group = group;
     qp->port = port;
     qp->iwarp = port->iwarp;
-    qp->credits = RC_WINDOW_MIN;
     qp->timer.fire = timer_fired;
     qp->short_pool = (struct verbs_pool){.device = port->device,
                                          .buffer_size = RC_SHORT_BUFFER,
@@ -79,7 +78,8 @@ struct rc_qp *rc_qp_open(struct rc_transport *rc, struct verbs_port *port, struc
         free(qp);
         return NULL;
     }
-    rc_window_set(qp, RC_WINDOW_MIN);
+    rx_credit_open(&qp->rx_credit, &group->rx_credits);
+    qp->credits = rx_credit_grant(&qp->rx_credit); /* each side takes the least for granted */
     rc->qps++;
     loop_add_poller(loop_of(qp), &rc->poller);
     return qp;
@@ -304,7 +304,7 @@ void rc_qp_destroy(struct rc_qp *qp)
     while (qp->retired != qp->posted)
         forget_oldest(qp);
     verbs_pool_close(&qp->short_pool);
-    rc_window_set(qp, 0);
+    rx_credit_close(&qp->rx_credit);
     list_remove(&qp->due);
     map_remove(&group->qps, qp->number);
     loop_stop_timer(loop_of(qp), &qp->timer);

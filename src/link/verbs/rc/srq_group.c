@@ -11,7 +11,7 @@
 
 enum {
     IN_HAND = 1, /* a frame's credit may be given back while the core still reads its buffer */
-    RECEIVE_DEPTH = SRQ_GROUP_QPS * RC_WINDOW_MIN + RC_SURPLUS + IN_HAND,
+    RECEIVE_DEPTH = SRQ_GROUP_QPS * RX_WINDOW_MIN + RC_SURPLUS + IN_HAND,
     SEND_POOL_STEP = 16,
     SEND_POOL_ENOUGH = 128,
     PING_BUFFER_SIZE = 16,
@@ -37,7 +37,7 @@ static void post_receive(struct srq_group *group, struct verbs_buffer *buffer)
 /* Makes sure that `more` receives can be promised. */
 static weft_status provide(struct srq_group *group, unsigned more, struct cause *cause)
 {
-    unsigned needed = group->promised + more + IN_HAND;
+    unsigned needed = group->rx_credits.promised + more + IN_HAND;
     if (needed <= group->receive_pool.count)
         return WEFT_OK;
     if (verbs_pool_grow(&group->receive_pool, needed - group->receive_pool.count, cause) != WEFT_OK)
@@ -74,6 +74,7 @@ static struct srq_group *open_group(struct rc_transport *rc, struct verbs_device
     }
     *group = (struct srq_group){
         .rc = rc,
+        .rx_credits = {.window_max = RC_WINDOW_MAX, .budget = RC_SURPLUS},
         .device = device,
         .receive_pool = {.device = device,
                          .buffer_size = RC_BUFFER,
@@ -101,7 +102,7 @@ struct srq_group *srq_group_for(struct rc_transport *rc, struct verbs_device *de
     }
     if (!found)
         found = open_group(rc, device, cause);
-    return found && provide(found, RC_WINDOW_MIN, cause) == WEFT_OK ? found : NULL;
+    return found && provide(found, RX_WINDOW_MIN, cause) == WEFT_OK ? found : NULL;
 }
 
 void srq_group_close(struct srq_group *group)
@@ -198,38 +199,10 @@ void rc_buffer_give(struct srq_group *group, struct verbs_buffer *buffer)
         rc_qp_due(container_of(node, struct rc_qp, starved));
 }
 
-static unsigned borrowed(unsigned window)
-{
-    return window > RC_WINDOW_MIN ? window - RC_WINDOW_MIN : 0;
-}
-
-void rc_window_set(struct rc_qp *qp, unsigned window)
-{
-    struct srq_group *group = qp->group;
-    group->promised += window - qp->window;
-    group->lent += borrowed(window) - borrowed(qp->window);
-    group->borrowers += (unsigned)!!borrowed(window) - (unsigned)!!borrowed(qp->window);
-    qp->window = window;
-}
-
-/* One share of the surplus is left for whoever comes next. */
-unsigned rc_window_fair(const struct rc_qp *qp)
-{
-    unsigned shares = qp->group->borrowers + !borrowed(qp->window) + 1;
-    return (unsigned)min_size(RC_WINDOW_MIN + RC_SURPLUS / shares, RC_WINDOW_MAX);
-}
-
 void rc_window_widen(struct rc_qp *qp, unsigned wanted)
 {
-    struct srq_group *group = qp->group;
     struct cause cause;
-    size_t window = min_size(wanted, rc_window_fair(qp));
-    window = min_size(window, qp->window + RC_SURPLUS - group->lent);
-    if (window <= qp->window || !may_grow(group))
-        return;
-    unsigned gain = (unsigned)window - qp->window;
-    if (!grew(group, provide(group, gain, &cause), &cause))
-        return;
-    rc_window_set(qp, (unsigned)window);
-    qp->owed += gain;
+    unsigned gain = rx_credit_gain(&qp->rx_credit, wanted, rx_credit_share_of_busy(&qp->rx_credit));
+    if (gain && may_grow(qp->group) && grew(qp->group, provide(qp->group, gain, &cause), &cause))
+        rx_credit_widen(&qp->rx_credit, gain);
 }

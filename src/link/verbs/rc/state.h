@@ -15,6 +15,7 @@
 
 #include "link/common/liveness.h"
 #include "link/common/liveness_port.h"
+#include "link/common/rx_credit.h"
 #include "link/verbs/call.h"
 #include "link/verbs/completion.h"
 #include "link/verbs/memory.h"
@@ -31,7 +32,6 @@ enum {
     RC_CONTROL_SLOTS = 3,   /* of the send queue: kept for credits, a ping and the goodbye */
 
     /* Receives that a peer may fill. Each has the least; busy ones borrow from the group. */
-    RC_WINDOW_MIN = 4,
     RC_WINDOW_FIRST = 16,
     RC_WINDOW_MAX = 64,
     RC_SURPLUS = 128,
@@ -69,8 +69,7 @@ struct srq_group {
     struct map qps;             /* by queue pair number */
     struct list starved;        /* QPs that wait for an send buffer */
     unsigned awaited;           /* signalled requests without a completion */
-    unsigned promised;          /* the sum of the windows */
-    unsigned lent, borrowers;
+    struct rx_credit_pool rx_credits;
     uint64_t grow_after; /* registering has failed, and is not tried again before this time */
     bool broken;
 };
@@ -132,8 +131,7 @@ struct rc_qp {
     size_t inline_limit;
 
     unsigned credits; /* frames that we may send */
-    unsigned window;  /* receives set aside for the peer */
-    unsigned owed;    /* those of them that are free, which it has not been told */
+    struct rx_credit rx_credit;
 
     /* Requests before `retired` are forgotten, and those before `executed` are done. */
     uint32_t retired, executed, posted;
@@ -220,9 +218,6 @@ void srq_group_drain(struct srq_group *group);
 /* Returns an send buffer, or NULL; the QP is then due once there is one. */
 struct verbs_buffer *rc_buffer_take(struct rc_qp *qp, size_t length);
 void rc_buffer_give(struct srq_group *group, struct verbs_buffer *buffer);
-
-void rc_window_set(struct rc_qp *qp, unsigned window);
-unsigned rc_window_fair(const struct rc_qp *qp);
 
 /* Widens the window toward `wanted`, as far as is fair and memory allows, and owes the gain. */
 void rc_window_widen(struct rc_qp *qp, unsigned wanted);
