@@ -74,14 +74,14 @@ static bool arm_queue(struct poller *poller)
 
 bool dc_cover(struct dc *dc, unsigned more, struct cause *cause)
 {
-    struct verbs_pool *pool = &dc->buffers;
+    struct staging_pool *pool = &dc->buffers;
     unsigned needed =
         dc->rx_credits.promised + more + dc->rx_credits.windows * SIGNAL_BUFFERS + SPARE_BUFFERS;
     if (pool->count < needed && pool->count < dc->receives.capacity) {
         size_t step = min_size(max_size(needed - pool->count, SPARE_BUFFERS),
                                dc->receives.capacity - pool->count);
-        verbs_pool_grow(pool, (unsigned)step, cause);
-        for (const struct verbs_buffer *buffer; (buffer = verbs_pool_take(pool));)
+        staging_grow(pool, (unsigned)step, cause);
+        for (const struct staging_buffer *buffer; (buffer = staging_take(pool));)
             shared_ring_add(&dc->receives, buffer->bytes, DC_BUFFER_SIZE, buffer->key);
         shared_ring_publish(&dc->receives);
     }
@@ -115,8 +115,7 @@ static weft_status make_receives(struct dc *dc, struct cause *cause)
     int error = dc->receive_queue ? shared_ring_attach(&dc->receives, dc->receive_queue) : errno;
     if (error)
         return verbs_failure(cause, device, error, "make a shared receive queue");
-    dc->buffers = (struct verbs_pool){
-        .device = device, .buffer_size = DC_BUFFER_SIZE, .access = IBV_ACCESS_LOCAL_WRITE};
+    dc->buffers = verbs_pool(device, DC_BUFFER_SIZE, IBV_ACCESS_LOCAL_WRITE);
     dc_cover(dc, 0, cause);
     if (!dc->buffers.count)
         return cause->status;
@@ -184,7 +183,7 @@ static void stop_on_port(struct adapter *adapter)
         ibv_destroy_srq(dc->receive_queue);
     dc->target = NULL;
     dc->receive_queue = NULL;
-    verbs_pool_close(&dc->buffers);
+    staging_close(&dc->buffers);
 }
 
 /* No event frees a link, and the core makes no new one on a port that has failed. */

@@ -28,10 +28,8 @@ enum {
 /* What to do when a request has completed. Without a token, nothing. */
 struct dc_pending {
     void *token;
-    void *destination; /* of a get that goes through the request's buffer */
-    uint32_t length;
-    enum link_verb verb;
-    bool borrows; /* the adapter uses the caller's own buffer */
+    struct staged_access staged; /* in the request's buffer */
+    bool borrows;                /* the adapter uses the caller's own buffer */
     bool frame;
 };
 
@@ -90,7 +88,7 @@ struct dc {
     struct poller poller;
     struct ibv_srq *receive_queue;
     struct ibv_qp *target;
-    struct verbs_pool buffers;
+    struct staging_pool buffers;
     enum ibv_mtu mtu;
     const struct locator *locator; /* the worker's */
     struct liveness_user liveness;

@@ -37,10 +37,7 @@ static void post_transfer(struct sender *sender, struct request *request,
         pending->borrows = true;
     } else {
         uint8_t *buffer = sender_buffer(sender, sender->posted);
-        if (put)
-            memcpy(buffer, access->buffer, length);
-        else
-            pending->destination = access->buffer;
+        pending->staged = staging_begin(access, buffer);
         request_add_piece(&sender->ring, request, buffer, length, sender->key);
     }
     dc_post(sender, request, put ? MLX5_OPCODE_RDMA_WRITE : MLX5_OPCODE_RDMA_READ);
@@ -64,8 +61,8 @@ weft_status dc_access(struct link *base, const struct link_access *access)
 
     struct sender *sender = &initiator->sender;
     struct dc_pending *pending = &initiator->pending[sender_place(sender, sender->posted)];
-    *pending = (struct dc_pending){
-        .token = access->token, .length = (uint32_t)access->length, .verb = access->verb};
+    *pending =
+        (struct dc_pending){.token = access->token, .staged.atomic = access->verb == LINK_ATOMIC};
     struct request request = begin_access(sender, &link->vector, target.address, target.key);
     if (access->verb == LINK_ATOMIC)
         post_atomic(sender, &request, access->atomic == WEFT_ATOMIC_COMPARE_SWAP, access->operand,
@@ -77,14 +74,9 @@ weft_status dc_access(struct link *base, const struct link_access *access)
 
 void dc_access_done(struct dc_link *link, const struct dc_pending *pending, const uint8_t *buffer)
 {
-    uint64_t old = 0;
-    if (pending->verb == LINK_ATOMIC) {
-        memcpy(&old, buffer, sizeof old);
-        if (dc_of(link->link.transport)->atomics == DC_BIG_ENDIAN)
-            old = be64toh(old);
-    } else if (pending->destination) {
-        copy_bytes(pending->destination, buffer, pending->length);
-    }
+    uint64_t old = staging_finish(&pending->staged, buffer);
+    if (dc_of(link->link.transport)->atomics == DC_BIG_ENDIAN)
+        old = be64toh(old);
     link_events(&link->link)->accessed(&link->link, pending->token, WEFT_OK, old);
 }
 

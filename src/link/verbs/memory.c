@@ -2,15 +2,8 @@
 
 #include <errno.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-
-struct verbs_slab {
-    struct verbs_slab *next;
-    struct ibv_mr *memory;
-    struct verbs_buffer buffers[];
-};
 
 struct size_text {
     char text[32];
@@ -86,35 +79,26 @@ void verbs_release(struct ibv_mr *memory)
     munmap(base, length);
 }
 
-weft_status verbs_pool_grow(struct verbs_pool *pool, unsigned count, struct cause *cause)
+static weft_status allocate_slab(const struct staging_pool *pool, struct staging_slab *slab,
+                                 size_t length, struct cause *cause)
 {
-    struct verbs_slab *slab = malloc(sizeof *slab + count * sizeof *slab->buffers);
-    if (!slab)
-        return cause_no_memory(cause);
-    slab->memory = verbs_allocate(pool->device, count * pool->buffer_size, pool->access, cause);
-    if (!slab->memory) {
-        free(slab);
+    struct ibv_mr *memory = verbs_allocate(pool->device, length, pool->access, cause);
+    if (!memory)
         return cause->status;
-    }
-    slab->next = pool->slabs;
-    pool->slabs = slab;
-    pool->count += count;
-    for (unsigned i = count; i--;) {
-        slab->buffers[i].bytes = (uint8_t *)slab->memory->addr + i * pool->buffer_size;
-        slab->buffers[i].pool = pool;
-        slab->buffers[i].key = slab->memory->lkey;
-        verbs_pool_give(pool, &slab->buffers[i]);
-    }
+    *slab =
+        (struct staging_slab){.bytes = memory->addr, .registration = memory, .key = memory->lkey};
     return WEFT_OK;
 }
 
-void verbs_pool_close(struct verbs_pool *pool)
+static void release_slab(const struct staging_pool *pool, struct staging_slab *slab)
 {
-    for (struct verbs_slab *slab; (slab = pool->slabs);) {
-        pool->slabs = slab->next;
-        verbs_release(slab->memory);
-        free(slab);
-    }
-    pool->free = NULL;
-    pool->count = 0;
+    (void)pool;
+    verbs_release(slab->registration);
+}
+
+struct staging_pool verbs_pool(struct verbs_device *device, size_t buffer_size, unsigned access)
+{
+    static const struct staging_source source = {allocate_slab, release_slab};
+    return (struct staging_pool){
+        .source = &source, .device = device, .access = access, .buffer_size = buffer_size};
 }

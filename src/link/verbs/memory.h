@@ -2,6 +2,7 @@
 #ifndef WEFT_LINK_VERBS_MEMORY_H
 #define WEFT_LINK_VERBS_MEMORY_H
 
+#include "link/common/staging.h"
 #include "link/verbs/device.h"
 
 /* Explains why a device could not do `what`, such as "make a queue pair". Rings are locked
@@ -21,42 +22,7 @@ struct ibv_mr *verbs_allocate(struct verbs_device *device, size_t length, unsign
 /* Undoes verbs_allocate(). Accepts NULL. */
 void verbs_release(struct ibv_mr *memory);
 
-struct verbs_buffer {
-    struct verbs_buffer *next; /* the holder's, while it is taken */
-    struct verbs_pool *pool;
-    uint8_t *bytes;
-    uint32_t key; /* local */
-};
-
-/* Buffers of one size. Zero it and set the first three fields; it is empty until it grows. */
-struct verbs_pool {
-    struct verbs_device *device;
-    size_t buffer_size;
-    unsigned access;
-
-    unsigned count; /* free or taken */
-    struct verbs_buffer *free;
-    struct verbs_slab *slabs;
-};
-
-weft_status verbs_pool_grow(struct verbs_pool *pool, unsigned count, struct cause *cause);
-
-/* Frees every buffer, taken or not. */
-void verbs_pool_close(struct verbs_pool *pool);
-
-/* Returns NULL if none is free. */
-static inline struct verbs_buffer *verbs_pool_take(struct verbs_pool *pool)
-{
-    struct verbs_buffer *buffer = pool->free;
-    if (buffer)
-        pool->free = buffer->next;
-    return buffer;
-}
-
-static inline void verbs_pool_give(struct verbs_pool *pool, struct verbs_buffer *buffer)
-{
-    buffer->next = pool->free;
-    pool->free = buffer;
-}
+/* An empty pool of buffers that are registered with the device. */
+struct staging_pool verbs_pool(struct verbs_device *device, size_t buffer_size, unsigned access);
 
 #endif

@@ -32,7 +32,7 @@ size_t rc_share(struct link *link, const struct link_memory *memory, void *regis
     return verbs_region_share(qp->group->device, registration, descriptor);
 }
 
-/* The last piece of a put or get. On iWARP a write completes before it has arrived, so there a
+/* The last piece of an access. On iWARP a write completes before it has arrived, so there a
  * read that follows it has the last word. */
 static void post_last(struct rc_qp *qp, struct ibv_send_wr *request, struct send_slot slot)
 {
@@ -98,66 +98,49 @@ static weft_status start_inline(struct rc_qp *qp, const struct link_access *acce
     return WEFT_PENDING;
 }
 
-static weft_status start_bounced(struct rc_qp *qp, const struct link_access *access,
-                                 struct verbs_target target)
-{
-    struct send_slot slot = {.buffer = rc_buffer_take(qp, access->length), .token = access->token};
-    if (!slot.buffer)
-        return WEFT_ERR_AGAIN;
-    struct ibv_sge piece = {(uintptr_t)slot.buffer->bytes, (uint32_t)access->length,
-                            slot.buffer->key};
-    struct ibv_send_wr request = {
-        .sg_list = &piece, .num_sge = 1, .wr.rdma = {target.address, target.key}};
-    if (access->verb == LINK_PUT) {
-        request.opcode = IBV_WR_RDMA_WRITE;
-        memcpy(slot.buffer->bytes, access->buffer, access->length);
-    } else {
-        request.opcode = IBV_WR_RDMA_READ;
-        slot.destination = access->buffer;
-        slot.length = (uint16_t)access->length;
-    }
-    post_last(qp, &request, slot);
-    return WEFT_PENDING;
-}
-
 /* Linux reports atomics only for an adapter that answers in the host's byte order. */
-static weft_status start_atomic(struct rc_qp *qp, const struct link_access *access,
+static weft_status start_staged(struct rc_qp *qp, const struct link_access *access,
                                 struct verbs_target target)
 {
-    struct send_slot slot = {.work = RC_WORK_ATOMIC, .token = access->token};
-    slot.buffer = rc_buffer_take(qp, access->length);
-    if (!slot.buffer)
+    struct staging_buffer *buffer = rc_buffer_take(qp, access->length);
+    if (!buffer)
         return WEFT_ERR_AGAIN;
-    bool add = access->atomic == WEFT_ATOMIC_ADD;
-    struct ibv_sge old = {(uintptr_t)slot.buffer->bytes, sizeof(uint64_t), slot.buffer->key};
-    struct ibv_send_wr request = {
-        .opcode = add ? IBV_WR_ATOMIC_FETCH_AND_ADD : IBV_WR_ATOMIC_CMP_AND_SWP,
-        .sg_list = &old,
-        .num_sge = 1,
-        .wr.atomic = {.remote_addr = target.address,
-                      .compare_add = add ? access->operand : access->compare,
-                      .swap = add ? 0 : access->operand,
-                      .rkey = target.key},
-    };
-    rc_qp_post(qp, &request, slot);
+    struct ibv_sge piece = {(uintptr_t)buffer->bytes, (uint32_t)access->length, buffer->key};
+    struct ibv_send_wr request = {.sg_list = &piece, .num_sge = 1};
+    if (access->verb == LINK_ATOMIC) {
+        bool add = access->atomic == WEFT_ATOMIC_ADD;
+        request.opcode = add ? IBV_WR_ATOMIC_FETCH_AND_ADD : IBV_WR_ATOMIC_CMP_AND_SWP;
+        request.wr.atomic.remote_addr = target.address;
+        request.wr.atomic.rkey = target.key;
+        request.wr.atomic.compare_add = add ? access->operand : access->compare;
+        request.wr.atomic.swap = add ? 0 : access->operand;
+    } else {
+        request.opcode = access->verb == LINK_PUT ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ;
+        request.wr.rdma.remote_addr = target.address;
+        request.wr.rdma.rkey = target.key;
+    }
+    post_last(qp, &request,
+              (struct send_slot){.buffer = buffer,
+                                 .token = access->token,
+                                 .staged = staging_begin(access, buffer->bytes)});
     return WEFT_PENDING;
 }
 
 static weft_status start(struct rc_qp *qp, const struct link_access *access)
 {
     struct verbs_target target = verbs_region_target(qp->group->device, access);
-    bool bounces = access->length <= RC_BUFFER;
+    bool fits = access->length <= RC_BUFFER;
 
-    if (access->verb == LINK_ATOMIC ? !target.atomics : !access->registration && !bounces)
+    if (access->verb == LINK_ATOMIC ? !target.atomics : !access->registration && !fits)
         return WEFT_ERR_UNSUPPORTED;
     if (qp->transfer.remaining || rc_qp_room(qp) <= FRAME_SLOTS)
         return WEFT_ERR_AGAIN;
     if (access->verb == LINK_ATOMIC)
-        return start_atomic(qp, access, target);
+        return start_staged(qp, access, target);
     if (access->verb == LINK_PUT && access->length <= qp->inline_limit)
         return start_inline(qp, access, target);
     weft_status status = start_direct(qp, access, target);
-    return status == WEFT_ERR_UNSUPPORTED && bounces ? start_bounced(qp, access, target) : status;
+    return status == WEFT_ERR_UNSUPPORTED && fits ? start_staged(qp, access, target) : status;
 }
 
 weft_status rc_access(struct link *link, const struct link_access *access)
@@ -171,14 +154,10 @@ weft_status rc_access(struct link *link, const struct link_access *access)
 /* Any other failure is that of the link, which ends the access. */
 void rc_access_finish(struct rc_link *link, const struct send_slot *slot)
 {
-    uint64_t old = 0;
     if (unlikely(slot->status == IBV_WC_REM_ACCESS_ERR))
         link_events(&link->link)->accessed(&link->link, slot->token, WEFT_ERR_ACCESS, 0);
     if (slot->status != IBV_WC_SUCCESS || slot->work == RC_WORK_PIECE)
         return;
-    if (slot->work == RC_WORK_ATOMIC)
-        memcpy(&old, slot->buffer->bytes, sizeof old);
-    else if (slot->destination)
-        memcpy(slot->destination, slot->buffer->bytes, slot->length);
+    uint64_t old = slot->buffer ? staging_finish(&slot->staged, slot->buffer->bytes) : 0;
     link_events(&link->link)->accessed(&link->link, slot->token, WEFT_OK, old);
 }

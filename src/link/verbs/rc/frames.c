@@ -11,7 +11,7 @@ enum kind { KIND_DATA = 1, KIND_CREDIT, KIND_HELLO, KIND_GOODBYE };
 
 /* `frame` has room for the header. It lies in `buffer`, or is sent inline if that is NULL. */
 static void send_frame(struct rc_qp *qp, enum kind kind, uint8_t *frame, size_t length,
-                       struct verbs_buffer *buffer, unsigned returned)
+                       struct staging_buffer *buffer, unsigned returned)
 {
     qp->credits -= 1 + returned;
     uint8_t *at = write_u8(frame, kind);
@@ -30,7 +30,7 @@ static void send_frame(struct rc_qp *qp, enum kind kind, uint8_t *frame, size_t 
 }
 
 /* Returns where a frame, header included, can be built, and sets *buffer; or returns NULL. */
-static uint8_t *frame_room(struct rc_qp *qp, size_t length, struct verbs_buffer **buffer)
+static uint8_t *frame_room(struct rc_qp *qp, size_t length, struct staging_buffer **buffer)
 {
     *buffer = NULL;
     if (RC_HEADER + length <= qp->inline_limit)
@@ -41,7 +41,7 @@ static uint8_t *frame_room(struct rc_qp *qp, size_t length, struct verbs_buffer 
 
 static bool send_control(struct rc_qp *qp, enum kind kind, unsigned returned)
 {
-    struct verbs_buffer *buffer;
+    struct staging_buffer *buffer;
     uint8_t *frame = NULL;
     if (qp->credits && rc_qp_room(qp) > 1 && !qp->broken)
         frame = frame_room(qp, 0, &buffer);

@@ -69,12 +69,10 @@ struct rc_qp *rc_qp_open(struct rc_transport *rc, struct verbs_port *port, struc
     qp->port = port;
     qp->iwarp = port->iwarp;
     qp->timer.fire = timer_fired;
-    qp->short_pool = (struct verbs_pool){.device = port->device,
-                                         .buffer_size = RC_SHORT_BUFFER,
-                                         .access = verbs_sink_rights(port->device)};
-    if (verbs_pool_grow(&qp->short_pool, RC_SHORT_BUFFERS, cause) != WEFT_OK ||
+    qp->short_pool = verbs_pool(port->device, RC_SHORT_BUFFER, verbs_sink_rights(port->device));
+    if (staging_grow(&qp->short_pool, RC_SHORT_BUFFERS, cause) != WEFT_OK ||
         create_queue_pair(qp, cause) != WEFT_OK) {
-        verbs_pool_close(&qp->short_pool);
+        staging_close(&qp->short_pool);
         free(qp);
         return NULL;
     }
@@ -303,7 +301,7 @@ void rc_qp_destroy(struct rc_qp *qp)
     list_remove(&qp->starved);
     while (qp->retired != qp->posted)
         forget_oldest(qp);
-    verbs_pool_close(&qp->short_pool);
+    staging_close(&qp->short_pool);
     rx_credit_close(&qp->rx_credit);
     list_remove(&qp->due);
     map_remove(&group->qps, qp->number);

@@ -25,7 +25,7 @@ void srq_group_break(struct srq_group *group, const char *reason)
         rc_qp_break(qp, WEFT_ERR_SYSTEM, "%s failed: %s", group->device->name, reason);
 }
 
-static void post_receive(struct srq_group *group, struct verbs_buffer *buffer)
+static void post_receive(struct srq_group *group, struct staging_buffer *buffer)
 {
     struct ibv_sge room = {(uintptr_t)buffer->bytes, RC_BUFFER, buffer->key};
     struct ibv_recv_wr request = {.wr_id = (uintptr_t)buffer, .sg_list = &room, .num_sge = 1};
@@ -40,9 +40,9 @@ static weft_status provide(struct srq_group *group, unsigned more, struct cause 
     unsigned needed = group->rx_credits.promised + more + IN_HAND;
     if (needed <= group->receive_pool.count)
         return WEFT_OK;
-    if (verbs_pool_grow(&group->receive_pool, needed - group->receive_pool.count, cause) != WEFT_OK)
+    if (staging_grow(&group->receive_pool, needed - group->receive_pool.count, cause) != WEFT_OK)
         return cause->status;
-    for (struct verbs_buffer *buffer; (buffer = verbs_pool_take(&group->receive_pool));)
+    for (struct staging_buffer *buffer; (buffer = staging_take(&group->receive_pool));)
         post_receive(group, buffer);
     return WEFT_OK;
 }
@@ -60,7 +60,7 @@ static weft_status start_group(struct srq_group *group, struct cause *cause)
         return verbs_failure(cause, device, errno, "make a shared receive queue");
     group->ping_buffer = verbs_allocate(device, PING_BUFFER_SIZE,
                                         IBV_ACCESS_REMOTE_READ | verbs_sink_rights(device), cause);
-    return group->ping_buffer ? verbs_pool_grow(&group->send_pool, SEND_POOL_STEP, cause)
+    return group->ping_buffer ? staging_grow(&group->send_pool, SEND_POOL_STEP, cause)
                               : cause->status;
 }
 
@@ -76,12 +76,8 @@ static struct srq_group *open_group(struct rc_transport *rc, struct verbs_device
         .rc = rc,
         .rx_credits = {.window_max = RC_WINDOW_MAX, .budget = RC_SURPLUS},
         .device = device,
-        .receive_pool = {.device = device,
-                         .buffer_size = RC_BUFFER,
-                         .access = IBV_ACCESS_LOCAL_WRITE},
-        .send_pool = {.device = device,
-                      .buffer_size = RC_BUFFER,
-                      .access = verbs_sink_rights(device)},
+        .receive_pool = verbs_pool(device, RC_BUFFER, IBV_ACCESS_LOCAL_WRITE),
+        .send_pool = verbs_pool(device, RC_BUFFER, verbs_sink_rights(device)),
     };
     list_init(&group->starved);
     list_append(&rc->groups, &group->node);
@@ -113,8 +109,8 @@ void srq_group_close(struct srq_group *group)
         ibv_destroy_srq(group->receives);
     verbs_completions_close(&group->received);
     verbs_completions_close(&group->sent);
-    verbs_pool_close(&group->receive_pool);
-    verbs_pool_close(&group->send_pool);
+    staging_close(&group->receive_pool);
+    staging_close(&group->send_pool);
     verbs_release(group->ping_buffer);
     map_free(&group->qps);
     list_remove(&group->node);
@@ -125,7 +121,7 @@ unsigned srq_group_receive(struct srq_group *group)
 {
     unsigned count = verbs_completions_fetch(&group->received);
     for (const struct ibv_wc *done; (done = verbs_completions_next(&group->received));) {
-        struct verbs_buffer *buffer = (struct verbs_buffer *)(uintptr_t)done->wr_id;
+        struct staging_buffer *buffer = (struct staging_buffer *)(uintptr_t)done->wr_id;
         struct rc_qp *qp = map_find(&group->qps, done->qp_num);
         if (unlikely(!qp))
             group->rc->transport.dropped++;
@@ -173,28 +169,28 @@ static bool grew(struct srq_group *group, weft_status status, const struct cause
     return status == WEFT_OK;
 }
 
-struct verbs_buffer *rc_buffer_take(struct rc_qp *qp, size_t length)
+struct staging_buffer *rc_buffer_take(struct rc_qp *qp, size_t length)
 {
     struct srq_group *group = qp->group;
     if (length <= RC_SHORT_BUFFER && qp->short_pool.free)
-        return verbs_pool_take(&qp->short_pool);
+        return staging_take(&qp->short_pool);
     if (likely(group->send_pool.free))
-        return verbs_pool_take(&group->send_pool);
+        return staging_take(&group->send_pool);
 
     /* Silent hosts may be sitting on all of them, which must not hold up an idle QP. */
     struct cause cause;
     bool deserved = group->send_pool.count < SEND_POOL_ENOUGH || !qp->buffers;
     if (deserved && may_grow(group) &&
-        grew(group, verbs_pool_grow(&group->send_pool, SEND_POOL_STEP, &cause), &cause))
-        return verbs_pool_take(&group->send_pool);
+        grew(group, staging_grow(&group->send_pool, SEND_POOL_STEP, &cause), &cause))
+        return staging_take(&group->send_pool);
     if (!list_linked(&qp->starved))
         list_append(&group->starved, &qp->starved);
     return NULL;
 }
 
-void rc_buffer_give(struct srq_group *group, struct verbs_buffer *buffer)
+void rc_buffer_give(struct srq_group *group, struct staging_buffer *buffer)
 {
-    verbs_pool_give(buffer->pool, buffer);
+    staging_give(buffer);
     for (struct list *node; (node = list_pop(&group->starved));)
         rc_qp_due(container_of(node, struct rc_qp, starved));
 }

@@ -64,7 +64,7 @@ struct srq_group {
     struct verbs_device *device;
     struct ibv_srq *receives;
     struct verbs_completions received, sent;
-    struct verbs_pool receive_pool, send_pool;
+    struct staging_pool receive_pool, send_pool;
     struct ibv_mr *ping_buffer; /* what pings read, and where they put it */
     struct map qps;             /* by queue pair number */
     struct list starved;        /* QPs that wait for an send buffer */
@@ -79,19 +79,17 @@ enum rc_work {
     RC_WORK_PING,
     RC_WORK_PIECE,  /* of an access, with more to follow */
     RC_WORK_ACCESS, /* its last piece */
-    RC_WORK_ATOMIC,
 };
 
 /* What is remembered about a request in the send queue. */
 struct send_slot {
-    struct verbs_buffer *buffer; /* given back when it has completed */
+    struct staging_buffer *buffer; /* given back when it has completed */
     void *token;
-    void *destination; /* of a get that goes through the buffer */
-    uint16_t length;   /* of that get */
-    uint8_t work;      /* enum rc_work */
-    uint8_t status;    /* enum ibv_wc_status */
-    bool signalled;    /* it needs a completion of its own */
-    bool exposed;      /* the device uses the caller's memory */
+    struct staged_access staged;
+    uint8_t work;   /* enum rc_work */
+    uint8_t status; /* enum ibv_wc_status */
+    bool signalled; /* it needs a completion of its own */
+    bool exposed;   /* the device uses the caller's memory */
     bool completed;
 };
 
@@ -141,7 +139,7 @@ struct rc_qp {
     unsigned exposed, buffers; /* slots that are so, and that hold one */
     struct send_slot slots[RC_SEND_DEPTH];
     struct rc_transfer transfer;
-    struct verbs_pool short_pool; /* so that a new link has room, however busy the others are */
+    struct staging_pool short_pool; /* so that a new link has room, however busy the others are */
 
     struct list due, starved;
     struct verbs_port *port;
@@ -156,9 +154,9 @@ struct rc_qp {
 
 struct rc_link {
     struct link link;
-    struct rc_qp *qp;            /* NULL while resolving, and after failure */
-    struct verbs_buffer *filled; /* from reserve to commit, unless the frame is inline */
-    bool blocked;                /* the core waits for `writable` */
+    struct rc_qp *qp;              /* NULL while resolving, and after failure */
+    struct staging_buffer *filled; /* from reserve to commit, unless the frame is inline */
+    bool blocked;                  /* the core waits for `writable` */
 
     struct cm_call call;
     struct net_address liveness_address; /* length 0 if there is none */
@@ -216,8 +214,8 @@ unsigned srq_group_reap(struct srq_group *group);
 void srq_group_drain(struct srq_group *group);
 
 /* Returns an send buffer, or NULL; the QP is then due once there is one. */
-struct verbs_buffer *rc_buffer_take(struct rc_qp *qp, size_t length);
-void rc_buffer_give(struct srq_group *group, struct verbs_buffer *buffer);
+struct staging_buffer *rc_buffer_take(struct rc_qp *qp, size_t length);
+void rc_buffer_give(struct srq_group *group, struct staging_buffer *buffer);
 
 /* Widens the window toward `wanted`, as far as is fair and memory allows, and owes the gain. */
 void rc_window_widen(struct rc_qp *qp, unsigned wanted);
