@@ -1,8 +1,46 @@
-/* One connection's traffic: what an arriving packet does, and what is sent when. */
-#include "reliable/engine.h"
+#include "reliable/connection.h"
 
 #define RETRY_DELAY (100 * MICROSECOND)
 #define CALL_DELAY (2 * MILLISECOND) /* before the second CONNECT; it doubles */
+
+void connection_init(struct connection *connection, struct engine *engine)
+{
+    uint64_t id;
+    do
+        id = engine->events->random(engine) & PACKET_ID_MASK;
+    while (map_find(&engine->by_id, id));
+    *connection = (struct connection){
+        .engine = engine, .id = id, .mtu = PACKET_MTU_MIN, .ack_at = NEVER, .retry_at = NEVER};
+    acks_init(&connection->acks, (uint32_t)id);
+    reorder_init(&connection->reorder, 0);
+}
+
+static void unlist(struct map *map, uint64_t key, const struct connection *connection)
+{
+    if (map_find(map, key) == connection)
+        map_remove(map, key);
+}
+
+void connection_free(struct connection *connection)
+{
+    struct engine *engine = connection->engine;
+    unlist(&engine->by_id, connection->id, connection);
+    unlist(&engine->by_peer_id, connection->peer_id, connection);
+    acks_free(&connection->acks, &engine->pool);
+    reorder_free(&connection->reorder, &engine->early);
+    connection->state = CONNECTION_ENDED;
+}
+
+bool connection_call(struct connection *connection, uint64_t target)
+{
+    if (!map_put(&connection->engine->by_id, connection->id, connection) ||
+        !connection_reserve(connection, 0))
+        return false;
+    connection_commit(connection, 0);
+    connection->target = target;
+    connection->state = CONNECTION_CALLING;
+    return true;
+}
 
 /* ---- Receiving ---- */
 

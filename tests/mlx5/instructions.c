@@ -4,6 +4,7 @@
 #include "host.h"
 
 #include "link/mlx5/dc.h"
+#include "link/mlx5/dc_link.h"
 #include "link/mlx5/ud.h"
 
 #include <signal.h>

@@ -2,6 +2,7 @@
 #include "host.h"
 
 #include "link/mlx5/dc.h"
+#include "link/mlx5/dc_link.h"
 
 #include <stdlib.h>
 #include <unistd.h>

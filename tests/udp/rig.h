@@ -3,7 +3,7 @@
 #ifndef WEFT_TESTS_UDP_RIG_H
 #define WEFT_TESTS_UDP_RIG_H
 
-#include "link/datagram/driver.h"
+#include "link/datagram/transport.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

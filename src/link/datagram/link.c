@@ -1,7 +1,5 @@
-/* One datagram link: a connection of the engine, a driver's path, and a watch on the peer's life.
- *
- * Whatever happens to a link puts it on the busy list. Servicing it, after a burst or in the next
- * round, is the one place where its acks go out, its events go up and its timer is set. */
+#include "link/datagram/link.h"
+
 #include "link/datagram/state.h"
 
 #include <stdio.h>
@@ -70,7 +68,7 @@ static void timer_fired(struct timer *timer)
 }
 
 struct datagram_link *datagram_link_create(struct datagram_state *state, struct datagram_path *path,
-                                           enum datagram_phase phase)
+                                           bool incoming)
 {
     struct datagram_link *link = calloc(1, sizeof *link);
     if (!link) {
@@ -83,7 +81,7 @@ struct datagram_link *datagram_link_create(struct datagram_state *state, struct 
     link->timer.fire = timer_fired;
     connection_init(&link->connection, &state->engine);
     link->needed = link->connection.acks.next_sequence;
-    enter_phase(link, phase);
+    enter_phase(link, incoming ? PHASE_ANSWERING : PHASE_CONNECTING);
     return link;
 }
 
@@ -191,8 +189,8 @@ static void watch_peer(struct datagram_link *link, const struct net_address *add
 }
 
 /* A liveness address is a worker id, a port, and an IP address for paths that do not show one. */
-void liveness_address_write(uint8_t liveness_address[PACKET_LIVENESS_SIZE], uint64_t worker_id,
-                            uint16_t port, const struct net_address *ip)
+void liveness_address_write(uint8_t *liveness_address, uint64_t worker_id, uint16_t port,
+                            const struct net_address *ip)
 {
     struct in6_addr host = {0};
     if (ip->any.sa_family == AF_INET6) {
@@ -454,6 +452,16 @@ unsigned datagram_links_service(struct datagram_state *state, uint64_t now)
     for (struct list *node; (node = list_pop(&due));)
         events += service(container_of(node, struct datagram_link, busy), now);
     return events;
+}
+
+unsigned datagram_poll(struct datagram_transport *transport)
+{
+    struct datagram_state *state = transport->state;
+    state->now = 0;
+    unsigned count = state->driver->poll(transport);
+    if (state->now)
+        datagram_links_service(state, clock_now());
+    return count;
 }
 
 void datagram_links_release(struct datagram_state *state)

@@ -67,36 +67,4 @@ static inline struct datagram_link *datagram_link_of(struct connection *connecti
     return container_of(connection, struct datagram_link, connection);
 }
 
-/* Takes over `path`, and frees it if memory ran out. */
-struct datagram_link *datagram_link_create(struct datagram_state *state, struct datagram_path *path,
-                                           enum datagram_phase phase);
-void datagram_link_destroy(struct datagram_link *link);
-void datagram_link_no_memory(struct datagram_link *link);
-
-/* Reads the path's limits, which must be complete by now. */
-void datagram_link_set_params(struct datagram_link *link);
-
-/* Starts the handshake, and watches the peer at `address` (may be NULL). False: out of memory. */
-bool datagram_link_call(struct datagram_link *link, uint64_t target, uint64_t peer_id,
-                        const struct net_address *address);
-
-/* The handshake is over. An incoming link goes to `port`, or is closed if it is not `wanted`. */
-void datagram_link_opened(struct datagram_link *link, bool wanted, struct link_port *port);
-
-/* Has the link serviced in the next round, or at the end of this burst. */
-void datagram_link_touch(struct datagram_link *link);
-
-/* Sends what is due on the busy links, tells the core what follows, and sets their timers.
- * Returns the number of events. */
-unsigned datagram_links_service(struct datagram_state *state, uint64_t now);
-
-/* Sends the frames that the busy links hold. */
-void datagram_links_release(struct datagram_state *state);
-
-/* Sends all that waits for company or for its time. Returns false if an event is due. */
-bool datagram_links_arm(struct datagram_state *state);
-
-void liveness_address_write(uint8_t liveness_address[PACKET_LIVENESS_SIZE], uint64_t worker_id,
-                            uint16_t port, const struct net_address *ip);
-
 #endif

@@ -1,7 +1,8 @@
 /* A datagram transport: the engine's callbacks, who may connect, and the linger at the end. */
-#include "link/datagram/state.h"
+#include "link/datagram/transport.h"
 
 #include "base/grace.h"
+#include "link/datagram/state.h"
 
 #include <sodium.h>
 #include <stdlib.h>
@@ -65,7 +66,7 @@ static struct connection *admit(struct engine *engine, const void *source)
         datagram_link_destroy(oldest);
     }
     struct datagram_path *path = state->driver->path_back(state->transport, source);
-    struct datagram_link *link = path ? datagram_link_create(state, path, PHASE_ANSWERING) : NULL;
+    struct datagram_link *link = path ? datagram_link_create(state, path, true) : NULL;
     if (!link)
         return NULL;
     link->created_at = state->now;
@@ -143,16 +144,6 @@ void datagram_returned(struct datagram_transport *transport, const void *bytes, 
     struct connection *connection = engine_returned(&transport->state->engine, bytes, length);
     if (connection)
         datagram_link_touch(datagram_link_of(connection));
-}
-
-unsigned datagram_poll(struct datagram_transport *transport)
-{
-    struct datagram_state *state = transport->state;
-    state->now = 0;
-    unsigned count = state->driver->poll(transport);
-    if (state->now)
-        datagram_links_service(state, clock_now());
-    return count;
 }
 
 static unsigned poll_busy(struct poller *poller)
@@ -259,7 +250,7 @@ weft_status datagram_dial(struct datagram_transport *transport, struct datagram_
         state->driver->path_free(transport, path);
         return cause->status;
     }
-    struct datagram_link *made = datagram_link_create(state, path, PHASE_CONNECTING);
+    struct datagram_link *made = datagram_link_create(state, path, false);
     if (!made)
         return cause_no_memory(cause);
     *link = &made->link;

@@ -1,7 +1,7 @@
 /* The udp transport: the datagram link over one socket for all peers. */
-#include "link/datagram/udp_socket.h"
-
 #include "base/bytes.h"
+#include "link/datagram/transport.h"
+#include "link/datagram/udp_socket.h"
 
 #include <net/if.h>
 #include <stdio.h>

@@ -1,6 +1,7 @@
 #include "link/datagram/udp_socket.h"
 
 #include "base/bytes.h"
+#include "link/datagram/transport.h"
 
 #include <errno.h>
 #include <linux/errqueue.h>

@@ -1,5 +1,6 @@
 #include "link/mlx5/adapter.h"
 
+#include "link/verbs/device_set.h"
 #include "link/verbs/memory.h"
 #include "link/verbs/source.h"
 

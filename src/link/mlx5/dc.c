@@ -1,108 +1,22 @@
-/* The transport: its target, the shared receive ring, and the one completion queue. */
 #include "link/mlx5/dc.h"
 
 #include "base/grace.h"
+#include "link/mlx5/dc_access.h"
+#include "link/mlx5/dc_link.h"
+#include "link/mlx5/dc_pool.h"
+#include "link/mlx5/dc_progress.h"
 #include "link/verbs/region.h"
 #include "link/verbs/source.h"
 
 #include <errno.h>
 #include <stdlib.h>
-#include <time.h>
 
 enum {
     RECEIVE_CAPACITY = 4095,
-    SPARE_BUFFERS = 32, /* for calls, and for the batch that is being handled; also a step */
-    SIGNAL_BUFFERS = 2, /* per link, for messages that need no credit */
-    RNR_DELAY = 12,     /* 0.64 ms */
-    HOP_LIMIT = 255,
+    RNR_DELAY = 12, /* 0.64 ms */
 };
 
-/* ---- Progress ---- */
-
-static void take_message(struct dc *dc, const struct mlx5_cqe64 *entry)
-{
-    uint16_t index = be16toh(entry->wqe_counter);
-    if (likely(completion_kind(entry) == MLX5_CQE_RESP_SEND))
-        dc_receive(dc, completion_bytes(entry, shared_ring_buffer(&dc->receives, index)),
-                   be32toh(entry->byte_cnt));
-    else
-        dc->transport.dropped++; /* too long, or of a kind that no link sends */
-    shared_ring_recycle(&dc->receives, index);
-}
-
-unsigned dc_poll(struct dc *dc)
-{
-    struct completion_ring *completions = &dc->adapter.completions;
-    uint16_t posted = dc->receives.posted;
-    unsigned count = 0;
-    for (const struct mlx5_cqe64 *entry;
-         count < POLL_BATCH && (entry = completion_ring_next(completions)); count++) {
-        if (!count)
-            dc->now = clock_now();
-        unsigned kind = completion_kind(entry);
-        if (kind == MLX5_CQE_REQ || kind == MLX5_CQE_REQ_ERR)
-            dc_pool_complete(dc, entry);
-        else
-            take_message(dc, entry);
-    }
-    if (count)
-        completion_ring_release(completions);
-    if (posted != dc->receives.posted)
-        shared_ring_publish(&dc->receives);
-    return list_empty(&dc->waiting) ? count : count + dc_pool_dispatch(dc);
-}
-
-void dc_drain(struct dc *dc)
-{
-    for (uint32_t left = dc->adapter.completions.count / POLL_BATCH + 1; left; left--)
-        if (!dc_poll(dc))
-            break;
-}
-
-static unsigned poll_queue(struct poller *poller)
-{
-    return dc_poll(container_of(poller, struct dc, poller));
-}
-
-static bool arm_queue(struct poller *poller)
-{
-    struct dc *dc = container_of(poller, struct dc, poller);
-    bool can_dispatch =
-        !list_empty(&dc->waiting) && (!list_empty(&dc->idle) || !dc->by_number.count);
-    return !can_dispatch && adapter_arm(&dc->adapter);
-}
-
-bool dc_cover(struct dc *dc, unsigned more, struct cause *cause)
-{
-    struct staging_pool *pool = &dc->buffers;
-    unsigned needed =
-        dc->rx_credits.promised + more + dc->rx_credits.windows * SIGNAL_BUFFERS + SPARE_BUFFERS;
-    if (pool->count < needed && pool->count < dc->receives.capacity) {
-        size_t step = min_size(max_size(needed - pool->count, SPARE_BUFFERS),
-                               dc->receives.capacity - pool->count);
-        staging_grow(pool, (unsigned)step, cause);
-        for (const struct staging_buffer *buffer; (buffer = staging_take(pool));)
-            shared_ring_add(&dc->receives, buffer->bytes, DC_BUFFER_SIZE, buffer->key);
-        shared_ring_publish(&dc->receives);
-    }
-    return pool->count >= needed;
-}
-
 /* ---- The port ---- */
-
-/* There is no destination, because each request brings its own. */
-struct ibv_qp_attr dc_path_attributes(const struct dc *dc)
-{
-    const struct verbs_port *port = dc->adapter.port;
-    struct ibv_qp_attr attributes = {.path_mtu = dc->mtu, .ah_attr.port_num = port->number};
-    if (port->roce || (port->state.flags & IBV_QPF_GRH_REQUIRED)) {
-        attributes.ah_attr.is_global = 1;
-        attributes.ah_attr.grh.hop_limit = HOP_LIMIT;
-        attributes.ah_attr.grh.sgid_index =
-            port->roce && port->source_count ? (uint8_t)port->sources->gid_index : 0;
-    }
-    return attributes;
-}
 
 static weft_status make_receives(struct dc *dc, struct cause *cause)
 {
@@ -208,7 +122,7 @@ static weft_status dc_open(const struct transport_host *host, struct transport *
     if (!dc)
         return cause_no_memory(cause);
     dc->transport = (struct transport){.driver = &weft_dc_driver, .host = host};
-    dc->poller = (struct poller){.poll = poll_queue, .arm = arm_queue};
+    dc->poller = (struct poller){.poll = dc_poll, .arm = dc_arm};
     dc->rx_credits =
         (struct rx_credit_pool){.window_max = DC_WINDOW_MAX, .budget = DC_WINDOW_BUDGET};
     list_init(&dc->idle);
@@ -247,7 +161,8 @@ static void dc_close(struct transport *transport)
 {
     struct dc *dc = dc_of(transport);
     dc->closing = true;
-    for (struct grace grace = {0}; !list_empty(&dc->links) && grace_lasts(&grace, dc_poll(dc));)
+    for (struct grace grace = {0};
+         !list_empty(&dc->links) && grace_lasts(&grace, dc_poll(&dc->poller));)
         continue;
     while (!list_empty(&dc->links))
         dc_link_free(container_of(dc->links.next, struct dc_link, node));
@@ -256,11 +171,6 @@ static void dc_close(struct transport *transport)
     loop_remove_poller(transport->host->loop, &dc->poller);
     adapter_close(&dc->adapter);
     free(dc);
-}
-
-void dc_nap(void)
-{
-    nanosleep(&(struct timespec){.tv_nsec = 20 * MICROSECOND}, NULL);
 }
 
 static void dc_devices(struct transport *transport, device_visitor *visit, void *context)

@@ -1,8 +1,9 @@
-/* Puts, gets and atomics by the adapter. A short buffer that is not registered goes inline or
- * through the request's own buffer; a long one is left to the core. */
-#include "link/mlx5/dc.h"
+#include "link/mlx5/dc_access.h"
 
+#include "link/mlx5/dc_pool.h"
 #include "link/verbs/region.h"
+
+#include <time.h>
 
 #define LOOPBACK_PATIENCE (10 * SECOND) /* the adapter itself gives up sooner */
 
@@ -80,8 +81,7 @@ void dc_access_done(struct dc_link *link, const struct dc_pending *pending, cons
     link_events(&link->link)->accessed(&link->link, pending->token, WEFT_OK, old);
 }
 
-/* ---- The byte order of an atomic's result is a mode of the firmware, which no verb reports ----
- */
+/* ---- The byte order of an atomic's result is a firmware mode, which no verb reports ---- */
 
 static enum dc_atomics try_atomic(struct dc *dc, const struct mlx5_wqe_av *vector,
                                   const struct ibv_mr *memory)
@@ -98,7 +98,7 @@ static enum dc_atomics try_atomic(struct dc *dc, const struct mlx5_wqe_av *vecto
     const struct mlx5_cqe64 *entry;
     uint64_t end = clock_now() + LOOPBACK_PATIENCE;
     while (!(entry = completion_ring_next(&dc->adapter.completions)) && clock_now() < end)
-        dc_nap();
+        nanosleep(&(struct timespec){.tv_nsec = 20 * MICROSECOND}, NULL);
     bool done = entry && completion_kind(entry) == MLX5_CQE_REQ;
     completion_ring_release(&dc->adapter.completions);
     if (!done) {

@@ -1,10 +1,6 @@
-/* The protocol of a link. Every message starts with a header: signals (1 byte), credits (1) and the
- * name by which the receiver knows the link (6). The caller draws the name at random.
- *
- * A peer that finds no receive buffer holds up its initiator, so each frame needs a credit, and
- * credits are covered by buffers. A window doubles when its sender runs dry. */
-#include "link/mlx5/dc.h"
+#include "link/mlx5/dc_link.h"
 
+#include "link/mlx5/dc_pool.h"
 #include "link/verbs/source.h"
 
 #include <sodium.h>
@@ -21,7 +17,11 @@ enum dc_signal {
     SIGNAL_DRY = 128,   /* this frame took the last credit */
 };
 
-enum { NAME_SIZE = 6 };
+enum {
+    NAME_SIZE = 6,
+    SIGNAL_BUFFERS = 2, /* per link, for messages that need no credit */
+    SPARE_BUFFERS = 32, /* for calls, and for the batch that is being handled; also a step */
+};
 
 /* A frame that has its credit, and waits for an initiator. */
 struct dc_frame {
@@ -221,6 +221,13 @@ static void ping(struct liveness *liveness)
     send_waiting(link);
 }
 
+void dc_drain(struct dc *dc)
+{
+    for (uint32_t left = dc->adapter.completions.count / POLL_BATCH + 1; left; left--)
+        if (!dc->poller.poll(&dc->poller))
+            break;
+}
+
 static void lost(struct liveness *liveness, const struct cause *cause)
 {
     struct dc_link *link = container_of(liveness, struct dc_link, liveness);
@@ -239,6 +246,22 @@ static void watch_peer(struct dc_link *link, const struct locator *peer)
 }
 
 /* ---- Connecting ---- */
+
+bool dc_cover(struct dc *dc, unsigned more, struct cause *cause)
+{
+    struct staging_pool *pool = &dc->buffers;
+    unsigned needed =
+        dc->rx_credits.promised + more + dc->rx_credits.windows * SIGNAL_BUFFERS + SPARE_BUFFERS;
+    if (pool->count < needed && pool->count < dc->receives.capacity) {
+        size_t step = min_size(max_size(needed - pool->count, SPARE_BUFFERS),
+                               dc->receives.capacity - pool->count);
+        staging_grow(pool, (unsigned)step, cause);
+        for (const struct staging_buffer *buffer; (buffer = staging_take(pool));)
+            shared_ring_add(&dc->receives, buffer->bytes, DC_BUFFER_SIZE, buffer->key);
+        shared_ring_publish(&dc->receives);
+    }
+    return pool->count >= needed;
+}
 
 /* A link that lacks buffers or an initiator of its own still works; it shares those there are. */
 static void provide_for(struct dc *dc, struct dc_link *link)

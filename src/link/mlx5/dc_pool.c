@@ -1,5 +1,4 @@
-/* The initiators: who has one, who waits, and what follows when a request ends. */
-#include "link/mlx5/dc.h"
+#include "link/mlx5/dc_pool.h"
 
 #include <stdlib.h>
 
@@ -8,7 +7,22 @@ enum {
     RETRIES = 7,
     RETRY_FOR_EVER = 7, /* when the peer has no buffer: one that is computing is not dead */
     READS_IN_FLIGHT = 16,
+    HOP_LIMIT = 255,
 };
+
+/* There is no destination, because each request brings its own. */
+struct ibv_qp_attr dc_path_attributes(const struct dc *dc)
+{
+    const struct verbs_port *port = dc->adapter.port;
+    struct ibv_qp_attr attributes = {.path_mtu = dc->mtu, .ah_attr.port_num = port->number};
+    if (port->roce || (port->state.flags & IBV_QPF_GRH_REQUIRED)) {
+        attributes.ah_attr.is_global = 1;
+        attributes.ah_attr.grh.hop_limit = HOP_LIMIT;
+        attributes.ah_attr.grh.sgid_index =
+            port->roce && port->source_count ? (uint8_t)port->sources->gid_index : 0;
+    }
+    return attributes;
+}
 
 static weft_status restart(struct dc *dc, struct dc_initiator *initiator, struct cause *cause)
 {
@@ -66,7 +80,7 @@ void dc_pool_close(struct dc *dc)
     list_init(&dc->idle);
 }
 
-static struct dc_initiator *lend(struct dc *dc, struct dc_link *link)
+struct dc_initiator *dc_pool_lend(struct dc *dc, struct dc_link *link)
 {
     struct dc_initiator *initiator = container_of(list_pop(&dc->idle), struct dc_initiator, idle);
     initiator->owner = link;
@@ -87,7 +101,7 @@ struct dc_initiator *dc_pool_ask(struct dc_link *link)
 {
     struct dc *dc = dc_of(link->link.transport);
     if (list_empty(&dc->waiting) && !list_empty(&dc->idle))
-        return lend(dc, link);
+        return dc_pool_lend(dc, link);
     if (!list_linked(&link->waiting))
         list_append(&dc->waiting, &link->waiting);
     return NULL;
@@ -119,63 +133,4 @@ void dc_pool_revoke(struct dc_link *link)
     dc_pool_return_if_idle(link);
     if (link->initiator)
         dc_pool_recover(dc_of(link->link.transport), take_back(link));
-}
-
-unsigned dc_pool_dispatch(struct dc *dc)
-{
-    struct cause cause;
-    if (!dc->by_number.count && dc_pool_grow(dc, &cause) != WEFT_OK)
-        adapter_fail(&dc->adapter, &cause); /* none could be recovered, and none can be made */
-
-    unsigned count = 0;
-    for (; !list_empty(&dc->waiting) && !list_empty(&dc->idle); count++) {
-        struct dc_link *link = container_of(list_pop(&dc->waiting), struct dc_link, waiting);
-        lend(dc, link);
-        dc_link_resume(link);
-    }
-    return count;
-}
-
-/* What failed may have taken effect, so nothing is ever tried again. */
-static void fail_owner(struct dc_link *link, void *token, uint8_t syndrome)
-{
-    bool silent = syndrome == MLX5_CQE_SYNDROME_TRANSPORT_RETRY_EXC_ERR;
-    weft_status status = WEFT_ERR_SYSTEM;
-    if (silent)
-        status = link->state == DC_CALLING ? WEFT_ERR_REFUSED : WEFT_ERR_PEER_LOST;
-    else if (syndrome == MLX5_CQE_SYNDROME_REMOTE_ACCESS_ERR)
-        status = WEFT_ERR_ACCESS;
-    struct cause cause;
-    cause_set(&cause, status, "%s (syndrome %#x on %s)", syndrome_text(syndrome), syndrome,
-              dc_of(link->link.transport)->adapter.port->name);
-
-    bool open = link->state == DC_OPEN;
-    link->peer_gone |= silent;
-    dc_link_halt(link);
-    if (open && token)
-        link_events(&link->link)->accessed(&link->link, token, status, 0);
-    dc_link_fail(link, &cause);
-}
-
-void dc_pool_complete(struct dc *dc, const struct mlx5_cqe64 *entry)
-{
-    struct dc_initiator *initiator = map_find(&dc->by_number, completion_queue_number(entry));
-    if (!initiator)
-        return; /* from before a recovery */
-    struct dc_link *link = initiator->owner;
-    struct sender *sender = &initiator->sender;
-    struct dc_pending *pending = &initiator->pending[sender_place(sender, sender->completed)];
-    if (unlikely(completion_kind(entry) != MLX5_CQE_REQ)) {
-        fail_owner(link, pending->token, completion_syndrome(entry));
-        return;
-    }
-
-    /* The place stays taken during the event, in which the core may post. */
-    if (pending->token && link->state == DC_OPEN)
-        dc_access_done(link, pending, sender_buffer(sender, sender->completed));
-    link->unacknowledged -= pending->frame;
-    *pending = (struct dc_pending){0};
-    sender->completed++;
-    dc_pool_return_if_idle(link);
-    dc_link_resume(link);
 }

@@ -1,5 +1,6 @@
 #include "link/mlx5/ud.h"
 
+#include "link/datagram/transport.h"
 #include "link/verbs/memory.h"
 #include "link/verbs/source.h"
 

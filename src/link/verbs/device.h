@@ -59,18 +59,6 @@ struct verbs_devices {
     struct list ports; /* those that WEFT_DEVICES allows, best first, active or not */
 };
 
-/* Fails with WEFT_ERR_UNREACHABLE unless some port is active, and then leaves nothing behind. */
-weft_status verbs_devices_open(struct verbs_devices *set, struct cause *cause);
-
-/* Everything made on the devices must be gone. Accepts a zeroed or closed set. */
-void verbs_devices_close(struct verbs_devices *set);
-
-/* Fills in device, detail and usable. */
-void verbs_port_describe(const struct verbs_port *port, weft_device_info *info);
-
-/* Marks a described port as unusable, and adds the reason unless it has one already. */
-void verbs_port_rule_out(weft_device_info *info, const char *reason);
-
 /* To walk the ports: the one after `port`, or the first after NULL; NULL at the end. */
 static inline struct verbs_port *verbs_port_next(const struct verbs_devices *set,
                                                  const struct verbs_port *port)

@@ -1,7 +1,8 @@
-/* Native put, get and atomics. */
-#include "link/verbs/rc/state.h"
+#include "link/verbs/rc/access.h"
 
 #include "base/bytes.h"
+#include "link/verbs/rc/send_queue.h"
+#include "link/verbs/rc/srq_group.h"
 
 enum {
     FRAME_SLOTS = 16, /* of the send queue, which accesses leave to frames */

@@ -1,11 +1,9 @@
-/* Makes and ends links.
- *
- * After rdma_cm has joined two queue pairs, the caller sends a hello and the acceptor answers it.
- * Only then does the acceptor's core hear of the link, and only then is the caller connected.
- * So until then the caller can start over with a new QP, and nobody sees the attempts. */
-#include "link/verbs/rc/state.h"
+#include "link/verbs/rc/connect.h"
 
 #include "base/bytes.h"
+#include "link/verbs/rc/frames.h"
+#include "link/verbs/rc/qp.h"
+#include "link/verbs/rc/send_queue.h"
 #include "link/verbs/source.h"
 
 #include <errno.h>
@@ -36,12 +34,6 @@ static void take_peer_slot(struct rc_transport *rc, struct rc_peer_slot *peer_sl
 {
     list_append(&rc->peer_slots, &peer_slot->node);
     rc->peer_slot_count++;
-}
-
-void rc_peer_slot_release(struct rc_transport *rc, struct rc_peer_slot *peer_slot)
-{
-    rc->peer_slot_count -= list_linked(&peer_slot->node);
-    list_remove(&peer_slot->node);
 }
 
 /* A peer may have a second slot for a moment, since connects can cross. */

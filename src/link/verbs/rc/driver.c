@@ -1,62 +1,31 @@
-/* The rc transport's driver: opening, listening, polling and the devices' events. */
-#include "link/verbs/rc/state.h"
-
+/* The rc transport's driver: opening, listening, and the devices' events. */
 #include "base/bytes.h"
 #include "base/grace.h"
+#include "link/verbs/device_set.h"
+#include "link/verbs/rc/access.h"
+#include "link/verbs/rc/connect.h"
+#include "link/verbs/rc/frames.h"
+#include "link/verbs/rc/progress.h"
+#include "link/verbs/rc/qp.h"
+#include "link/verbs/rc/send_queue.h"
+#include "link/verbs/rc/srq_group.h"
 #include "link/verbs/source.h"
 
 #include <stdlib.h>
 
 __attribute__((visibility("default"))) extern const struct driver weft_rc_driver;
 
-static struct srq_group *next_group(struct rc_transport *rc, const struct srq_group *group)
-{
-    struct list *node = group ? group->node.next : rc->groups.next;
-    return node == &rc->groups ? NULL : container_of(node, struct srq_group, node);
-}
-
 /* `visit` may release a QP, but not destroy it. Returns how often it answered true. */
 static unsigned visit_qps(struct rc_transport *rc,
                           bool (*visit)(struct rc_qp *qp, const void *context), const void *context)
 {
     unsigned count = 0;
-    for (struct srq_group *group = NULL; (group = next_group(rc, group));) {
+    for (struct srq_group *group = NULL; (group = srq_group_next(rc, group));) {
         size_t position = 0;
         for (struct rc_qp *qp; (qp = map_next(&group->qps, &position));)
             count += visit(qp, context);
     }
     return count;
-}
-
-static unsigned poll_groups(struct poller *poller)
-{
-    struct rc_transport *rc = container_of(poller, struct rc_transport, poller);
-    unsigned work = 0;
-    for (struct srq_group *group = NULL; (group = next_group(rc, group));) {
-        if (group->qps.count)
-            work += srq_group_receive(group);
-        if (group->awaited)
-            work += srq_group_reap(group);
-    }
-    if (list_empty(&rc->due))
-        return work;
-
-    struct list due;
-    list_init(&due);
-    list_splice(&due, &rc->due);
-    for (struct list *node; (node = list_pop(&due)); work++)
-        rc_qp_service(container_of(node, struct rc_qp, due));
-    return work;
-}
-
-static bool arm_groups(struct poller *poller)
-{
-    struct rc_transport *rc = container_of(poller, struct rc_transport, poller);
-    for (struct srq_group *group = NULL; (group = next_group(rc, group));)
-        if ((group->qps.count && !verbs_completions_arm(&group->received)) ||
-            (group->awaited && !verbs_completions_arm(&group->sent)))
-            return false;
-    return list_empty(&rc->due);
 }
 
 static void qp_event(struct rc_qp *qp, enum ibv_event_type type)
@@ -89,7 +58,7 @@ static void device_event(struct verbs_device *device, const struct ibv_async_eve
     if (type == IBV_EVENT_QP_FATAL || type == IBV_EVENT_QP_REQ_ERR ||
         type == IBV_EVENT_QP_ACCESS_ERR || type == IBV_EVENT_QP_LAST_WQE_REACHED)
         qp_event(event->element.qp->qp_context, type);
-    for (struct srq_group *group = NULL; (group = next_group(rc, group));)
+    for (struct srq_group *group = NULL; (group = srq_group_next(rc, group));)
         if (group->device == device && affects(event, group))
             srq_group_break(group, ibv_event_type_str(type));
 }
@@ -128,10 +97,14 @@ static void rc_close(struct transport *transport)
     struct grace grace = {0};
     for (bool busy = true; visit_qps(rc, is_closing, NULL) && grace_lasts(&grace, busy);) {
         cm_channel_poll(&rc->channel);
-        busy = poll_groups(&rc->poller);
+        busy = rc_poll(&rc->poller);
     }
-    for (struct list *node; (node = list_pop(&rc->groups));)
-        srq_group_close(container_of(node, struct srq_group, node));
+    for (struct list *node; (node = list_pop(&rc->groups));) {
+        struct srq_group *group = container_of(node, struct srq_group, node);
+        for (size_t position = 0; group->qps.count; position = 0)
+            rc_qp_destroy(map_next(&group->qps, &position));
+        srq_group_close(group);
+    }
     cm_channel_close(&rc->channel);
     verbs_devices_close(&rc->devices);
     free(rc);
@@ -147,7 +120,7 @@ static weft_status rc_open(const struct transport_host *host, struct transport *
         .transport = {.driver = &weft_rc_driver, .host = host},
         .devices = {.host = host, .unusable_reason = unusable_reason, .event = device_event},
         .channel.devices = &rc->devices,
-        .poller = {.poll = poll_groups, .arm = arm_groups},
+        .poller = {.poll = rc_poll, .arm = rc_arm},
     };
     list_init(&rc->groups);
     list_init(&rc->due);

@@ -1,11 +1,8 @@
-/* Frames over a QP, and the credits that keep the peer's shared receive queue from running dry.
- *
- * Every send costs a credit and carries those that are owed. Data never takes the last one, and a
- * send that does always carries some, so one of the two sides can always speak.
- * The header's four bytes are the kind, "I am short of credit", credits given, credits returned. */
-#include "link/verbs/rc/state.h"
+#include "link/verbs/rc/frames.h"
 
 #include "base/bytes.h"
+#include "link/verbs/rc/send_queue.h"
+#include "link/verbs/rc/srq_group.h"
 
 enum kind { KIND_DATA = 1, KIND_CREDIT, KIND_HELLO, KIND_GOODBYE };
 
@@ -126,7 +123,7 @@ static bool take_credits(struct rc_qp *qp, struct reader *header)
     return true;
 }
 
-void rc_frame_arrived(struct rc_qp *qp, const uint8_t *bytes, size_t length)
+bool rc_frame_arrived(struct rc_qp *qp, const uint8_t *bytes, size_t length)
 {
     struct reader frame = reader_of(bytes, length);
     enum kind kind = read_u8(&frame);
@@ -134,24 +131,23 @@ void rc_frame_arrived(struct rc_qp *qp, const uint8_t *bytes, size_t length)
     if (unlikely(qp->state != RC_OPEN && !greeting)) {
         if (kind == KIND_GOODBYE)
             rc_qp_break(qp, WEFT_ERR_PEER_LOST, "the peer disconnected");
-        return;
+        return false;
     }
     if (unlikely(qp->protocol_error))
-        return;
+        return false;
     if (unlikely(!take_credits(qp, &frame) || kind < KIND_DATA || kind > KIND_GOODBYE ||
                  greeting != (kind == KIND_HELLO) || (kind == KIND_DATA && !frame.remaining))) {
         qp->protocol_error = true;
         qp->group->rc->transport.dropped++;
         rc_qp_break(qp, WEFT_ERR_PROTOCOL, "a malformed frame, or one without credit");
-        return;
+        return false;
     }
 
     qp->heard = true;
     rc_qp_due(qp);
     if (likely(kind == KIND_DATA))
         link_events(&qp->link->link)->frame(&qp->link->link, frame.at, frame.remaining);
-    else if (kind == KIND_HELLO)
-        rc_greeted(qp);
     else if (kind == KIND_GOODBYE)
         rc_qp_break(qp, WEFT_ERR_PEER_LOST, "the peer disconnected");
+    return kind == KIND_HELLO;
 }

@@ -1,17 +1,11 @@
-/* The queues and buffers that QPs share.
- *
- * The shared receive queue always holds a buffer for every credit that peers have, so it cannot run
- * dry: iWARP would drop the connection, and elsewhere a busy receiver would look dead. */
-#include "link/verbs/rc/state.h"
+#include "link/verbs/rc/srq_group.h"
 
-#include "base/bytes.h"
+#include "link/verbs/rc/send_queue.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
 enum {
-    IN_HAND = 1, /* a frame's credit may be given back while the core still reads its buffer */
-    RECEIVE_DEPTH = SRQ_GROUP_QPS * RX_WINDOW_MIN + RC_SURPLUS + IN_HAND,
     SEND_POOL_STEP = 16,
     SEND_POOL_ENOUGH = 128,
     PING_BUFFER_SIZE = 16,
@@ -25,7 +19,7 @@ void srq_group_break(struct srq_group *group, const char *reason)
         rc_qp_break(qp, WEFT_ERR_SYSTEM, "%s failed: %s", group->device->name, reason);
 }
 
-static void post_receive(struct srq_group *group, struct staging_buffer *buffer)
+void srq_group_post_receive(struct srq_group *group, struct staging_buffer *buffer)
 {
     struct ibv_sge room = {(uintptr_t)buffer->bytes, RC_BUFFER, buffer->key};
     struct ibv_recv_wr request = {.wr_id = (uintptr_t)buffer, .sg_list = &room, .num_sge = 1};
@@ -37,21 +31,21 @@ static void post_receive(struct srq_group *group, struct staging_buffer *buffer)
 /* Makes sure that `more` receives can be promised. */
 static weft_status provide(struct srq_group *group, unsigned more, struct cause *cause)
 {
-    unsigned needed = group->rx_credits.promised + more + IN_HAND;
+    unsigned needed = group->rx_credits.promised + more + RC_IN_HAND;
     if (needed <= group->receive_pool.count)
         return WEFT_OK;
     if (staging_grow(&group->receive_pool, needed - group->receive_pool.count, cause) != WEFT_OK)
         return cause->status;
     for (struct staging_buffer *buffer; (buffer = staging_take(&group->receive_pool));)
-        post_receive(group, buffer);
+        srq_group_post_receive(group, buffer);
     return WEFT_OK;
 }
 
 static weft_status start_group(struct srq_group *group, struct cause *cause)
 {
     struct verbs_device *device = group->device;
-    struct ibv_srq_init_attr receives = {group, {.max_wr = RECEIVE_DEPTH, .max_sge = 1}};
-    if (verbs_completions_open(&group->received, device, RECEIVE_DEPTH, cause) != WEFT_OK ||
+    struct ibv_srq_init_attr receives = {group, {.max_wr = SRQ_DEPTH, .max_sge = 1}};
+    if (verbs_completions_open(&group->received, device, SRQ_DEPTH, cause) != WEFT_OK ||
         verbs_completions_open(&group->sent, device, SRQ_GROUP_QPS * RC_SEND_DEPTH, cause) !=
             WEFT_OK)
         return cause->status;
@@ -103,8 +97,6 @@ struct srq_group *srq_group_for(struct rc_transport *rc, struct verbs_device *de
 
 void srq_group_close(struct srq_group *group)
 {
-    for (size_t position = 0; group->qps.count; position = 0)
-        rc_qp_destroy(map_next(&group->qps, &position));
     if (group->receives)
         ibv_destroy_srq(group->receives);
     verbs_completions_close(&group->received);
@@ -115,44 +107,6 @@ void srq_group_close(struct srq_group *group)
     map_free(&group->qps);
     list_remove(&group->node);
     free(group);
-}
-
-unsigned srq_group_receive(struct srq_group *group)
-{
-    unsigned count = verbs_completions_fetch(&group->received);
-    for (const struct ibv_wc *done; (done = verbs_completions_next(&group->received));) {
-        struct staging_buffer *buffer = (struct staging_buffer *)(uintptr_t)done->wr_id;
-        struct rc_qp *qp = map_find(&group->qps, done->qp_num);
-        if (unlikely(!qp))
-            group->rc->transport.dropped++;
-        else if (likely(done->status == IBV_WC_SUCCESS))
-            rc_frame_arrived(qp, buffer->bytes, done->byte_len);
-        else
-            rc_qp_break(qp, WEFT_ERR_PEER_LOST, "the connection broke: %s",
-                        ibv_wc_status_str(done->status));
-        post_receive(group, buffer);
-    }
-    return count;
-}
-
-unsigned srq_group_reap(struct srq_group *group)
-{
-    unsigned count = verbs_completions_fetch(&group->sent);
-    for (const struct ibv_wc *done; (done = verbs_completions_next(&group->sent));) {
-        struct rc_qp *qp = map_find(&group->qps, done->qp_num);
-        if (likely(qp))
-            rc_qp_completed(qp, done);
-    }
-    return count;
-}
-
-void srq_group_drain(struct srq_group *group)
-{
-    /* Other peers may keep sending, but no more than the queue holds can be ahead. */
-    for (unsigned taken = 0, count; taken < RECEIVE_DEPTH && (count = srq_group_receive(group));)
-        taken += count;
-    while (srq_group_reap(group))
-        continue;
 }
 
 /* Growing is a luxury: at the locked-memory limit the group makes do, and does not keep trying. */
@@ -186,13 +140,6 @@ struct staging_buffer *rc_buffer_take(struct rc_qp *qp, size_t length)
     if (!list_linked(&qp->starved))
         list_append(&group->starved, &qp->starved);
     return NULL;
-}
-
-void rc_buffer_give(struct srq_group *group, struct staging_buffer *buffer)
-{
-    staging_give(buffer);
-    for (struct list *node; (node = list_pop(&group->starved));)
-        rc_qp_due(container_of(node, struct rc_qp, starved));
 }
 
 void rc_window_widen(struct rc_qp *qp, unsigned wanted)

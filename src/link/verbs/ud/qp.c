@@ -1,8 +1,7 @@
-/* A UD queue pair on one port. Short packets go inline and others through a registered ring. Few
- * sends are signalled, and receives are posted in batches. */
-#include "link/verbs/ud/state.h"
+#include "link/verbs/ud/qp.h"
 
 #include "base/bytes.h"
+#include "link/datagram/transport.h"
 #include "link/verbs/memory.h"
 
 #include <errno.h>

@@ -1,8 +1,9 @@
-/* sidr://HOST:PORT. One request and its reply, which leave no state behind, turn an IP address and
- * a port into the listener's queue pair and its ticket. The datagram link does the rest. */
-#include "link/verbs/ud/state.h"
+#include "link/verbs/ud/sidr.h"
 
+#include "link/datagram/transport.h"
 #include "link/verbs/source.h"
+#include "link/verbs/ud/path.h"
+#include "link/verbs/ud/qp.h"
 
 #include <errno.h>
 #include <stdlib.h>

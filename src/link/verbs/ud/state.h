@@ -1,8 +1,4 @@
-/* The ud transport: a packet driver for the datagram link, with one queue pair for all peers.
- *
- *   ud.c          the driver, paths, and the driver's side of the datagram contract
- *   ud_qp.c  the queue pair on one port, with its rings
- *   ud_sidr.c     sidr:// listeners and dials */
+/* The ud transport: a packet driver for the datagram link, with one queue pair for all peers. */
 #ifndef WEFT_LINK_VERBS_UD_STATE_H
 #define WEFT_LINK_VERBS_UD_STATE_H
 
@@ -73,48 +69,5 @@ static inline struct ud_transport *ud_of(struct transport *transport)
 {
     return container_of(transport, struct ud_transport, datagram.transport);
 }
-
-/* ---- ud_qp.c ---- */
-
-/* Returns why a port cannot carry ud, or NULL. */
-const char *ud_port_unusable_reason(const struct verbs_port *port);
-
-/* Returns the port's QP, which opens on first use, or NULL. */
-struct ud_qp *ud_qp_on(struct ud_transport *ud, struct verbs_port *port, struct cause *cause);
-void ud_qp_close(struct ud_qp *qp);
-
-/* Fails its links, and takes no new ones. */
-void ud_qp_fail(struct ud_qp *qp, const char *reason);
-
-/* As the driver's `send` and `poll`. */
-unsigned ud_qp_send(struct ud_qp *qp, struct verbs_handle *handle, uint32_t number,
-                    const struct iovec *packets, unsigned count);
-unsigned ud_qp_poll(struct ud_qp *qp);
-
-/* ---- ud.c ---- */
-
-/* Each returns NULL if memory ran out. */
-struct ud_path *ud_path_new(struct ud_transport *ud);
-struct ud_setup *ud_setup_new(struct ud_path *path, const struct cm_call_events *events);
-
-void ud_path_free(struct ud_path *path);
-
-/* Points a path from a QP at its `peer`, which is filled in. */
-void ud_path_aim(struct ud_path *path, struct ud_qp *qp);
-
-/* Gets the path's address handle, and frees the setup. */
-weft_status ud_path_complete(struct ud_path *path, struct cause *cause);
-
-/* For cm_call_events. */
-void ud_setup_abandon(struct cm_call *call);
-void ud_setup_failed(struct cm_call *call, const struct cause *cause);
-
-/* ---- ud_sidr.c ---- */
-
-weft_status ud_listen(struct transport *transport, const struct net_address *address,
-                      struct link_port **port, struct cause *cause);
-void ud_unlisten(struct transport *transport, struct link_port *port);
-weft_status ud_dial(struct transport *transport, const struct net_address *address,
-                    struct link **link, struct cause *cause);
 
 #endif

@@ -1,4 +1,4 @@
-#include "link/verbs/device.h"
+#include "link/verbs/device_set.h"
 
 #include "link/verbs/source.h"
 

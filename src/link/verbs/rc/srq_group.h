@@ -1,0 +1,31 @@
+/* The queues and buffers that QPs share.
+ *
+ * The shared receive queue always holds a buffer for every credit that peers have, so it cannot run
+ * dry: iWARP would drop the connection, and elsewhere a busy receiver would look dead. */
+#ifndef WEFT_LINK_VERBS_RC_SRQ_GROUP_H
+#define WEFT_LINK_VERBS_RC_SRQ_GROUP_H
+
+#include "link/verbs/rc/state.h"
+
+enum {
+    RC_IN_HAND = 1, /* a frame's credit may be given back while the core still reads its buffer */
+    SRQ_DEPTH = SRQ_GROUP_QPS * RX_WINDOW_MIN + RC_SURPLUS + RC_IN_HAND,
+};
+
+/* Finds or makes a group with room for a QP, and its least window. Returns NULL on failure. */
+struct srq_group *srq_group_for(struct rc_transport *rc, struct verbs_device *device,
+                                struct cause *cause);
+void srq_group_close(struct srq_group *group); /* after its QPs */
+
+/* Breaks all its QPs, and takes no new ones. */
+void srq_group_break(struct srq_group *group, const char *reason);
+
+void srq_group_post_receive(struct srq_group *group, struct staging_buffer *buffer);
+
+/* Returns a send buffer, or NULL; the QP is then due once there is one. */
+struct staging_buffer *rc_buffer_take(struct rc_qp *qp, size_t length);
+
+/* Widens the window toward `wanted`, as far as is fair and memory allows, and owes the gain. */
+void rc_window_widen(struct rc_qp *qp, unsigned wanted);
+
+#endif

@@ -1,0 +1,23 @@
+/* A UD queue pair on one port. Short packets go inline and others through a registered ring. Few
+ * sends are signalled, and receives are posted in batches. */
+#ifndef WEFT_LINK_VERBS_UD_QP_H
+#define WEFT_LINK_VERBS_UD_QP_H
+
+#include "link/verbs/ud/state.h"
+
+/* Returns why a port cannot carry ud, or NULL. */
+const char *ud_port_unusable_reason(const struct verbs_port *port);
+
+/* Returns the port's QP, which opens on first use, or NULL. */
+struct ud_qp *ud_qp_on(struct ud_transport *ud, struct verbs_port *port, struct cause *cause);
+void ud_qp_close(struct ud_qp *qp);
+
+/* Fails its links, and takes no new ones. */
+void ud_qp_fail(struct ud_qp *qp, const char *reason);
+
+/* As the driver's `send` and `poll`. */
+unsigned ud_qp_send(struct ud_qp *qp, struct verbs_handle *handle, uint32_t number,
+                    const struct iovec *packets, unsigned count);
+unsigned ud_qp_poll(struct ud_qp *qp);
+
+#endif
