@@ -23,7 +23,7 @@ struct registration {
 struct transfer {
     struct post post;
     struct list node;
-    uint8_t *bounce;
+    struct staging_buffer *bounce;
     struct link_access access; /* `buffer` and `length` say what is left */
     struct target remote;
     size_t step, skew; /* the step's bytes, and where they start in the bounce buffer */
@@ -137,7 +137,7 @@ static void plan_copy(struct transfer *transfer, gni_post_descriptor_t *descript
     } else {
         transfer->step = min_size(access->length, BOUNCE_SIZE - transfer->skew);
         if (!get)
-            memcpy(transfer->bounce, access->buffer, transfer->step);
+            memcpy(transfer->bounce->bytes, access->buffer, transfer->step);
     }
     descriptor->remote_addr -= transfer->skew;
     descriptor->length = get ? align_up(transfer->skew + transfer->step) : transfer->step;
@@ -163,8 +163,8 @@ static void step_start(struct ugni_link *link, struct transfer *transfer)
         return;
     gni_post_descriptor_t *descriptor = &transfer->post.descriptor;
     *descriptor = (gni_post_descriptor_t){
-        .local_addr = (uintptr_t)transfer->bounce,
-        .local_mem_hndl = link->ugni->bounce.handle,
+        .local_addr = (uintptr_t)transfer->bounce->bytes,
+        .local_mem_hndl = link->ugni->staging_pages.handle,
         .remote_addr = transfer->remote.address,
         .remote_mem_hndl = transfer->remote.handle,
     };
@@ -181,7 +181,7 @@ static weft_status step_succeeded(struct ugni_link *link, struct transfer *trans
     link->heard = true;
     link->waiting_since = 0;
     if (access->verb == LINK_GET && !transfer->direct)
-        memcpy(access->buffer, transfer->bounce + transfer->skew, transfer->step);
+        memcpy(access->buffer, transfer->bounce->bytes + transfer->skew, transfer->step);
     access->length -= transfer->step;
     if (!access->length)
         return WEFT_OK;
@@ -220,7 +220,7 @@ static weft_status step_failed(struct ugni_link *link, struct transfer *transfer
 static void transfer_free(struct ugni_link *link, struct transfer *transfer)
 {
     list_remove(&transfer->node);
-    list_prepend(&link->ugni->spare_transfers, &transfer->node);
+    staging_give(transfer->bounce);
     link->transfer_count--;
     link->has_room = true;
 }
@@ -237,7 +237,7 @@ static void transfer_advance(struct ugni_link *link, struct transfer *transfer)
         return;
     }
     uint64_t old;
-    memcpy(&old, transfer->bounce, sizeof old);
+    memcpy(&old, transfer->bounce->bytes, sizeof old);
     bool fetched = transfer->access.verb == LINK_ATOMIC && status == WEFT_OK;
     transfer_free(link, transfer);
     link_events(&link->link)
@@ -266,20 +266,37 @@ void transfers_abandon(struct ugni_link *link)
     }
 }
 
+static weft_status allocate_slab(const struct staging_pool *pool, struct staging_slab *slab,
+                                 size_t length, struct cause *cause)
+{
+    struct ugni *ugni = pool->device;
+    weft_status status = pages_open(ugni, &ugni->staging_pages, length, NULL, cause);
+    if (status != WEFT_OK)
+        pages_close(ugni, &ugni->staging_pages);
+    *slab = (struct staging_slab){.bytes = ugni->staging_pages.bytes,
+                                  .registration = &ugni->staging_pages};
+    return status;
+}
+
+static void release_slab(const struct staging_pool *pool, struct staging_slab *slab)
+{
+    pages_close(pool->device, slab->registration);
+}
+
+/* The pool has one slab, and each of its buffers has the transfer of the same index. */
 static bool make_transfers(struct ugni *ugni)
 {
+    static const struct staging_source source = {allocate_slab, release_slab};
     struct cause cause;
-    if (pages_open(ugni, &ugni->bounce, (size_t)TRANSFERS * BOUNCE_SIZE, NULL, &cause) ||
+    ugni->staging =
+        (struct staging_pool){.source = &source, .device = ugni, .buffer_size = BOUNCE_SIZE};
+    if (staging_grow(&ugni->staging, TRANSFERS, &cause) ||
         (!(ugni->transfers = calloc(TRANSFERS, sizeof *ugni->transfers)) &&
          cause_no_memory(&cause))) {
         log_line(ugni->transport.host->log, LOG_LEVEL_INFO,
                  "ugni: no bounce buffers, so an access is emulated: %s", cause.text);
-        pages_close(ugni, &ugni->bounce);
+        staging_close(&ugni->staging);
         return false;
-    }
-    for (size_t i = 0; i < TRANSFERS; i++) {
-        ugni->transfers[i].bounce = ugni->bounce.bytes + i * BOUNCE_SIZE;
-        list_append(&ugni->spare_transfers, &ugni->transfers[i].node);
     }
     return true;
 }
@@ -302,19 +319,18 @@ weft_status ugni_access(struct link *base, const struct link_access *access)
     struct target region = region_of(access->remote);
     if (!is_possible(access, region.address) || (!ugni->transfers && !make_transfers(ugni)))
         return WEFT_ERR_UNSUPPORTED;
-    if (!ugni_is_open(link) || link->transfer_count == TRANSFERS_PER_LINK ||
-        list_empty(&ugni->spare_transfers)) {
+    if (!ugni_is_open(link) || link->transfer_count == TRANSFERS_PER_LINK || !ugni->staging.free) {
         ugni_want_writable(link);
         if (!link->transfer_count)
             ugni_retry(link);
         return WEFT_ERR_AGAIN;
     }
 
-    struct transfer *transfer =
-        container_of(list_pop(&ugni->spare_transfers), struct transfer, node);
+    struct staging_buffer *bounce = staging_take(&ugni->staging);
+    struct transfer *transfer = &ugni->transfers[bounce - ugni->staging.slabs->buffers];
     *transfer = (struct transfer){
         .post.link = link,
-        .bounce = transfer->bounce,
+        .bounce = bounce,
         .access = *access,
         .remote = {region.address + access->offset, region.handle},
     };

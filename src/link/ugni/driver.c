@@ -189,7 +189,7 @@ static void ugni_close(struct transport *transport)
     watchers_close(ugni);
     ugni_datagrams_free(ugni);
     if (!ugni->in_flight) {
-        pages_close(ugni, &ugni->bounce);
+        staging_close(&ugni->staging);
         pages_close(ugni, &ugni->probe_page);
         if (ugni->local.queue)
             GNI_CqDestroy(ugni->local.queue);
@@ -201,7 +201,7 @@ static void ugni_close(struct transport *transport)
     ugni->nic = NULL;
 
     free_links(ugni);
-    pages_close(ugni, &ugni->bounce);
+    staging_close(&ugni->staging);
     pages_close(ugni, &ugni->probe_page);
     mailboxes_close(ugni);
     ids_free(&ugni->links);
@@ -222,7 +222,6 @@ static weft_status ugni_open(const struct transport_host *host, struct transport
     list_init(&ugni->scheduled);
     list_init(&ugni->blocked);
     list_init(&ugni->spare_messages);
-    list_init(&ugni->spare_transfers);
 
     if (watchers_open(ugni, cause) || find_device(ugni, &credentials, cause) ||
         attach(ugni, &credentials, cause) || open_queue(ugni, &ugni->local.queue, cause) ||

@@ -7,6 +7,7 @@
 #define WEFT_LINK_UGNI_UGNI_H
 
 #include "base/ids.h"
+#include "link/common/staging.h"
 #include "link/driver.h"
 #include "link/memory.h"
 #include "link/ugni/handshake.h"
@@ -92,8 +93,8 @@ struct ugni {
     unsigned spare_count;
 
     struct transfer *transfers; /* made, with their bounce buffers, for the first access */
-    struct pages bounce;
-    struct list spare_transfers;
+    struct staging_pool staging;
+    struct pages staging_pages;
 };
 
 enum ugni_state {
