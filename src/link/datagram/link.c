@@ -14,8 +14,8 @@ _Static_assert(PACKET_MTU_MIN - PACKET_HEADER >= LINK_FRAME_MIN, "every header f
 enum {
     CLOSING_MAX = 1024,
     DRAIN_POLLS = 1024,
-    SUSPECT_CALLS = 6,   /* unanswered CONNECTs: 62 ms */
-    SUSPECT_PROBES = 14, /* unanswered probes: a second or more */
+    CALLS_BEFORE_PROBE = 6,    /* unanswered CONNECTs: 62 ms */
+    RESENDS_BEFORE_PROBE = 14, /* unanswered tail probes: a second or more */
 };
 
 static struct datagram_link *link_of(struct link *link)
@@ -189,8 +189,8 @@ static void watch_peer(struct datagram_link *link, const struct net_address *add
 }
 
 /* A liveness address is a worker id, a port, and an IP address for paths that do not show one. */
-void liveness_address_write(uint8_t *liveness_address, uint64_t worker_id, uint16_t port,
-                            const struct net_address *ip)
+void datagram_write_liveness(uint8_t *liveness_address, uint64_t worker_id, uint16_t port,
+                             const struct net_address *ip)
 {
     struct in6_addr host = {0};
     if (ip->any.sa_family == AF_INET6) {
@@ -411,8 +411,9 @@ static void follow_liveness(struct datagram_link *link)
     const struct connection *connection = &link->connection;
     if (connection->heard_at > link->liveness.heard_at)
         liveness_heard(&link->liveness, connection->heard_at);
-    else if (connection->state == CONNECTION_CALLING ? connection->calls >= SUSPECT_CALLS
-                                                     : connection->acks.probes == SUSPECT_PROBES)
+    else if (connection->state == CONNECTION_CALLING
+                 ? connection->calls >= CALLS_BEFORE_PROBE
+                 : connection->acks.probes == RESENDS_BEFORE_PROBE)
         liveness_probe_now(&link->liveness);
 }
 

@@ -61,7 +61,7 @@ void datagram_links_release(struct datagram_state *state);
 /* Sends all that waits for company or for its time. Returns false if an event is due. */
 bool datagram_links_arm(struct datagram_state *state);
 
-void liveness_address_write(uint8_t *liveness_address, uint64_t worker_id, uint16_t port,
-                            const struct net_address *ip);
+void datagram_write_liveness(uint8_t *liveness_address, uint64_t worker_id, uint16_t port,
+                             const struct net_address *ip);
 
 #endif

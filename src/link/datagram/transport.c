@@ -224,8 +224,8 @@ static weft_status need_liveness_port(struct datagram_state *state, struct cause
     if (liveness_port_join(&state->liveness, state->host, cause) != WEFT_OK)
         return cause->status;
     struct net_address ip = state->driver->on_ip ? net_wildcard() : best_ip(state->host->settings);
-    liveness_address_write(state->liveness_address, state->host->worker_id,
-                           liveness_port_number(&state->liveness), &ip);
+    datagram_write_liveness(state->liveness_address, state->host->worker_id,
+                            liveness_port_number(&state->liveness), &ip);
     return WEFT_OK;
 }
 

@@ -28,8 +28,6 @@ static void take_event(struct verbs_device *device, const struct ibv_async_event
     enum ibv_event_type type = event->event_type;
     if (device != adapter->port->device)
         return;
-    if (type == IBV_EVENT_LID_CHANGE || type == IBV_EVENT_GID_CHANGE)
-        verbs_handles_forget(adapter->port);
     if (type == IBV_EVENT_DEVICE_FATAL || type == IBV_EVENT_CQ_ERR || type == IBV_EVENT_SRQ_ERR) {
         struct cause cause;
         cause_set(&cause, WEFT_ERR_SYSTEM, "%s has failed: %s", device->name,

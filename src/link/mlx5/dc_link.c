@@ -360,25 +360,20 @@ static bool answer_call(struct dc *dc, uint64_t name, uint8_t credits, struct re
 
 /* ---- Receiving ---- */
 
-static void refuse(struct dc_link *link, const char *what)
-{
-    struct cause cause;
-    cause_set(&cause, WEFT_ERR_PROTOCOL, "the peer sent %s", what);
-    dc_link_fail(link, &cause);
-}
-
 static void take_frame(struct dc *dc, struct dc_link *link, uint8_t signals, struct reader *body)
 {
+    struct cause cause;
     struct rx_credit *credit = &link->rx_credit;
     unsigned share = rx_credit_share_of_all(credit);
     if (unlikely(!body->remaining || link->state != DC_OPEN ||
                  !rx_credit_spend(credit, 0, share))) {
-        refuse(link, body->remaining ? "a frame without credit" : "an empty frame");
+        cause_set(&cause, WEFT_ERR_PROTOCOL, "the peer sent %s",
+                  body->remaining ? "a frame without credit" : "an empty frame");
+        dc_link_fail(link, &cause);
         return;
     }
-    struct cause ignored;
     unsigned gain = signals & SIGNAL_DRY ? rx_credit_gain(credit, 2 * credit->window, share) : 0;
-    if (gain && dc_cover(dc, gain, &ignored))
+    if (gain && dc_cover(dc, gain, &cause))
         rx_credit_widen(credit, gain);
     if (rx_credit_due(credit))
         link->due |= SIGNAL_CREDIT;

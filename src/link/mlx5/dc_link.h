@@ -8,8 +8,7 @@
 
 #include "link/mlx5/dc_state.h"
 
-/* Posts more receive buffers if they are needed to cover all credits and `more`. False if it
- * cannot. */
+/* Posts more receive buffers if all credits and `more` need them. Returns false if it cannot. */
 bool dc_cover(struct dc *dc, unsigned more, struct cause *cause);
 
 /* Handles all completions that are waiting now. */

@@ -292,8 +292,3 @@ void verbs_handle_put(struct verbs_handle *handle)
     ibv_destroy_ah(handle->handle);
     free(handle);
 }
-
-void verbs_handles_forget(struct verbs_port *port)
-{
-    map_free(&port->handles);
-}

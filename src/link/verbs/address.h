@@ -63,7 +63,4 @@ struct verbs_handle *verbs_handle_get(struct verbs_port *port, const struct verb
 /* Accepts NULL. The last reference destroys the handle. */
 void verbs_handle_put(struct verbs_handle *handle);
 
-/* After the port's LID or GIDs changed: later gets make new handles. Held ones stay allocated. */
-void verbs_handles_forget(struct verbs_port *port);
-
 #endif

@@ -11,6 +11,7 @@
 static weft_status refresh(struct verbs_port *port, struct cause *cause)
 {
     struct ibv_context *context = port->device->context;
+    map_free(&port->handles); /* its LID or GIDs may be new; held handles stay allocated */
     if (ibv_query_port(context, port->number, &port->state) != 0)
         port->state.state = IBV_PORT_DOWN;
     port->iwarp = verbs_is_iwarp(port->device);

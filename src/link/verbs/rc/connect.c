@@ -28,23 +28,13 @@ static const struct transport_host *host_of(const struct rc_link *link)
     return link->link.transport->host;
 }
 
-/* ---- The peer limit ---- */
-
-static void take_peer_slot(struct rc_transport *rc, struct rc_peer_slot *peer_slot)
-{
-    list_append(&rc->peer_slots, &peer_slot->node);
-    rc->peer_slot_count++;
-}
-
 /* A peer may have a second slot for a moment, since connects can cross. */
 static bool has_peer_slot_for(const struct rc_transport *rc, uint64_t peer_id)
 {
-    if (rc->peer_slot_count < rc->transport.host->settings->rc_peer_limit)
-        return true;
-    unsigned taken = 0;
-    for (struct list *node = rc->peer_slots.next; node != &rc->peer_slots; node = node->next)
-        taken += container_of(node, struct rc_peer_slot, node)->peer_id == peer_id;
-    return taken == 1;
+    unsigned all = 0, own = 0;
+    for (struct list *node = rc->peer_slots.next; node != &rc->peer_slots; node = node->next, all++)
+        own += container_of(node, struct rc_peer_slot, node)->peer_id == peer_id;
+    return all < rc->transport.host->settings->rc_peer_limit || own == 1;
 }
 
 /* ---- Links ---- */
@@ -56,7 +46,7 @@ static void stop_link(struct rc_link *link, bool linger)
     loop_stop_timer(host_of(link)->loop, &link->probe_timer);
     if (link->qp)
         rc_qp_release(link->qp, linger);
-    rc_peer_slot_release(rc_of(link->link.transport), &link->peer_slot);
+    list_remove(&link->peer_slot.node);
 }
 
 static void fail_link(struct rc_link *link, const struct cause *cause)
@@ -91,7 +81,7 @@ static struct rc_link *new_link(struct rc_transport *rc, const struct net_addres
         return NULL;
     link_init(&link->link, &rc->transport, RC_BUFFER - RC_HEADER);
     link->call.destination = *peer;
-    take_peer_slot(rc, &link->peer_slot);
+    list_append(&rc->peer_slots, &link->peer_slot.node);
     return link;
 }
 
@@ -113,7 +103,7 @@ static void peer_lost(struct liveness *liveness, const struct cause *cause)
 
 static const struct liveness_events liveness_events = {ping, peer_lost};
 
-static void suspect(struct timer *timer)
+static void start_probe(struct timer *timer)
 {
     liveness_probe_now(&container_of(timer, struct rc_link, probe_timer)->liveness);
 }
@@ -125,7 +115,7 @@ static void watch_kernel(struct rc_link *link)
     liveness_start(&link->liveness, &liveness_events, &link->link, &link->liveness_address,
                    link->peer_slot.peer_id);
     link->liveness.connecting = true;
-    link->probe_timer.fire = suspect;
+    link->probe_timer.fire = start_probe;
     loop_start_timer(host_of(link)->loop, &link->probe_timer, probe_delay);
 }
 
@@ -394,7 +384,7 @@ void rc_request(struct cm_listener *listener, struct verbs_port *port, const str
         return;
     }
     qp->peer_slot.peer_id = caller;
-    take_peer_slot(rc, &qp->peer_slot);
+    list_append(&rc->peer_slots, &qp->peer_slot.node);
     qp->state = RC_ACCEPTING;
     qp->listener = listener;
     qp->id.event = connection_event;
@@ -417,7 +407,7 @@ void rc_greeted(struct rc_qp *qp)
         return;
     }
     link->peer_slot.peer_id = qp->peer_slot.peer_id;
-    rc_peer_slot_release(rc, &qp->peer_slot);
+    list_remove(&qp->peer_slot.node);
     link->qp = qp;
     qp->link = link;
     qp->state = RC_OPEN;

@@ -132,7 +132,7 @@ void rc_qp_release(struct rc_qp *qp, bool linger)
     if (qp->state == RC_ASKING && qp->iwarp && qp->id.id)
         return;
 
-    rc_peer_slot_release(qp->group->rc, &qp->peer_slot);
+    list_remove(&qp->peer_slot.node);
     bool quiet = qp->last_wqe_reached || qp->state == RC_ASKING;
     qp->state = RC_DRAINING;
     rc_qp_halt(qp);

@@ -47,7 +47,6 @@ struct rc_transport {
     struct list due; /* QPs that the poller should service */
     unsigned qps;
     struct list peer_slots;
-    unsigned peer_slot_count;
     uint8_t inline_frame[RC_INLINE_MAX];
 };
 
@@ -167,13 +166,6 @@ static inline struct rc_transport *rc_of(struct transport *transport)
 static inline struct rc_link *rc_link_of(struct link *link)
 {
     return container_of(link, struct rc_link, link);
-}
-
-/* Accepts a slot that is not taken. */
-static inline void rc_peer_slot_release(struct rc_transport *rc, struct rc_peer_slot *peer_slot)
-{
-    rc->peer_slot_count -= list_linked(&peer_slot->node);
-    list_remove(&peer_slot->node);
 }
 
 static inline struct srq_group *srq_group_next(struct rc_transport *rc,

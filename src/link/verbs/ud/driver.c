@@ -106,8 +106,6 @@ static void device_event(struct verbs_device *device, const struct ibv_async_eve
             ud_qp_fail(qp, ibv_event_type_str(type));
         else if (type == IBV_EVENT_QP_FATAL && event->element.qp == qp->ibv)
             qp->halted = true;
-        else if (type == IBV_EVENT_LID_CHANGE || type == IBV_EVENT_GID_CHANGE)
-            verbs_handles_forget(qp->port);
     }
     loop_add_poller(device->set->host->loop, &ud->poller);
 }
