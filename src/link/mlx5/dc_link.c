@@ -360,7 +360,8 @@ static bool answer_call(struct dc *dc, uint64_t name, uint8_t credits, struct re
 
 /* ---- Receiving ---- */
 
-static void take_frame(struct dc *dc, struct dc_link *link, uint8_t signals, struct reader *body)
+/* Returns false if the frame has failed the link. */
+static bool take_frame(struct dc *dc, struct dc_link *link, uint8_t signals, struct reader *body)
 {
     struct cause cause;
     struct rx_credit *credit = &link->rx_credit;
@@ -370,7 +371,7 @@ static void take_frame(struct dc *dc, struct dc_link *link, uint8_t signals, str
         cause_set(&cause, WEFT_ERR_PROTOCOL, "the peer sent %s",
                   body->remaining ? "a frame without credit" : "an empty frame");
         dc_link_fail(link, &cause);
-        return;
+        return false;
     }
     unsigned gain = signals & SIGNAL_DRY ? rx_credit_gain(credit, 2 * credit->window, share) : 0;
     if (gain && dc_cover(dc, gain, &cause))
@@ -378,6 +379,7 @@ static void take_frame(struct dc *dc, struct dc_link *link, uint8_t signals, str
     if (rx_credit_due(credit))
         link->due |= SIGNAL_CREDIT;
     link_events(&link->link)->frame(&link->link, body->at, body->remaining);
+    return true;
 }
 
 static void take_close(struct dc_link *link)
@@ -414,8 +416,8 @@ void dc_receive(struct dc *dc, const uint8_t *bytes, size_t length)
         link->due |= SIGNAL_PONG;
     if (signals & SIGNAL_PONG)
         link->pinged = false;
-    if (signals & SIGNAL_FRAME)
-        take_frame(dc, link, signals, &reader);
+    if ((signals & SIGNAL_FRAME) && !take_frame(dc, link, signals, &reader))
+        return;
     if (unlikely(signals & SIGNAL_CLOSE))
         take_close(link);
     else if (link->due || (link->blocked && credits))
