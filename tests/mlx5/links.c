@@ -114,7 +114,7 @@ static void frames_held_for_an_initiator_leave_before_the_close(void **state)
     assert_int_equal(near.writables + near.failures, 0);
 }
 
-static void a_failed_link_says_whether_its_frames_arrived(void **state)
+static void a_frame_that_only_the_adapter_has_is_not_taken_for_read(void **state)
 {
     (void)state;
     assert_int_equal(send_frame(near.link, 8, LINK_NOW), LINK_SENT);
@@ -125,9 +125,8 @@ static void a_failed_link_says_whether_its_frames_arrived(void **state)
     for (size_t i = 0; i < 2; i++) {
         dc_link_fail(dc_link_of(ends[i]), &(struct cause){WEFT_ERR_PEER_LOST, "gone"});
         assert_false(driver->links->in_transit(ends[i]));
+        assert_false(ends[i]->all_read);
     }
-    assert_true(near.link->all_read);
-    assert_false(far.link->all_read);
 }
 
 static void a_link_that_is_dropped_before_its_accept_has_left_still_connects(void **state)
@@ -316,7 +315,7 @@ int main(void)
         JOINED(a_peer_that_makes_no_call_holds_no_initiator, ""),
         JOINED(frames_wait_in_order_when_the_shared_ring_runs_empty, "tiny,initiators=1"),
         JOINED(frames_held_for_an_initiator_leave_before_the_close, "initiators=1"),
-        JOINED(a_failed_link_says_whether_its_frames_arrived, ""),
+        JOINED(a_frame_that_only_the_adapter_has_is_not_taken_for_read, ""),
         JOINED(a_link_that_is_dropped_before_its_accept_has_left_still_connects,
                "initiators=1,dead-ms=200"),
         JOINED(a_computing_peer_is_reached_and_connects_when_it_makes_a_call, "initiators=1"),

@@ -41,7 +41,6 @@ static inline void post_message(struct dc_link *link, unsigned signals, size_t b
     uint8_t *buffer = sender_buffer(sender, sender->posted);
     write_u64(buffer, signals | link->due | credits << 8 | (link->name ^ 1) << 16);
     link->due = 0;
-    link->initiator->pending[sender_place(sender, sender->posted)].frame = signals & SIGNAL_FRAME;
 
     uint32_t length = (uint32_t)(DC_HEADER + body_length);
     struct request request = request_begin(&sender->ring, &link->vector);
@@ -116,7 +115,6 @@ enum link_result dc_commit(struct link *base, size_t length, enum link_mode mode
     struct dc_link *link = dc_link_of(base);
     uint8_t signals = --link->credits ? SIGNAL_FRAME : SIGNAL_FRAME | SIGNAL_DRY;
     link->assured -= link->assured != 0;
-    link->unacknowledged++;
     if (likely(!link->filled)) {
         post_message(link, signals, length);
         return LINK_SENT;
@@ -171,7 +169,6 @@ void dc_link_fail(struct dc_link *link, const struct cause *cause)
         dc_link_free(link);
     } else if (link->state != DC_FAILED) {
         link->state = DC_FAILED;
-        link->link.all_read = !link->unacknowledged;
         liveness_stop(&link->liveness);
         link_events(&link->link)->failed(&link->link, cause);
     }

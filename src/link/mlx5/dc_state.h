@@ -29,7 +29,6 @@ struct dc_pending {
     void *token;
     struct staged_access staged; /* in the request's buffer */
     bool borrows;                /* the adapter uses the caller's own buffer */
-    bool frame;
 };
 
 struct dc_initiator {
@@ -58,7 +57,6 @@ struct dc_link {
     uint8_t due;     /* enum dc_signal: for the next message to carry */
     uint8_t assured; /* frames that it still takes without an initiator */
     uint32_t credits;
-    uint32_t unacknowledged; /* frames */
     struct rx_credit rx_credit;
     uint64_t name; /* the peer knows the link as this with the lowest bit flipped */
     struct mlx5_wqe_av vector;

@@ -54,7 +54,6 @@ static void conclude(struct rc_qp *qp)
         rc_qp_halt(qp);
         drain(qp->group);
         retire_slots(qp);
-        qp->link->link.all_read = rc_qp_acknowledged(qp);
         rc_link_lost(qp->link, &qp->cause);
     } else {
         rc_qp_release(qp, false);

@@ -185,11 +185,6 @@ static inline bool rc_qp_usable(const struct rc_qp *qp)
     return qp && qp->state == RC_OPEN && !qp->broken;
 }
 
-static inline bool rc_qp_acknowledged(const struct rc_qp *qp)
-{
-    return (int32_t)(qp->needed - qp->arrived) <= 0;
-}
-
 static inline void rc_qp_due(struct rc_qp *qp)
 {
     if (!list_linked(&qp->due))
