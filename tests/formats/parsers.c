@@ -302,10 +302,13 @@ static void a_worker_of_version_1_is_refused_with_both_versions(void **state)
 
 /* ---- Packets ---- */
 
+static bool kind_has_sample[256];
+
 /* The packet's body points into `record`. */
-static struct packet read_packet(const char *name, enum packet_kind kind, struct record *record)
+static struct packet read_packet(const char *file, const char *name, enum packet_kind kind,
+                                 struct record *record)
 {
-    *record = stored("packets", name);
+    *record = stored(file, name);
     struct packet packet = {0};
     assert_true(packet_read(record->bytes, record->length, &packet));
     assert_int_equal(packet.kind, kind);
@@ -314,6 +317,7 @@ static struct packet read_packet(const char *name, enum packet_kind kind, struct
     size_t head = packet_write(written, &packet);
     copy_bytes(written + head, packet.body, packet.length);
     assert_record(*record, written, head + packet.length);
+    kind_has_sample[kind] = true;
     return packet;
 }
 
@@ -324,21 +328,47 @@ static void packets_are_read_and_written(void **state)
 {
     (void)state;
     struct record record;
-    struct packet packet = read_packet("connect", PACKET_CONNECT, &record);
+    struct packet packet = read_packet("packets", "connect", PACKET_CONNECT, &record);
     assert_true(packet.id == CALLER && packet.version == 1 && packet.target == SERVER_ID);
     assert_true(packet.params.mtu == 1472 && packet.params.window == 64);
 
-    packet = read_packet("accept", PACKET_ACCEPT, &record);
+    packet = read_packet("packets", "accept", PACKET_ACCEPT, &record);
     assert_true(packet.id == CALLER && packet.version == 1 && packet.target == CALLEE);
     assert_true(packet.params.mtu == 1024 && packet.params.window == 512);
 
-    packet = read_packet("data", PACKET_DATA, &record);
+    packet = read_packet("packets", "data", PACKET_DATA, &record);
     assert_true(packet.id == CALLEE && packet.sequence == 5 && packet.serial == 6);
     assert_true(packet.ack == 7 && packet.echo == 8 && packet.length == 1);
 
-    packet = read_packet("ack", PACKET_ACK, &record);
+    packet = read_packet("packets", "ack", PACKET_ACK, &record);
     assert_true(packet.id == CALLER && packet.ack == 3 && packet.echo == 6);
     assert_true(packet.length == 1 && *packet.body == 2);
+
+    packet = read_packet(PACKETS, "refuse", PACKET_REFUSE, &record);
+    assert_true(packet.id == CALLER && packet.version == 1);
+
+    packet = read_packet(PACKETS, "reset", PACKET_RESET, &record);
+    assert_true(packet.id == CALLEE);
+
+    packet = read_packet(PACKETS, "close", PACKET_CLOSE, &record);
+    assert_true(packet.id == CALLEE && packet.sequence == 9 && packet.serial == 10);
+    assert_true(packet.ack == 7 && packet.echo == 8 && packet.length == 0);
+
+    packet = read_packet(PACKETS, "ping", PACKET_PING, &record);
+    assert_true(packet.id == CALLER && packet.serial == 11 && packet.ack == 3 && packet.echo == 6);
+    assert_true(packet.length == 2 && packet.body[0] == 2 && packet.body[1] == 1);
+}
+
+/* It follows the test above, and asks the parser which kinds there are. */
+static void every_kind_of_packet_has_a_sample(void **state)
+{
+    (void)state;
+    for (unsigned kind = 0; kind < COUNT_OF(kind_has_sample); kind++) {
+        uint8_t bytes[PACKET_CONTROL_MAX] = {(uint8_t)kind};
+        for (size_t length = 1; !kind_has_sample[kind] && length <= sizeof bytes; length++)
+            if (packet_read(bytes, length, &(struct packet){0}))
+                fail_msg("no sample of a packet of kind %#x was checked", kind);
+    }
 }
 
 static void of_a_later_handshake_only_the_version_is_read(void **state)
@@ -366,6 +396,7 @@ int main(void)
         cmocka_unit_test(a_server_may_refuse_our_version_in_our_version),
         cmocka_unit_test(a_worker_of_version_1_is_refused_with_both_versions),
         cmocka_unit_test(packets_are_read_and_written),
+        cmocka_unit_test(every_kind_of_packet_has_a_sample),
         cmocka_unit_test(of_a_later_handshake_only_the_version_is_read),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

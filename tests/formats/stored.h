@@ -11,6 +11,7 @@
 enum { SERVER_SECRET = 0, CLIENT_SECRET = 16, CLIENT_NONCE = 32, SERVER_NONCE = 48 };
 
 #define GREETINGS "../version-2/greetings"
+#define PACKETS "../version-2/packets"
 #define FRAMES "../version-2/frames"
 
 #define SERVER_ID UINT64_C(0x13f60d75221151d8)

@@ -3,6 +3,7 @@
 
 #include "base/timer.h"
 #include "connect/address.h"
+#include "connection/frame.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,13 +14,23 @@
 
 static weft_worker *server;
 static int client_fd;
+static char last_logged[600];
+static bool type_has_sample[256];
+
+static void keep_line(void *context, weft_log_level level, const char *line)
+{
+    (void)context, (void)level;
+    snprintf(last_logged, sizeof last_logged, "%s", line);
+}
 
 static weft_worker *open_worker(uint8_t secret, const char *transports)
 {
     weft_worker *worker;
     fix_random(secret);
-    assert_int_equal(weft_worker_open(&(weft_worker_options){.transports = transports}, &worker),
-                     WEFT_OK);
+    assert_int_equal(
+        weft_worker_open(&(weft_worker_options){.transports = transports, .on_log = keep_line},
+                         &worker),
+        WEFT_OK);
     return worker;
 }
 
@@ -56,9 +67,16 @@ static void a_stored_address_reaches_its_worker(void **state)
 
 /* ---- A client on tcp that says only what is stored ---- */
 
-static void say(const char *file, const char *name)
+static struct record sample(const char *file, const char *name)
 {
     struct record frame = stored(file, name);
+    type_has_sample[frame.bytes[0]] |= !strcmp(file, FRAMES);
+    return frame;
+}
+
+static void say(const char *file, const char *name)
+{
+    struct record frame = sample(file, name);
     uint8_t bytes[4 + sizeof frame.bytes];
     uint8_t *end = write_bytes(write_u32(bytes, (uint32_t)frame.length), frame.bytes, frame.length);
     assert_int_equal(write(client_fd, bytes, (size_t)(end - bytes)), end - bytes);
@@ -89,7 +107,7 @@ static struct record hear(void)
 static void expect(const char *file, const char *name)
 {
     struct record frame = hear();
-    assert_record(stored(file, name), frame.bytes, frame.length);
+    assert_record(sample(file, name), frame.bytes, frame.length);
 }
 
 static void ask(const char *name)
@@ -113,9 +131,9 @@ static void connect_to_server(void)
     assert_int_equal(connect(client_fd, &door.any, door.length), 0);
 }
 
-static void greet(void)
+static void greet_with(const char *credit)
 {
-    enum { CHALLENGE_BEFORE_LOCATOR = 56, CREDIT = 17, CREDIT_LENGTH = 25 };
+    enum { CHALLENGE_BEFORE_LOCATOR = 56, CREDIT_LENGTH = 25 };
     connect_to_server();
     fix_random(SERVER_NONCE);
     say(GREETINGS, "address-hello");
@@ -124,8 +142,39 @@ static void greet(void)
     say(GREETINGS, "address-proof");
     expect(GREETINGS, "address-verdict");
     frame = hear();
-    assert_true(frame.bytes[0] == CREDIT && frame.length == CREDIT_LENGTH);
-    say(FRAMES, "credit");
+    assert_true(frame.bytes[0] == FRAME_CREDIT && frame.length == CREDIT_LENGTH);
+    say(FRAMES, credit);
+}
+
+static void greet(void)
+{
+    greet_with("credit");
+}
+
+/* Returns once the server has taken all that was said, and checks that it had no more to say. */
+static void catch_up(void)
+{
+    say(FRAMES, "flush");
+    assert_int_equal(hear().bytes[0], FRAME_REPLY);
+}
+
+static weft_status outcome(weft_op *op)
+{
+    return weft_wait(server, op, PATIENCE / MILLISECOND);
+}
+
+/* The server's handle to the client, which has greeted it. */
+static weft_endpoint *client_endpoint(void)
+{
+    weft_worker *twin = open_worker(CLIENT_SECRET, "tcp");
+    weft_address address;
+    weft_endpoint *endpoint;
+    weft_worker_address(twin, &address);
+    weft_worker_close(twin);
+    catch_up();
+    assert_int_equal(weft_connect(server, &address, &endpoint), WEFT_OK);
+    assert_int_equal(weft_endpoint_status(endpoint), WEFT_OK);
+    return endpoint;
 }
 
 static void a_stored_remote_key_opens_its_region(void **state)
@@ -148,6 +197,7 @@ static void a_stored_remote_key_opens_its_region(void **state)
     ask("accumulate");
     assert_int_equal(words[2], 50);
     weft_region_close(region);
+    expect(FRAMES, "detach");
     close(client_fd);
 }
 
@@ -177,6 +227,220 @@ static void stored_messages_are_received(void **state)
     close(client_fd);
 }
 
+/* ---- The message "hello", in each of the ways that it can travel ---- */
+
+static const weft_filter hello_filter = {.tag = 7, .mask = WEFT_TAG_EXACT, .channel = 3};
+static weft_op hello;
+static char hello_text[8];
+
+static void receive_hello(void)
+{
+    memset(hello_text, 0, sizeof hello_text);
+    weft_recvv(server, &hello_filter, &(struct iovec){hello_text, sizeof hello_text}, 1, &hello);
+}
+
+static void check_hello(void)
+{
+    assert_int_equal(outcome(&hello), WEFT_OK);
+    assert_string_equal(hello_text, "hello");
+    assert_true(hello.received.length == 5 && hello.received.data == 9);
+}
+
+static weft_status send_hello(weft_endpoint *to, unsigned flags, weft_op *op)
+{
+    weft_send_options options = {.data = 9, .flags = WEFT_WITH_DATA | flags, .channel = 3};
+    return weft_sendv(to, 7, &(struct iovec){"hello", 5}, 1, &options, op);
+}
+
+static void a_stored_body_is_continued_or_aborted(void **state)
+{
+    (void)state;
+    greet();
+    say(FRAMES, "tagged-start");
+    say(FRAMES, "abort");
+    catch_up();
+    assert_int_equal(weft_probe(server, &hello_filter, &(weft_envelope){0}), WEFT_ERR_NO_MESSAGE);
+    receive_hello();
+    say(FRAMES, "tagged-start");
+    say(FRAMES, "more");
+    check_hello();
+    close(client_fd);
+}
+
+static void a_stored_offer_is_withdrawn_discarded_or_fetched(void **state)
+{
+    (void)state;
+    weft_envelope envelope;
+    greet();
+    say(FRAMES, "synchronous-offer");
+    catch_up();
+    assert_int_equal(weft_probe(server, &hello_filter, &envelope), WEFT_OK);
+    say(FRAMES, "withdraw");
+    catch_up();
+    assert_int_equal(weft_probe(server, &hello_filter, &envelope), WEFT_ERR_NO_MESSAGE);
+
+    say(FRAMES, "synchronous-offer");
+    catch_up();
+    assert_int_equal(weft_discard(server, &hello_filter), 1);
+    expect(FRAMES, "done");
+
+    receive_hello();
+    say(FRAMES, "offer");
+    expect(FRAMES, "fetch");
+    say(FRAMES, "slice");
+    check_hello();
+    close(client_fd);
+}
+
+static void a_stored_announcement_is_fetched(void **state)
+{
+    (void)state;
+    char active[16] = "";
+    weft_am_set_handler(server, 4, &(weft_am_handler){.handle = spell_out, .context = active});
+    greet();
+    say(FRAMES, "announce");
+    expect(FRAMES, "fetch");
+    say(FRAMES, "slice");
+    for (uint64_t end = clock_now() + PATIENCE; !*active && clock_now() < end;)
+        weft_progress(server);
+    assert_string_equal(active, "hi hello");
+    close(client_fd);
+}
+
+static void unused_credit_is_returned(void **state)
+{
+    (void)state;
+    greet();
+    say(FRAMES, "recall");
+    expect(FRAMES, "return");
+    close(client_fd);
+}
+
+static weft_endpoint *greet_with_a_full_budget(void)
+{
+    greet_with("no-credit");
+    say(FRAMES, "full");
+    return client_endpoint();
+}
+
+static void a_message_without_credit_is_shown_and_taken(void **state)
+{
+    (void)state;
+    assert_int_equal(send_hello(greet_with_a_full_budget(), 0, &hello), WEFT_PENDING);
+    expect(FRAMES, "show");
+    ask("ask");
+    ask("take");
+    say(FRAMES, "fetch");
+    expect(FRAMES, "slice");
+    say(FRAMES, "done");
+    assert_int_equal(outcome(&hello), WEFT_OK);
+    close(client_fd);
+}
+
+/* ---- The end of a connection ---- */
+
+static void a_stored_close_is_returned(void **state)
+{
+    (void)state;
+    weft_stats stats;
+    greet();
+    say(FRAMES, "close");
+    expect(FRAMES, "close");
+    expect(FRAMES, "closed");
+    say(FRAMES, "closed");
+    while (weft_worker_stats(server, &stats) == WEFT_OK && stats.peers)
+        assert_int_equal(weft_worker_wait(server, PATIENCE / MILLISECOND), WEFT_OK);
+    assert_int_equal(stats.failures, 0);
+    close(client_fd);
+}
+
+static void a_stored_close_is_declined_by_a_worker_with_a_handle(void **state)
+{
+    (void)state;
+    greet();
+    client_endpoint();
+    say(FRAMES, "close");
+    expect(FRAMES, "keep");
+    close(client_fd);
+}
+
+/* The server's frames are its CREDIT, the REPLY in client_endpoint(), and the message. */
+static void a_stored_goodbye_confirms_what_was_consumed(void **state)
+{
+    (void)state;
+    static weft_op later;
+    greet();
+    weft_endpoint *client = client_endpoint();
+    assert_int_equal(send_hello(client, WEFT_DELIVERED, &hello), WEFT_PENDING);
+    assert_int_equal(send_hello(client, WEFT_DELIVERED, &later), WEFT_PENDING);
+    expect(FRAMES, "tagged");
+    say(FRAMES, "bye");
+    assert_int_equal(outcome(&hello), WEFT_OK);
+    assert_int_equal(outcome(&later), WEFT_ERR_CLOSED);
+    assert_contains(weft_endpoint_error(client), "closed by the peer: good night");
+    close(client_fd);
+}
+
+static void a_worker_that_owes_a_message_says_that_it_is_leaving(void **state)
+{
+    (void)state;
+    assert_int_equal(send_hello(greet_with_a_full_budget(), 0, NULL), WEFT_OK);
+    expect(FRAMES, "show");
+    say(FRAMES, "leaving"); /* or the close would wait for us */
+    weft_worker_close(server);
+    server = NULL;
+    expect(FRAMES, "leaving");
+    close(client_fd);
+}
+
+/* It runs last. */
+static void every_type_of_frame_has_a_sample(void **state)
+{
+    (void)state;
+    for (unsigned type = 1; type < FRAME_TYPE_COUNT; type++)
+        if (!type_has_sample[type])
+            fail_msg("no sample of a frame of type %u was said or heard", type);
+}
+
+/* ---- Version 1 ---- */
+
+#define BOTH_VERSIONS "protocol version 1, and this Weft speaks version 2"
+
+static void a_client_of_version_1_is_told_ours_and_the_log_names_both(void **state)
+{
+    (void)state;
+    connect_to_server();
+    say("greetings", "hello");
+    expect(GREETINGS, "version-refusal");
+    assert_contains(last_logged, BOTH_VERSIONS);
+    close(client_fd);
+}
+
+static void a_dial_to_a_server_of_version_1_names_both(void **state)
+{
+    (void)state;
+    struct sockaddr_in door = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+    int port = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    assert_int_equal(bind(port, (struct sockaddr *)&door, sizeof door), 0);
+    assert_int_equal(listen(port, 1), 0);
+    assert_int_equal(getsockname(port, (struct sockaddr *)&door, &(socklen_t){sizeof door}), 0);
+    char where[32];
+    snprintf(where, sizeof where, "127.0.0.1:%u", ntohs(door.sin_port));
+
+    static weft_op flush;
+    weft_endpoint *endpoint;
+    assert_int_equal(weft_dial(server, where, NULL, &endpoint), WEFT_OK);
+    weft_flush(endpoint, &flush);
+    while ((client_fd = accept4(port, NULL, NULL, SOCK_CLOEXEC)) < 0)
+        assert_int_equal(weft_await(server, &flush, 1), WEFT_PENDING);
+    hear();
+    say("greetings", "version-refusal");
+    assert_int_equal(outcome(&flush), WEFT_ERR_VERSION);
+    assert_contains(weft_last_error(), BOTH_VERSIONS);
+    close(client_fd);
+    close(port);
+}
+
 #define WITH_SERVER(test) cmocka_unit_test_setup_teardown(test, open_server, close_server)
 
 int main(void)
@@ -185,6 +449,18 @@ int main(void)
         WITH_SERVER(a_stored_address_reaches_its_worker),
         WITH_SERVER(a_stored_remote_key_opens_its_region),
         WITH_SERVER(stored_messages_are_received),
+        WITH_SERVER(a_stored_body_is_continued_or_aborted),
+        WITH_SERVER(a_stored_offer_is_withdrawn_discarded_or_fetched),
+        WITH_SERVER(a_stored_announcement_is_fetched),
+        WITH_SERVER(unused_credit_is_returned),
+        WITH_SERVER(a_message_without_credit_is_shown_and_taken),
+        WITH_SERVER(a_stored_close_is_returned),
+        WITH_SERVER(a_stored_close_is_declined_by_a_worker_with_a_handle),
+        WITH_SERVER(a_stored_goodbye_confirms_what_was_consumed),
+        WITH_SERVER(a_worker_that_owes_a_message_says_that_it_is_leaving),
+        WITH_SERVER(a_client_of_version_1_is_told_ours_and_the_log_names_both),
+        WITH_SERVER(a_dial_to_a_server_of_version_1_names_both),
+        cmocka_unit_test(every_type_of_frame_has_a_sample),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
