@@ -66,6 +66,7 @@ struct job {
     bool firm;         /* it is never given up */
     bool certain;      /* it ends if all others merely make progress */
     bool pending;      /* the starting call said so */
+    bool collected;    /* by weft_poll(), on a worker that is not shared */
     bool canceled;     /* a cancel returned true */
     bool unstarted;    /* and it was weft_cancel_unstarted() */
     atomic_uint calls; /* of its callback */
@@ -149,10 +150,11 @@ bool job_has_ended(void *job);
 void job_finish(struct job *job);
 void job_give_up(struct job *job);
 void jobs_reap(struct actor *actor);
+void jobs_collect(struct actor *actor);
 void jobs_give_up(struct actor *actor);
 void jobs_finish(struct actor *actor);
 void call_cancel(struct actor *actor), call_wait(struct actor *actor);
-void call_timer(struct actor *actor);
+void call_timer(struct actor *actor), call_poll(struct actor *actor);
 
 /* waits.c */
 void nap(unsigned microseconds);

@@ -41,6 +41,7 @@ static const struct call {
     {"cancel", call_cancel, ALL, 10},
     {"wait", call_wait, ALL | BLOCKS, 10},
     {"progress", call_progress, ALL | BLOCKS, 10},
+    {"poll", call_poll, ALL, 5},
     {"pause", call_pause, ALL, 3},
     {"wake", call_wake, ALL | BLOCKS, 1},
     {"interrupt", call_interrupt, ALL | BLOCKS, 1},

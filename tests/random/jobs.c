@@ -35,6 +35,8 @@ struct job *job_new(struct actor *actor, const char *name, int rank, bool firm,
     job->op.context = job;
     if (one_in(actor, 2))
         job->op.callback = count_call;
+    else if (model->plan.polled && one_in(actor, 2))
+        job->op.callback = WEFT_POLLED;
     if (!firm && model->plan.impatient && one_in(actor, 3)) {
         job->op.timeout_ms = 1 + (int)pick(actor, 3);
         job->allowed |= ERROR_BIT(WEFT_ERR_TIMEOUT);
@@ -77,25 +79,34 @@ static const char *job_text(const struct job *job)
     return text;
 }
 
+static bool gets_a_call(const struct job *job)
+{
+    return job->pending && job->op.callback == count_call;
+}
+
 bool job_has_ended(void *context)
 {
     const struct job *job = context;
-    return job->pending && job->op.callback ? job->calls != 0 : status_of(job) != WEFT_PENDING;
+    return gets_a_call(job) ? job->calls != 0 : status_of(job) != WEFT_PENDING;
 }
 
 static void retire(struct job *job)
 {
     weft_status status = status_of(job);
     doing("checks %s", job_text(job));
-    EXPECT(job->calls == (job->pending && job->op.callback), "the callback of %s ran %u times",
-           job_text(job), job->calls);
+    EXPECT(job->calls == gets_a_call(job), "the callback of %s ran %u times", job_text(job),
+           job->calls);
+    if (job->op.context)
+        EXPECT((status < 0) == (*weft_op_error(&job->op) != 0),
+               "%s ended with \"%s\" and the text \"%s\"", job_text(job), weft_status_text(status),
+               weft_op_error(&job->op));
     if (job->canceled)
         expect_status(job_text(job), status, WEFT_ERR_CANCELED);
     if (job->end)
         job->end(job, status);
     EXPECT(status == WEFT_OK || job->canceled || job->allowed & ERROR_BIT(status),
-           "%s ended with \"%s\" (last error: %s)", job_text(job), weft_status_text(status),
-           weft_last_error());
+           "%s ended with \"%s\" (%s)", job_text(job), weft_status_text(status),
+           job->op.context ? weft_op_error(&job->op) : weft_last_error());
     if (status == WEFT_OK)
         pulse();
     if (job->buffer)
@@ -120,6 +131,35 @@ void jobs_reap(struct actor *actor)
             at = &job->next;
         }
     }
+}
+
+/* Where threads share the worker, an operation is its owner's again before we could look at it. */
+static bool poll_once(struct actor *actor)
+{
+    enum { BATCH = 4 };
+    weft_op *ops[BATCH];
+    size_t capacity = 1 + pick(actor, BATCH);
+    size_t count = weft_poll(actor->home->worker, ops, capacity);
+    EXPECT(count <= capacity, "weft_poll() gave %zu operations for %zu places", count, capacity);
+    for (size_t i = 0; i < count && actor->home->kind == PLAIN; i++) {
+        struct job *job = (struct job *)ops[i];
+        EXPECT(job->op.callback == WEFT_POLLED && job->pending && !job->collected &&
+                   job->op.status != WEFT_PENDING,
+               "weft_poll() gave %s, which was not due", job_text(job));
+        job->collected = true;
+    }
+    return count == capacity;
+}
+
+void jobs_collect(struct actor *actor)
+{
+    while (model->plan.polled && poll_once(actor))
+        continue;
+}
+
+void call_poll(struct actor *actor)
+{
+    poll_once(actor);
 }
 
 /* Takes what the starting call returned. */

@@ -157,6 +157,7 @@ static void make_plan(struct plan *plan, uint64_t seed)
     plan->largest = roll(&random, 5) ? 400 * KIB : 3 * MIB;
     plan->impatient = chosen(&random, "impatience", 75);
     plan->waiters = chosen(&random, "waiters", 50);
+    plan->polled = chosen(&random, "polled", 50);
     bool tight = chosen(&random, "budget", 50);
     for (int rank = 0; rank < plan->ranks; rank++)
         plan_host(plan, &plan->hosts[rank], &random, tight);

@@ -62,6 +62,7 @@ struct plan {
     unsigned steps; /* calls by one actor in one round */
     size_t largest; /* message */
     bool impatient; /* there are cancels and deadlines */
+    bool polled;    /* some operations are WEFT_POLLED */
     bool waiters;   /* workers close under waiting threads */
     unsigned weights[CALLS_MAX];
     struct host_plan hosts[RANKS_MAX];

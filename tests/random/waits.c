@@ -57,8 +57,10 @@ void wait_until(struct actor *actor, const char *what, bool (*done)(void *contex
                                         "polls", "relies on the progress thread"};
     enum way way = pick_way(actor);
     doing("%s for %s", names[way], what);
-    while (!done(context))
+    while (!done(context)) {
         wait_once(actor, way);
+        jobs_collect(actor);
+    }
 }
 
 void call_progress(struct actor *actor)

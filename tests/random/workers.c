@@ -60,6 +60,13 @@ void call_describe(struct actor *actor)
     EXPECT(info.counters.messages_sent <= all.messages_sent &&
                info.counters.messages_received <= all.messages_received,
            "an endpoint has counted more messages than its worker");
+
+    weft_stats stats;
+    EXPECT_OK(weft_worker_stats(worker, &stats));
+    const uint64_t levels[] = {stats.budget_used, stats.stored_bytes, stats.unexpected_messages,
+                               stats.queued_operations, stats.awaiting_operations};
+    for (size_t i = 0; i < COUNT_OF(levels); i++)
+        EXPECT(levels[i] <= INT32_MAX, "level %zu of the stats has gone below zero", i);
 }
 
 /* A thread that makes one blocking call, for a receive that nothing will match. */

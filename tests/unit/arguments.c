@@ -131,6 +131,8 @@ static void a_null_object_or_buffer_is_refused(void **state)
     assert_invalid(weft_worker_open(NULL, NULL), "NULL");
     assert_invalid(weft_worker_address(worker, NULL), "NULL");
     assert_invalid(weft_worker_counters(worker, NULL, NULL), "NULL");
+    assert_invalid(weft_worker_stats(worker, NULL), "stats is NULL");
+    assert_invalid(weft_worker_stats(NULL, &(weft_stats){0}), "worker is NULL");
     assert_invalid(weft_worker_wait(NULL, 0), "NULL");
     assert_invalid(weft_worker_arm(NULL), "NULL");
     assert_invalid(weft_wait(worker, NULL, 0), "NULL");
@@ -178,6 +180,9 @@ static void closing_or_asking_about_null_does_nothing(void **state)
     weft_message_release(NULL);
     weft_endpoint_abort(NULL);
     assert_int_equal(weft_progress(NULL), 0);
+    assert_int_equal(weft_poll(NULL, &(weft_op *){0}, 1), 0);
+    assert_int_equal(weft_poll(worker, NULL, 1), 0);
+    assert_string_equal(weft_op_error(NULL), "");
     assert_false(weft_cancel(worker, NULL));
     assert_null(weft_endpoint_retain(NULL));
     assert_null(weft_endpoint_data(self, NULL));
