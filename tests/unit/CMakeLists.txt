@@ -1,5 +1,5 @@
 # Tests within one process.
-foreach(unit tables settings plumbing arguments streaming_copy spinner reduce state)
+foreach(unit tables settings plumbing arguments streaming_copy spinner reduce state polling)
     add_executable(unit-${unit} ${unit}.c)
     target_link_libraries(unit-${unit} PRIVATE weft_base PkgConfig::CMOCKA)
     add_test(NAME unit-${unit} COMMAND ${WEFT_TEST_SUPPORT}/isolate.sh $<TARGET_FILE:unit-${unit}>)
@@ -7,6 +7,7 @@ foreach(unit tables settings plumbing arguments streaming_copy spinner reduce st
 endforeach()
 target_link_libraries(unit-arguments PRIVATE weft)
 target_link_libraries(unit-spinner PRIVATE weft)
+target_link_libraries(unit-polling PRIVATE weft)
 target_sources(unit-state PRIVATE ${PROJECT_SOURCE_DIR}/src/connection/state.c)
 target_sources(unit-streaming_copy PRIVATE ${PROJECT_SOURCE_DIR}/src/link/shm/streaming_copy.c)
 target_sources(unit-reduce PRIVATE ${PROJECT_SOURCE_DIR}/src/memory/reduce.c)
