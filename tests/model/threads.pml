@@ -1,4 +1,4 @@
-/* The protocol of src/core/threads.c and wait.c.
+/* The protocol of src/worker/threads.c and block.c.
  *
  * Each of two threads waits for an operation of its own, in any of the ways that a program has:
  * weft_wait(); a look at the status and then weft_worker_wait(); or a look, weft_progress(),
