@@ -114,7 +114,7 @@ struct weft_op {
 };
 
 /* In place of a callback: once the operation has ended, it stays WEFT_PENDING until weft_poll(), or
- * a wait for it, gives it back. */
+ * a wait for it, gives it back. That is only for one whose call returned WEFT_PENDING. */
 #define WEFT_POLLED ((void (*)(weft_op *))1)
 
 /* Stores up to `capacity` WEFT_POLLED operations that have ended in `ops`, oldest first, and

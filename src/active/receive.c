@@ -32,6 +32,7 @@ static inline const weft_am_handler *handler_for(const weft_worker *worker, uint
 
 static __attribute__((cold)) void fail_unhandled(struct connection *conn, uint64_t id)
 {
+    delivery_drop_frame(conn);
     endpoint_fail(conn->endpoint, WEFT_ERR_PROTOCOL, "no handler is set for active message %u",
                   (unsigned)id);
 }
@@ -102,10 +103,8 @@ void active_finish(struct connection *conn, struct message *message, struct plac
 {
     uint64_t id = message->outer.envelope.tag;
     const weft_am_handler *handler = status == WEFT_OK ? handler_for(conn->worker, id) : NULL;
-    if (status == WEFT_OK && !handler) {
-        delivery_drop_frame(conn);
+    if (status == WEFT_OK && !handler)
         fail_unhandled(conn, id);
-    }
     if (handler)
         handler->handle(handler->context, &message->outer);
     else if (placed.abandon)

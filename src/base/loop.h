@@ -43,7 +43,7 @@ struct task {
 };
 
 struct loop {
-    int64_t skips;    /* rounds that may yet be skipped */
+    int64_t skips;    /* rounds that may yet be skipped; -1 once one was refused */
     uint64_t late_at; /* in cycles */
     bool gathering;   /* a task that is deferred now runs before this round ends */
     bool late;        /* in this round, everything has a turn */

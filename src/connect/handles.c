@@ -116,7 +116,7 @@ void weft_endpoint_abort(weft_endpoint *endpoint)
     if (!endpoint)
         return;
     struct endpoint *inner = endpoint_enter(endpoint);
-    /* One that was never used gets a peer all the same, through which its callback runs. */
+    /* One that was never used gets a connection all the same, through which its callback runs. */
     if (!inner->failure && !inner->conn && inner->handles)
         flow_open(inner);
     if (inner->conn && !inner->failure)

@@ -106,7 +106,7 @@ void endpoint_fail(struct endpoint *endpoint, weft_status status, const char *fo
     struct connection *conn = endpoint->conn;
     if (conn) {
         say_bye(conn, &cause);
-        endpoint->closed_cleanly |= conn->state == CONNECTION_CLOSED && !has_queued(conn);
+        endpoint->closed_cleanly |= conn->state >= CONNECTION_CLOSED && !has_queued(conn);
         stop(conn, EVENT_FAILED);
         status = conn->doom ? conn->doom : status;
     }

@@ -69,8 +69,9 @@ struct connections {
 
     const struct connection_hooks *hooks;
     const struct link_events *events; /* for the link of a connection */
-    struct list failed;               /* connections to reap */
-    struct list retired;              /* links to disconnect */
+    bool deaf;           /* those are the events of a closing worker, which takes nothing more */
+    struct list failed;  /* connections to reap */
+    struct list retired; /* links to disconnect */
     struct body *spare_body;
     struct cause loss; /* the first since the last drain */
     unsigned drains;   /* under way */

@@ -12,9 +12,12 @@ void matcher_init(struct matcher *matcher)
 static void review_tracking(struct matcher *matcher)
 {
     bool tracked = matcher->buckets || !list_empty(&matcher->bookmarks);
-    for (struct list *at = matcher->posted.next;
-         tracked && !(matcher->detours & TRACKED) && at != &matcher->posted; at = at->next)
+    for (struct list *at = matcher->posted.previous;
+         tracked && at != &matcher->posted && op_at(at)->sequence >= matcher->plain_from;
+         at = at->previous)
         op_at(at)->plain = false;
+    if (tracked)
+        matcher->plain_from = matcher->sequence;
     matcher->detours = (matcher->detours & ~TRACKED) | (tracked ? TRACKED : 0);
 }
 

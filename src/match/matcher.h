@@ -38,6 +38,7 @@ struct matcher {
     struct list posted;
 
     uint64_t sequence;
+    uint64_t plain_from; /* no receive before this number is plain */
     unsigned detours;
     struct tag_queue unexpected;
 

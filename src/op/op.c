@@ -14,7 +14,7 @@ static void keep_text(struct op *op, const char *text)
 
 void op_keep_last_error(weft_op *outer)
 {
-    op_of(outer)->endpoint = NULL;
+
     keep_text(op_of(outer), last_error()->text);
 }
 

@@ -60,8 +60,7 @@ struct __attribute__((may_alias)) op {
     uint8_t channel;
     bool reported; /* its caller was told WEFT_PENDING */
     bool internal; /* allocated by the core, and freed when it ends */
-    bool plain;    /* a posted receive that is not tracked, on channel 0, with no deadline and no
-                      callback to run */
+    bool plain;    /* a posted receive on channel 0 that has no deadline and is not tracked */
     int8_t result; /* the status to end with, if that is known before the end */
     /* Once it has failed, its text takes the place of all that follows. */
     struct timer timer;

@@ -94,7 +94,7 @@ static inline __attribute__((always_inline)) weft_status post(weft_worker *worke
     }
     const weft_op *outer = op_outer(op);
     op->plain = !(worker->matcher->detours & TRACKED) && op->kind == OP_RECV && !op->channel &&
-                outer->timeout_ms <= 0 && (uintptr_t)outer->callback <= (uintptr_t)WEFT_POLLED;
+                outer->timeout_ms <= 0;
     matcher_post(worker->matcher, op);
     if (unlikely(worker->matcher->detours & TRACKED))
         lookahead_pursue_all(worker);
@@ -174,7 +174,7 @@ weft_status weft_recv(weft_worker *worker, weft_endpoint *source, uint64_t tag, 
                       void *buffer, size_t length, weft_op *op)
 {
     if (unlikely(!worker || worker->lock || !op || op->timeout_ms != 0 || op->status != WEFT_OK ||
-                 !buffer || (uintptr_t)op->callback > (uintptr_t)WEFT_POLLED))
+                 !buffer))
         return recv_any(worker, source, tag, mask, buffer, length, op);
     if (source)
         return recv_from(worker, source, tag, mask, buffer, length, op);

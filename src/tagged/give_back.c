@@ -49,7 +49,7 @@ static bool give_back(struct op *op, weft_status status)
     struct offer *offer = op->matched.offer;
     if (op->state == OP_ON_DEVICE)
         return false;
-    if (conn->worker->closing) {
+    if (conn->worker->connections->deaf) {
 
         if (offer) {
             offer_unlink(conn, offer);

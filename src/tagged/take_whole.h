@@ -6,7 +6,7 @@
 #include "match/matcher.h"
 #include "tagged/envelope.h"
 
-/* op_end() with WEFT_OK, inside a round, for a receive that has no deadline and is in no list. */
+/* op_end() with WEFT_OK, for a receive that has no deadline and is in no list. */
 static inline void receive_succeed(struct op *op, bool may_call_back)
 {
     weft_op *outer = op_outer(op);
@@ -50,8 +50,9 @@ static inline bool tagged_take_line(weft_worker *worker, struct connection *conn
     struct matcher *matcher = worker->matcher;
     struct op *op = op_at(matcher->posted.next);
     struct reader head = reader_of(frame, TAGGED_HEAD);
-    if (unlikely(list_empty(&matcher->posted) || !op->plain || payload > op->cursor.left ||
-                 read_u64(&head) != FRAME_TAGGED + (payload << 32)))
+    if (unlikely(list_empty(&matcher->posted) || !op->plain ||
+                 (uintptr_t)op_outer(op)->callback > (uintptr_t)WEFT_POLLED ||
+                 payload > op->cursor.left || read_u64(&head) != FRAME_TAGGED + (payload << 32)))
         return false;
     uint64_t tag = read_u64(&head);
     if (unlikely((tag ^ op->tag) & op->mask))

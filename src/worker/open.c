@@ -80,7 +80,9 @@ static weft_status worker_start(weft_worker *worker, const weft_worker_options *
         return cause_set(cause, WEFT_ERR_SYSTEM, "libsodium cannot start");
     if (settings_read(&worker->settings, options, cause) != WEFT_OK)
         return cause->status;
-    worker->log = (struct log){.level = worker->settings.log_level, .callback = options->on_log, .context = options->context};
+    worker->log = (struct log){.level = worker->settings.log_level,
+                               .callback = options->on_log,
+                               .context = options->context};
     worker->connect->keyed = *worker->settings.key_file != '\0';
     if (worker->connect->keyed &&
         key_file_read(worker->settings.key_file, &worker->connect->key, cause) != WEFT_OK)

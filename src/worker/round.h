@@ -9,7 +9,7 @@
 unsigned worker_settle(weft_worker *worker);
 
 /* Runs one round and returns the amount of work done. If the worker is closing afterwards, the
- * caller must end with worker_destroy() in place of worker_leave(). */
+ * caller must end with worker_unblock() in place of worker_leave(). */
 unsigned worker_round(weft_worker *worker);
 
 /* The same work, for a caller that is already inside a round. */

@@ -12,8 +12,9 @@ static void add_connection(weft_stats *stats, const struct connection *conn)
     const struct send_queue *queue = &conn->queue;
     stats->peers += connection_is_up(conn);
     stats->connecting += !connection_is_up(conn) && conn->state != CONNECTION_FAILED;
-    stats->queued_operations += count(&queue->messages) + count(&queue->accesses) + count(&queue->flushes) +
-                                count(&queue->transfers) + count(&queue->gathered) + (queue->stream != NULL) +
+    stats->queued_operations += count(&queue->messages) + count(&queue->accesses) +
+                                count(&queue->flushes) + count(&queue->transfers) +
+                                count(&queue->gathered) + (queue->stream != NULL) +
                                 (queue->parked ? queue->parked->count : 0);
     stats->awaiting_operations += count(&queue->awaiting) + count(&conn->closes);
 }

@@ -55,6 +55,7 @@ static bool end_operations(weft_worker *worker)
     bool all = true;
     worker_settle(worker);
     worker->connections->events = &closing_events;
+    worker->connections->deaf = true;
     matcher_end_all_posted(worker->matcher, WEFT_ERR_CANCELED);
     op_end_all(&worker->timers, WEFT_ERR_CANCELED);
     for (struct list *at = worker->connections->endpoints.next;

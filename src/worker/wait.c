@@ -13,13 +13,13 @@ static bool op_has_ended(void *context)
 
 /* Returns the status of an operation that has ended, and sets the last error. The operation has
  * room only for the start of a long text, so the whole is used if it is still at hand. */
-static weft_status conclude(const weft_worker *worker, weft_op *op)
+static weft_status conclude(weft_op *op, bool just_ended)
 {
     if (op_is_polled(op))
         op_collect(op_of(op));
     if (likely(op->status >= 0))
         return op->status;
-    const struct endpoint *endpoint = op_of(op)->worker == worker ? op_of(op)->endpoint : NULL;
+    const struct endpoint *endpoint = just_ended ? op_of(op)->endpoint : NULL;
     const char *text = weft_op_error(op);
     const char *whole = endpoint && endpoint->details ? endpoint->details->error : NULL;
     if (!whole)
@@ -43,7 +43,7 @@ static bool begin_wait(weft_worker *worker, weft_op *op, weft_status *status)
     if (*status == WEFT_PENDING)
         *status = api_error(WEFT_ERR_INVALID, "the operation is another worker's");
     else
-        conclude(worker, op);
+        conclude(op, false);
     worker_leave(worker);
     return false;
 }
@@ -51,7 +51,7 @@ static bool begin_wait(weft_worker *worker, weft_op *op, weft_status *status)
 static weft_status end_wait(weft_worker *worker, weft_op *op, weft_status status)
 {
     if (op_has_ended(op))
-        status = conclude(worker, op);
+        status = conclude(op, true);
     bool ends_now = worker->closing && !worker->in_round;
     worker_unblock(worker);
     return ends_now ? op->status : status;

@@ -47,7 +47,9 @@ static void move(struct shm_link *link, struct list *list)
 {
     struct shm_transport *shm = transport_of(link);
     bool was_listed = link->listed;
-    shm->link_count += (list != NULL) - list_linked(&link->node);
+    shm->cold_count += (list == &shm->cold) - link->cold;
+    shm->warm_count +=
+        (list == &shm->warm) - (list_linked(&link->node) && !link->cold && !was_listed);
     list_remove(&link->node);
     if (list)
         list_append(list, &link->node);
@@ -154,16 +156,13 @@ static unsigned poll_listed(struct shm_transport *shm)
 static unsigned poll_in_turn(struct shm_transport *shm, struct list *links, size_t count)
 {
     unsigned work = 0;
-    for (struct list *first = NULL; count && !list_empty(links) && links->next != first; count--) {
+    for (; count && !list_empty(links); count--) {
         struct shm_link *link = link_at(list_pop(links));
         list_append(links, &link->node);
         if (unlikely(has_work(link))) {
             shm_heat(link);
             work += shm->serve(link);
             review(shm, link);
-
-        } else if (!first) {
-            first = &link->node;
         }
     }
     return work;
@@ -185,8 +184,9 @@ static void cool(struct shm_transport *shm, struct list *links)
 static unsigned poll_others(struct shm_transport *shm, bool ticked)
 {
     bool all = loop_of(shm)->late;
-    unsigned work = poll_in_turn(shm, &shm->warm, all ? shm->link_count : SLICE);
-    work += poll_in_turn(shm, &shm->cold, ticked ? shm->link_count : 1);
+    unsigned work =
+        poll_in_turn(shm, &shm->warm, all ? shm->warm_count : min_size(SLICE, shm->warm_count));
+    work += poll_in_turn(shm, &shm->cold, ticked ? shm->cold_count : 1);
     shm->rest = work && !all ? shm->rest / 4 : (unsigned)min_size(shm->rest + 1, SHARED_REST);
     return work;
 }

@@ -69,7 +69,7 @@ struct shm_transport {
 
     /* Running links, by how often they get a look; see polling.h. */
     struct list listed, warm, cold;
-    unsigned link_count, listed_count, blocked_count;
+    unsigned listed_count, warm_count, cold_count, blocked_count;
     unsigned rest;      /* rounds between two looks at some of the others */
     uint64_t active_in; /* the last round in which frames were seen to move */
     bool expecting;     /* it counts in the loop's field of that name */
