@@ -6,20 +6,6 @@
 #include "match/matcher.h"
 #include "tagged/envelope.h"
 
-/* op_end() with WEFT_OK, for a receive that has no deadline and is in no list. */
-static inline void receive_succeed(struct op *op, bool may_call_back)
-{
-    weft_op *outer = op_outer(op);
-    if (likely(!outer->callback)) {
-        op_publish(outer, WEFT_OK);
-        return;
-    }
-    op->state = OP_ENDED;
-    list_append(may_call_back && outer->callback != WEFT_POLLED ? &op->worker->ended
-                                                                : &op->worker->polled,
-                &op->node);
-}
-
 /* Both take a frame of at least TAGGED_HEAD bytes, or do nothing and return false. */
 static inline bool tagged_take_whole(struct connection *conn, const void *bytes, size_t length)
 {
@@ -38,20 +24,26 @@ static inline bool tagged_take_whole(struct connection *conn, const void *bytes,
     matcher_unpost(matcher, op);
     receive_describe(op, &envelope);
     copy_bytes(op->cursor.at, frame.at, envelope.length);
-    receive_succeed(op, true);
+    weft_op *outer = op_outer(op);
+    if (outer->callback) {
+        op->state = OP_ENDED;
+        list_append(outer->callback == WEFT_POLLED ? &op->worker->polled : &op->worker->ended,
+                    &op->node);
+    } else {
+        op_publish(outer, WEFT_OK);
+    }
     return true;
 }
 
-/* This one makes no call and leaves none to be made. It is for a payload of at most TAGGED_LINE
- * bytes without options, and the oldest receive. */
+/* This one makes no call. It is for a payload of at most TAGGED_LINE bytes without options, and the
+ * oldest receive, if that has no callback. */
 static inline bool tagged_take_line(weft_worker *worker, struct connection *conn,
                                     const uint8_t *frame, size_t payload)
 {
     struct matcher *matcher = worker->matcher;
     struct op *op = op_at(matcher->posted.next);
     struct reader head = reader_of(frame, TAGGED_HEAD);
-    if (unlikely(list_empty(&matcher->posted) || !op->plain ||
-                 (uintptr_t)op_outer(op)->callback > (uintptr_t)WEFT_POLLED ||
+    if (unlikely(list_empty(&matcher->posted) || !op->plain || op_outer(op)->callback ||
                  payload > op->cursor.left || read_u64(&head) != FRAME_TAGGED + (payload << 32)))
         return false;
     uint64_t tag = read_u64(&head);
@@ -71,7 +63,7 @@ static inline bool tagged_take_line(weft_worker *worker, struct connection *conn
     memset(&received->flags, 0, sizeof received->flags + sizeof received->channel);
     matcher_remove(op);
     copy_short(op->cursor.at, frame + TAGGED_HEAD, payload);
-    receive_succeed(op, false);
+    op_publish(op_outer(op), WEFT_OK);
     return true;
 }
 
