@@ -409,7 +409,7 @@ weft_status weft_worker_counters(weft_worker *worker, const char *transport,
 /* How loaded a worker is now, and what has gone wrong since it was opened. */
 typedef struct weft_stats {
     uint64_t budget;              /* WEFT_RECEIVE_BUDGET, in bytes */
-    uint64_t budget_used;         /* by stored messages, and by credit that peers have not spent */
+    uint64_t budget_used;         /* by stored messages and unspent credit, beyond 16 KiB a peer */
     uint64_t stored_bytes;        /* of messages that are unexpected, claimed or kept */
     uint64_t unexpected_messages; /* that have come, and wait for a receive */
     uint64_t posted_receives;     /* that wait for a message */

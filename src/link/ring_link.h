@@ -9,6 +9,8 @@
 #include "link/ring.h"
 #include "link/sleep_flag.h"
 
+enum { RING_BATCH = 32 }; /* frames from one link in one round */
+
 struct ring_link {
     struct link link;
     struct ring_writer writer;
@@ -17,9 +19,9 @@ struct ring_link {
     atomic_uint *their_sleep_flag;
     _Atomic uint64_t *taken; /* the position after the last frame that we took */
 
-    /* Gives a batch of frames as events, and returns how many. Reports to the writer if that is
+    /* Gives up to `most` frames as events, and returns how many. Reports to the writer if that is
      * due. */
-    unsigned (*receive)(struct ring_link *ring);
+    unsigned (*receive)(struct ring_link *ring, unsigned most);
     /* Wakes the other side if it sleeps for one of these reasons. */
     void (*wake)(struct ring_link *ring, unsigned reasons);
 };
@@ -29,18 +31,18 @@ static inline struct ring_link *ring_link_of(struct link *link)
     return container_of(link, struct ring_link, link);
 }
 
-/* The reader still has these lines from the last lap, and a stream would wait for each. */
-static inline void ring_link_prefetch(const uint8_t *next_frame)
-{
-    __builtin_prefetch(next_frame + 4 * RING_LINE, 1);
-}
+/* The reader still has the lines ahead from the last lap, and a stream would wait for each. So the
+ * writer asks for as many as it has just used, unless a copy that long will do so by itself. */
+enum { RING_AHEAD = 4 * RING_LINE, RING_AHEAD_MAX = 4096 + RING_LINE };
 
 /* Returns true if `wake` must be called for the frame. */
 static inline bool ring_link_commit(struct ring_link *ring, size_t length)
 {
     uint8_t *frame = ring_at(&ring->writer);
     ring_commit(&ring->writer, length);
-    ring_link_prefetch(frame + ring_footprint(length));
+    size_t footprint = ring_footprint(length);
+    for (size_t line = 0; line < footprint && footprint <= RING_AHEAD_MAX; line += RING_LINE)
+        __builtin_prefetch(frame + max_size(footprint, RING_AHEAD) + line, 1);
     return sleep_flag_is_set(ring->their_sleep_flag);
 }
 
@@ -68,7 +70,7 @@ static inline bool ring_link_commit_line(struct ring_link *ring, struct ring_lin
                                          size_t length)
 {
     ring_stamp_frame((_Atomic uint64_t *)(line.end - RING_LINE), line.next_stamp - 2, length);
-    ring_link_prefetch(line.end);
+    __builtin_prefetch(line.end + RING_AHEAD, 1);
     return sleep_flag_is_set(ring->their_sleep_flag);
 }
 

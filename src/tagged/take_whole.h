@@ -35,23 +35,28 @@ static inline bool tagged_take_whole(struct connection *conn, const void *bytes,
     return true;
 }
 
-/* This one makes no call. It is for a payload of at most TAGGED_LINE bytes without options, and the
- * oldest receive, if that has no callback. */
-static inline bool tagged_take_line(weft_worker *worker, struct connection *conn,
-                                    const uint8_t *frame, size_t payload)
+/* This one makes no call. It is for a payload of at most TAGGED_LINE bytes without options, and a
+ * plain receive with no callback among the oldest `tries`. */
+static inline __attribute__((always_inline)) bool tagged_take_line(weft_worker *worker,
+                                                                   struct connection *conn,
+                                                                   const uint8_t *frame,
+                                                                   size_t payload, unsigned tries)
 {
-    struct matcher *matcher = worker->matcher;
-    struct op *op = op_at(matcher->posted.next);
+    struct list *posted = &worker->matcher->posted;
     struct reader head = reader_of(frame, TAGGED_HEAD);
-    if (unlikely(list_empty(&matcher->posted) || !op->plain || op_outer(op)->callback ||
-                 payload > op->cursor.left || read_u64(&head) != FRAME_TAGGED + (payload << 32)))
+    if (unlikely(read_u64(&head) != FRAME_TAGGED + (payload << 32)))
         return false;
     uint64_t tag = read_u64(&head);
-    if (unlikely((tag ^ op->tag) & op->mask))
-        return false;
-    if (op->posted.source && unlikely(op->posted.source != conn->endpoint->source))
-        return false;
-    if (unlikely(!credit_is_ample(conn, payload)))
+    struct op *op = op_at(posted->next);
+    for (;; op = op_at(op->node.next)) {
+        if (unlikely(&op->node == posted || !tries--))
+            return false;
+        if (likely(!((tag ^ op->tag) & op->mask) && (likely(op->plain) || !op->channel) &&
+                   (!op->posted.source || op->posted.source == conn->endpoint->source)))
+            break;
+    }
+    if (unlikely(!op->plain || op_outer(op)->callback || payload > op->cursor.left ||
+                 !credit_is_ample(conn, payload)))
         return false;
 
     credit_count(conn, payload);

@@ -41,12 +41,29 @@ unsigned round_in_full(weft_worker *worker)
     return end_round(worker, work);
 }
 
+/* Once the posted receives are used up, a further message is better left in the ring for now. */
+static unsigned serve_ring(weft_worker *worker, struct ring_link *ring, unsigned taken)
+{
+    struct ring_reader *reader = &ring->reader;
+    unsigned work = 0;
+    const struct list *posted = &worker->matcher->posted;
+    for (uint32_t length;
+         !list_empty(posted) && work < 2 * RING_BATCH && (length = ring_peek(reader)); work++) {
+        if (!take_line(worker, ring, ring_frame(reader, 0), length - TAGGED_HEAD, MATCHER_NEAR))
+            break;
+        ring_link_mark(ring, reader->position += RING_LINE);
+    }
+    return work + ring->receive(ring, work >= RING_BATCH || (work + taken && list_empty(posted))
+                                          ? 0
+                                          : RING_BATCH);
+}
+
 unsigned round_of_rings(weft_worker *worker, struct ring_link *ring, unsigned work)
 {
     worker->in_round = worker->loop.gathering = true;
-    for (work += ring->receive(ring); (ring = ring->next);)
+    for (work += serve_ring(worker, ring, work); (ring = ring->next);)
         if (ring_peek(&ring->reader))
-            work += ring->receive(ring);
+            work += serve_ring(worker, ring, 0);
     worker->loop.gathering = false;
     return end_round(worker, work + loop_run_tasks(&worker->loop));
 }

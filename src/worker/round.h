@@ -25,12 +25,14 @@ unsigned round_of_rings(weft_worker *worker, struct ring_link *ring, unsigned wo
 
 /* Takes the next frame if it is a message of one line whose receive needs no call. A peer that puts
  * one inside a body upsets only its own order. */
-static inline __attribute__((always_inline)) bool
-take_line(weft_worker *worker, struct ring_link *ring, const uint8_t *frame, uint32_t payload)
+static inline __attribute__((always_inline)) bool take_line(weft_worker *worker,
+                                                            struct ring_link *ring,
+                                                            const uint8_t *frame, uint32_t payload,
+                                                            unsigned tries)
 {
     struct connection *conn = ring->link.owner;
     if (unlikely(!ring->link.may_bypass || payload > TAGGED_LINE ||
-                 !tagged_take_line(worker, conn, frame, payload)))
+                 !tagged_take_line(worker, conn, frame, payload, tries)))
         return false;
     conn->delivery.consumed++;
 
@@ -53,7 +55,7 @@ round_quickly(weft_worker *worker, unsigned (*in_full)(weft_worker *),
         if ((uint32_t)first != stamp)
             continue;
         if (!take_line(worker, ring, (const uint8_t *)(word + 1),
-                       (uint32_t)(first >> 32) - TAGGED_HEAD))
+                       (uint32_t)(first >> 32) - TAGGED_HEAD, 1))
             return of_rings(worker, ring, 0);
         uint64_t position = ring->reader.position += RING_LINE;
         ring_link_mark(ring, position);

@@ -207,14 +207,14 @@ weft_status threads_start(weft_worker *worker, void *(*progress)(void *worker), 
     struct threads *threads = malloc(sizeof *threads);
     if (!threads)
         return cause_no_memory(cause);
-    *threads = (struct threads){
-        .worker = worker,
-        .lock = {.tell_others = publish, .mutex = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP},
-        .leader_fd = -1,
-        .program_fd = -1,
-        .notice_fd = -1,
-        .era = 1,
-        .reminder.fire = remind};
+    *threads = (struct threads){.worker = worker,
+                                .lock.tell_others = publish,
+                                .leader_fd = -1,
+                                .program_fd = -1,
+                                .notice_fd = -1,
+                                .era = 1,
+                                .reminder.fire = remind};
+    lock_init(&threads->lock, !progress);
     list_init(&threads->followers);
     worker->lock = &threads->lock;
 
@@ -256,7 +256,7 @@ void threads_free(weft_worker *worker)
     struct threads *threads = threads_of(worker);
     if (!threads)
         return;
-    pthread_mutex_unlock(&threads->lock.mutex);
+    lock_release(&threads->lock);
     pthread_mutex_destroy(&threads->lock.mutex);
     const int fds[] = {threads->leader_fd, threads->program_fd, threads->notice_fd};
     for (size_t i = 0; i < sizeof fds / sizeof *fds; i++)

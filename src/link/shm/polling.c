@@ -4,11 +4,11 @@ enum {
     COOL_TICKS = 3, /* without traffic, before a link goes cold */
     FENCED_BYTES =
         256 * RING_LINE, /* read without sleeping, before the sender is spared its fence */
-    SLICE = 4,           /* warm links in one look */
+    SLICE = 4,           /* warm links in one look, and as many cold ones */
 
     /* In rounds. */
     ACTIVE_ROUNDS = 1024, /* without traffic, before a link gives up its place in the list */
-    SHARED_REST = 32,     /* at most, while some links are not listed */
+    SHARED_REST = 255,    /* at most, while some links are not listed */
     SOLE_REST = 512,
 };
 
@@ -186,8 +186,9 @@ static unsigned poll_others(struct shm_transport *shm, bool ticked)
     bool all = loop_of(shm)->late;
     unsigned work =
         poll_in_turn(shm, &shm->warm, all ? shm->warm_count : min_size(SLICE, shm->warm_count));
-    work += poll_in_turn(shm, &shm->cold, ticked ? shm->cold_count : 1);
-    shm->rest = work && !all ? shm->rest / 4 : (unsigned)min_size(shm->rest + 1, SHARED_REST);
+    work +=
+        poll_in_turn(shm, &shm->cold, ticked ? shm->cold_count : min_size(SLICE, shm->cold_count));
+    shm->rest = work && !all ? shm->rest / 4 : (unsigned)min_size(2 * shm->rest + 1, SHARED_REST);
     return work;
 }
 

@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 
 enum {
-    BATCH = 32, /* frames from one link in one round */
+
     BATCH_BYTES = RING_SIZE,
     BULK = 1024,          /* a frame that counts toward a wide ring */
     BULK_IDLE_TICKS = 16, /* before a wide ring may be taken from a link */
@@ -116,12 +116,12 @@ static inline void report(struct ring_link *ring)
     }
 }
 
-static unsigned receive(struct ring_link *ring)
+static unsigned receive(struct ring_link *ring, unsigned most)
 {
     struct ring_reader *reader = &ring->reader;
     uint64_t end = reader->position + BATCH_BYTES;
     unsigned count = 0;
-    for (uint32_t length; count < BATCH && reader->position < end && (length = ring_peek(reader));
+    for (uint32_t length; count < most && reader->position < end && (length = ring_peek(reader));
          count++) {
         const uint8_t *frame = ring_frame(reader, length);
         if (likely(frame)) {
@@ -140,7 +140,7 @@ static unsigned receive(struct ring_link *ring)
 
 unsigned shm_serve_link(struct shm_link *link)
 {
-    unsigned work = receive(&link->ring);
+    unsigned work = receive(&link->ring, RING_BATCH);
     if (link->wanted && ring_has_room(&link->ring.writer, link->wanted)) {
         shm_want_room(link, 0);
         link_events(&link->ring.link)->writable(&link->ring.link);
@@ -153,7 +153,8 @@ void shm_drain(struct shm_link *link)
 {
     /* Bounded, in case the peer only shut its socket and goes on writing. */
     uint64_t end = link->ring.reader.position + 2 * RING_SIZE;
-    while (link->state == SHM_RUNNING && link->ring.reader.position < end && receive(&link->ring))
+    while (link->state == SHM_RUNNING && link->ring.reader.position < end &&
+           receive(&link->ring, RING_BATCH))
         continue;
 }
 
