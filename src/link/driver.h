@@ -25,8 +25,9 @@ struct transport_host {
     struct loop *loop;
     const struct settings *settings;
     struct log *log;
-    uint64_t worker_id;              /* random and public */
-    struct ring_link **listed_rings; /* the first, or NULL; see ring_link.h */
+    uint64_t worker_id;                  /* random and public */
+    struct ring_link **listed_rings;     /* the first, or NULL; see ring_link.h */
+    struct liveness_port *liveness_port; /* starts as NULL, and is link/common/liveness_port.c's */
 };
 
 /* A transport embeds this in its own struct, zeroed, and fills in the first two fields. */

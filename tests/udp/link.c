@@ -412,6 +412,24 @@ static void the_handshake_names_a_liveness_port_that_the_path_does_not_show(void
     expect_failure(&b, NULL, WEFT_ERR_PEER_LOST, "process is gone");
 }
 
+static void transports_share_one_liveness_port_until_the_last_leaves(void **state)
+{
+    (void)state;
+    open_pair(30 * SECOND);
+    struct liveness_user other = {0};
+    struct cause cause;
+    assert_int_equal(liveness_port_join(&other, &b.host, &cause), WEFT_OK);
+    assert_int_equal(liveness_port_number(&other),
+                     liveness_port_number(&b.datagram.state->liveness));
+
+    datagram_close(&b.datagram);
+    rig_connect(&a, &b);
+    run_until(&a, NULL, &a.reached, 1);
+    liveness_port_leave(&other);
+    assert_null(b.host.liveness_port);
+    expect_failure(&a, NULL, WEFT_ERR_PEER_LOST, "process is gone");
+}
+
 static void a_dead_peer_refuses_the_call(void **state)
 {
     (void)state;
@@ -469,6 +487,7 @@ int main(void)
         LINK_TEST(a_computing_peer_is_reached_and_connects_when_it_makes_a_call),
         LINK_TEST(a_peer_that_dies_after_it_was_reached_fails_the_link),
         LINK_TEST(the_handshake_names_a_liveness_port_that_the_path_does_not_show),
+        LINK_TEST(transports_share_one_liveness_port_until_the_last_leaves),
         LINK_TEST(a_dead_peer_refuses_the_call),
         LINK_TEST(a_dead_path_to_a_live_peer_times_out),
         LINK_TEST(peers_that_answer_pings_need_no_side_connection),

@@ -169,12 +169,15 @@ static const struct link_events events = {.accepted = accepted,
 void rig_open(struct rig *rig, size_t mtu, uint64_t peer_timeout)
 {
     assert_true(sodium_init() >= 0);
-    *rig =
-        (struct rig){.datagram.transport = {.driver = &driver, .host = &rig->host},
-                     .host = {&events, &rig->loop, &rig->settings, &rig->log, randombytes_random()},
-                     .settings = {.devices = "lo", .peer_timeout = peer_timeout},
-                     .poller.poll = poll_rig,
-                     .mtu = mtu};
+    *rig = (struct rig){.datagram.transport = {.driver = &driver, .host = &rig->host},
+                        .host = {.events = &events,
+                                 .loop = &rig->loop,
+                                 .settings = &rig->settings,
+                                 .log = &rig->log,
+                                 .worker_id = randombytes_random()},
+                        .settings = {.devices = "lo", .peer_timeout = peer_timeout},
+                        .poller.poll = poll_rig,
+                        .mtu = mtu};
     list_init(&rig->inbox);
     struct cause cause;
     struct net_address ip = loopback();

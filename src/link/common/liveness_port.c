@@ -14,6 +14,12 @@ struct liveness_port {
     struct list users;
 };
 
+/* The host is all that modules have in common. This is the one field of it that they write. */
+static struct liveness_port **slot_of(const struct transport_host *host)
+{
+    return &((struct transport_host *)host)->liveness_port;
+}
+
 static bool drain_users(const struct liveness_port *port)
 {
     bool drained = true;
@@ -58,7 +64,9 @@ weft_status liveness_port_join(struct liveness_user *user, const struct transpor
 {
     if (user->port)
         return WEFT_OK;
-    user->port = open_port(host, cause);
+    if (!host->liveness_port)
+        *slot_of(host) = open_port(host, cause);
+    user->port = host->liveness_port;
     if (!user->port)
         return cause->status;
     list_append(&user->port->users, &user->node);
@@ -72,6 +80,7 @@ void liveness_port_leave(struct liveness_user *user)
     list_remove(&user->node);
     if (!port || !list_empty(&port->users))
         return;
+    *slot_of(port->self.host) = NULL;
     acceptor_close(port->acceptor);
     free(port);
 }
@@ -83,9 +92,7 @@ uint16_t liveness_port_number(const struct liveness_user *user)
 
 void liveness_port_publish(const struct liveness_user *user, struct locator *locator)
 {
-    size_t length;
-    if (!locator_find(locator, LOCATOR_LIVENESS, 0, &length))
-        locator_add_port(locator, LOCATOR_LIVENESS, liveness_port_number(user));
+    locator_add_port(locator, LOCATOR_LIVENESS, liveness_port_number(user));
 }
 
 bool liveness_port_find(const struct locator *peer, const struct net_address *ip,

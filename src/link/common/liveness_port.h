@@ -1,5 +1,5 @@
 /* The side of liveness that is asked: a TCP listener, whose kernel completes connections while the
- * process lives, whatever that is doing. */
+ * process lives, whatever that is doing. A worker has one, for as long as a transport uses it. */
 #ifndef WEFT_LINK_COMMON_LIVENESS_PORT_H
 #define WEFT_LINK_COMMON_LIVENESS_PORT_H
 
@@ -23,7 +23,7 @@ void liveness_port_leave(struct liveness_user *user);
 
 uint16_t liveness_port_number(const struct liveness_user *user);
 
-/* Names the port in the worker's locator, unless that names one already. */
+/* Names the port in the worker's locator. */
 void liveness_port_publish(const struct liveness_user *user, struct locator *locator);
 
 /* Finds a peer's port: on the host `ip` or, if that is NULL or empty, at its first address. */
