@@ -1,4 +1,4 @@
-/* The sending half of a connection: the packets that await an ack, which of them are lost, and when
+/* The sending half of a session: the packets that await an ack, which of them are lost, and when
  * to probe. It is told what was sent and what the peer answered. */
 #ifndef WEFT_RELIABLE_ACKS_H
 #define WEFT_RELIABLE_ACKS_H

@@ -36,14 +36,14 @@ struct handshake_params {
 };
 
 struct packet {
-    /* The receiver's id for the connection. In CONNECT and REFUSE, the caller's; in RESET, the one
+    /* The receiver's id for the session. In CONNECT and REFUSE, the caller's; in RESET, the one
      * that was not known. */
     uint64_t id;
     enum packet_kind kind;
 
     uint8_t version; /* CONNECT, ACCEPT and REFUSE; with another version nothing more is read */
     struct handshake_params params;
-    uint64_t target; /* CONNECT: who is wanted. ACCEPT: the sender's id for the connection */
+    uint64_t target; /* CONNECT: who is wanted. ACCEPT: the sender's id for the session */
 
     uint32_t sequence;   /* DATA and CLOSE: the place in the stream */
     uint32_t serial;     /* counts transmissions, so a resend has a new one */

@@ -1,11 +1,11 @@
-/* The receiving half of a connection: which packet comes next, and those that came early. A packet
+/* The receiving half of a session: which packet comes next, and those that came early. A packet
  * that was kept is never dropped again, so the sender frees it at the first selective ack. */
 #ifndef WEFT_RELIABLE_REORDER_H
 #define WEFT_RELIABLE_REORDER_H
 
 #include "reliable/segment.h"
 
-/* Bytes that all connections together may keep. Past it, early packets count as lost. */
+/* Bytes that all sessions together may keep. Past it, early packets count as lost. */
 #define REORDER_BUDGET ((size_t)16 << 20)
 
 struct reorder_store {

@@ -1,5 +1,5 @@
 /* A stored packet, sent but not yet acknowledged or arrived early, and the pool that they come
- * from. An idle connection holds none. */
+ * from. An idle session holds none. */
 #ifndef WEFT_RELIABLE_SEGMENT_H
 #define WEFT_RELIABLE_SEGMENT_H
 

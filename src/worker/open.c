@@ -89,12 +89,13 @@ static weft_status worker_start(weft_worker *worker, const weft_worker_options *
         return cause->status;
 
     randombytes_buf(&worker->connect->secret, sizeof worker->connect->secret);
-    worker->connect->host = (struct transport_host){&host_events,
-                                                    &worker->loop,
-                                                    &worker->settings,
-                                                    &worker->log,
-                                                    secret_worker_id(&worker->connect->secret),
-                                                    &worker->listed_rings};
+    worker->connect->host =
+        (struct transport_host){.events = &host_events,
+                                .loop = &worker->loop,
+                                .settings = &worker->settings,
+                                .log = &worker->log,
+                                .worker_id = secret_worker_id(&worker->connect->secret),
+                                .listed_rings = &worker->listed_rings};
     if (transports_open(worker, cause) != WEFT_OK)
         return cause->status;
     if (options->thread_safe || options->progress_thread)

@@ -32,7 +32,6 @@ shortest_circle() {
 
 {
     awk -f "$rules" -v work="$work" part=table tests/layers/allowed.txt \
-        part=exempt tests/layers/exempt.txt \
         part=files "$work/files" part=includes "$work/includes" part=symbols "$work/symbols"
     shortest_circle folders
     shortest_circle units

@@ -18,7 +18,7 @@ function normal(path) {
 }
 
 function is_checked(file) {
-    return file ~ /^src\// && !(folder_of(file) in exempt) && !(unit_of(file) in exempt)
+    return file ~ /^src\//
 }
 
 function may_use(from, to) {
@@ -46,7 +46,6 @@ part == "table" {
     }
 }
 
-part == "exempt" { exempt[$1] }
 
 part == "files" {
     exists[$0]

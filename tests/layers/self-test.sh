@@ -41,7 +41,6 @@ expect() {
 
 mkdir -p good/{include,provider,tool,examples} && cd good
 add tests/layers/allowed.txt src/low src/greeting 'src/high' '    src/low/a.h'
-add tests/layers/exempt.txt
 add src/low/a.h
 add src/low/b.h
 add src/low/a.c '#include "low/a.h"' '#include "low/b.h"' 'void a(void) {}'

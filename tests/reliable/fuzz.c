@@ -10,7 +10,7 @@ enum { CONNECTIONS = 4, OWN_ID = 0, MTU = 1024 };
 
 struct subject {
     struct engine engine;
-    struct connection connections[CONNECTIONS];
+    struct session sessions[CONNECTIONS];
     unsigned count;
     uint64_t last_id, now;
 };
@@ -34,23 +34,22 @@ static bool wanted(struct engine *engine, uint64_t target)
     return target == OWN_ID;
 }
 
-static struct connection *admit(struct engine *engine, const void *source)
+static struct session *admit(struct engine *engine, const void *source)
 {
     (void)source;
     struct subject *subject = container_of(engine, struct subject, engine);
     if (subject->count == CONNECTIONS)
         return NULL;
-    struct connection *connection = &subject->connections[subject->count++];
-    connection_init(connection, engine);
-    connection->params = (struct handshake_params){.mtu = MTU, .window = PACKET_WINDOW_MAX};
-    return connection;
+    struct session *session = &subject->sessions[subject->count++];
+    session_init(session, engine);
+    session->params = (struct handshake_params){.mtu = MTU, .window = PACKET_WINDOW_MAX};
+    return session;
 }
 
 /* Whatever came in, what goes out is well formed. */
-static unsigned send_packets(struct connection *connection, const struct iovec *packets,
-                             unsigned count)
+static unsigned send_packets(struct session *session, const struct iovec *packets, unsigned count)
 {
-    (void)connection;
+    (void)session;
     struct packet packet;
     for (unsigned i = 0; i < count; i++)
         require(packets[i].iov_len <= MTU &&
@@ -65,25 +64,25 @@ static void reply(struct engine *engine, const void *source, const struct iovec 
     send_packets(NULL, packet, 1);
 }
 
-static void send_frame(struct connection *connection, const void *frame, size_t length)
+static void send_frame(struct session *session, const void *frame, size_t length)
 {
-    void *room = connection_reserve(connection, length);
+    void *room = session_reserve(session, length);
     if (room) {
         memcpy(room, frame, length);
-        connection_commit(connection, length);
+        session_commit(session, length);
     }
 }
 
-static void opened(struct connection *connection)
+static void opened(struct session *session)
 {
-    send_frame(connection, "hello", 5);
+    send_frame(session, "hello", 5);
 }
 
-static void deliver(struct connection *connection, const void *frame, size_t length)
+static void deliver(struct session *session, const void *frame, size_t length)
 {
     require(length >= 1 && length <= MTU - PACKET_HEADER);
-    send_frame(connection, frame, length);
-    connection_flush(connection, container_of(connection->engine, struct subject, engine)->now);
+    send_frame(session, frame, length);
+    session_flush(session, container_of(session->engine, struct subject, engine)->now);
 }
 
 static const struct engine_events events = {.random = next_id,
@@ -101,15 +100,15 @@ static void step(struct subject *subject, uint8_t action, const uint8_t *bytes, 
     require(packet);
     memcpy(packet, bytes, length);
     subject->now += (uint64_t)1 << (action & 31);
-    struct connection *connection =
+    struct session *session =
         action >> 5 == 7 ? engine_returned(&subject->engine, packet, length)
                          : engine_receive(&subject->engine, packet, length, &length, subject->now);
     free(packet);
-    if (connection && action >> 5 == 6)
-        connection_close(connection);
+    if (session && action >> 5 == 6)
+        session_close(session);
     for (unsigned i = 0; i < subject->count; i++) {
-        connection_flush(&subject->connections[i], subject->now);
-        require(connection_deadline(&subject->connections[i]) > subject->now);
+        session_flush(&subject->sessions[i], subject->now);
+        require(session_deadline(&subject->sessions[i]) > subject->now);
     }
 }
 
@@ -119,12 +118,12 @@ static void prepare(struct subject *subject)
     struct packet packet = {
         .kind = PACKET_ACCEPT, .id = 1, .params = {.mtu = MTU, .window = PACKET_WINDOW_MAX}};
     uint8_t bytes[PACKET_CONTROL_MAX];
-    require(connection_call(admit(&subject->engine, NULL), 0));
+    require(session_call(admit(&subject->engine, NULL), 0));
     step(subject, 0, bytes, packet_write(bytes, &packet));
     packet.kind = PACKET_CONNECT;
     step(subject, 0, bytes, packet_write(bytes, &packet));
-    require(connection_call(admit(&subject->engine, NULL), 0));
-    require(subject->connections[0].state == CONNECTION_OPEN && subject->count == 3);
+    require(session_call(admit(&subject->engine, NULL), 0));
+    require(subject->sessions[0].state == SESSION_OPEN && subject->count == 3);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -139,7 +138,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         step(&subject, action, read_bytes(&input, length), length);
     }
     for (unsigned i = 0; i < subject.count; i++)
-        connection_free(&subject.connections[i]);
+        session_free(&subject.sessions[i]);
     require(subject.engine.early.bytes == 0);
     engine_free(&subject.engine);
     return 0;

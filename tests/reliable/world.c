@@ -10,7 +10,7 @@ enum { FRAME_MIN = 8, STEPS_MAX = 20000000 };
 
 /* One side of a connection. */
 struct end {
-    struct connection connection;
+    struct session session;
     struct list node;
     struct node *home;
     unsigned peer, role;
@@ -31,9 +31,9 @@ static struct node *node_of(struct engine *engine)
     return container_of(engine, struct node, engine);
 }
 
-static struct end *end_of(struct connection *connection)
+static struct end *end_of(struct session *session)
 {
-    return container_of(connection, struct end, connection);
+    return container_of(session, struct end, session);
 }
 
 static unsigned number_of(const struct node *node)
@@ -47,16 +47,16 @@ static struct end *add_end(struct node *home, unsigned peer, unsigned role)
     if (!end)
         abort();
     *end = (struct end){.home = home, .peer = peer, .role = role};
-    connection_init(&end->connection, &home->engine);
-    end->connection.params = (struct handshake_params){.mtu = home->mtu, .window = home->window};
+    session_init(&end->session, &home->engine);
+    end->session.params = (struct handshake_params){.mtu = home->mtu, .window = home->window};
     list_append(&home->world->ends, &end->node);
     return end;
 }
 
 static void remove_end(struct end *end)
 {
-    end->home->world->resends += end->connection.acks.resends;
-    connection_free(&end->connection);
+    end->home->world->resends += end->session.acks.resends;
+    session_free(&end->session);
     list_remove(&end->node);
     free(end);
 }
@@ -85,32 +85,31 @@ static size_t length_of(const struct end *end, uint64_t stamp)
 
 static void speak(struct end *end)
 {
-    struct connection *connection = &end->connection;
+    struct session *session = &end->session;
     struct talk *talk = end->talk;
     unsigned role = end->role;
-    if (!talk || connection->state > CONNECTION_OPEN)
+    if (!talk || session->state > SESSION_OPEN)
         return;
     while (talk->sent[role] < talk->frames[role]) {
         uint64_t stamp = stamp_of(end, role, talk->sent[role]);
         size_t length = length_of(end, stamp);
-        uint8_t *frame = length + PACKET_HEADER <= connection->mtu
-                             ? connection_reserve(connection, length)
-                             : NULL;
+        uint8_t *frame =
+            length + PACKET_HEADER <= session->mtu ? session_reserve(session, length) : NULL;
         if (!frame)
             return;
         memset(write_u64(frame, stamp), (uint8_t)stamp, length - FRAME_MIN);
-        connection_commit(connection, length);
+        session_commit(session, length);
         talk->sent[role]++;
     }
     /* Like the core, it closes only a connection over which it has heard something. */
-    if (talk->closes[role] && connection->confirmed &&
+    if (talk->closes[role] && session->confirmed &&
         (talk->hasty || talk->received[!role] == talk->frames[!role]))
-        connection_close(connection);
+        session_close(session);
 }
 
-static void deliver(struct connection *connection, const void *frame, size_t length)
+static void deliver(struct session *session, const void *frame, size_t length)
 {
-    struct end *end = end_of(connection);
+    struct end *end = end_of(session);
     struct world *world = end->home->world;
     struct talk *talk = end->talk;
     unsigned index = talk->received[!end->role]++;
@@ -124,26 +123,26 @@ static void deliver(struct connection *connection, const void *frame, size_t len
         talk->arrivals[index] = world->network.now;
     if (stamp % 4 == 0) {
         speak(end);
-        connection_flush(connection, world->network.now);
+        session_flush(session, world->network.now);
     }
 }
 
-static void opened(struct connection *connection)
+static void opened(struct session *session)
 {
-    struct end *end = end_of(connection);
+    struct end *end = end_of(session);
     if (end->role == CALLEE)
-        end->talk = &end->home->world->talks[connection->peer_params.liveness_address[0]];
+        end->talk = &end->home->world->talks[session->peer_params.liveness_address[0]];
 }
 
 static void call(struct world *world, struct talk *talk)
 {
     struct end *end = add_end(&world->nodes[talk->node[CALLER]], talk->node[CALLEE], CALLER);
     end->talk = talk;
-    end->connection.params.liveness_address[0] = (uint8_t)(talk - world->talks);
+    end->session.params.liveness_address[0] = (uint8_t)(talk - world->talks);
     talk->started = true;
     talk->tries++;
     talk->sent[CALLER] = 0;
-    check(world, connection_call(&end->connection, world->nodes[end->peer].worker_id), talk,
+    check(world, session_call(&end->session, world->nodes[end->peer].worker_id), talk,
           "out of memory");
 }
 
@@ -151,11 +150,11 @@ static void conclude(struct end *end)
 {
     struct talk *talk = end->talk;
     if (talk && end->role == CALLER) {
-        talk->end = end->connection.end;
+        talk->end = end->session.end;
         talk->started = talk->end != END_FORGOTTEN || talk->broken;
     }
     /* A side that gave up on a black hole leaves the other to find out. */
-    if (talk && end->connection.end == END_STUCK && end->home->world->network.faults.black_hole) {
+    if (talk && end->session.end == END_STUCK && end->home->world->network.faults.black_hole) {
         talk->broken = true;
         wake_all(end->home->world);
     }
@@ -176,9 +175,9 @@ static bool wanted(struct engine *engine, uint64_t target)
     return target == node_of(engine)->worker_id;
 }
 
-static struct connection *admit(struct engine *engine, const void *source)
+static struct session *admit(struct engine *engine, const void *source)
 {
-    return &add_end(node_of(engine), *(const unsigned *)source, CALLEE)->connection;
+    return &add_end(node_of(engine), *(const unsigned *)source, CALLEE)->session;
 }
 
 static void reply(struct engine *engine, const void *source, const struct iovec *packet)
@@ -188,10 +187,9 @@ static void reply(struct engine *engine, const void *source, const struct iovec 
                  packet->iov_base, packet->iov_len);
 }
 
-static unsigned send_packets(struct connection *connection, const struct iovec *packets,
-                             unsigned count)
+static unsigned send_packets(struct session *session, const struct iovec *packets, unsigned count)
 {
-    struct end *end = end_of(connection);
+    struct end *end = end_of(session);
     struct world *world = end->home->world;
     for (unsigned i = 0; i < count; i++) {
         check(world, packets[i].iov_len <= min_size(end->home->mtu, world->nodes[end->peer].mtu),
@@ -255,20 +253,20 @@ static void restart(struct node *node)
 /* Returns when to look again. */
 static uint64_t settle(struct end *end)
 {
-    struct connection *connection = &end->connection;
+    struct session *session = &end->session;
     struct world *world = end->home->world;
     uint64_t now = world->network.now;
     speak(end);
-    connection_flush(connection, now);
-    if (connection->state == CONNECTION_ENDED) {
+    session_flush(session, now);
+    if (session->state == SESSION_ENDED) {
         conclude(end);
         return now;
     }
-    end->due = connection_deadline(connection);
+    end->due = session_deadline(session);
     check(world, end->due > now, end->talk, "a flush left a deadline that has passed");
     /* Pings stand in for liveness, but only where a peer is gone, lest they hide a stall. */
     if (end->due == NEVER && end->talk && end->talk->broken) {
-        connection->ping_owed = true;
+        session->ping_owed = true;
         end->due = now + PING_INTERVAL;
     }
     return end->due;
@@ -320,12 +318,11 @@ static uint64_t run_talks(struct world *world)
 static void run_packets(struct world *world)
 {
     for (struct flying *packet; (packet = network_receive(&world->network)); free(packet)) {
-        struct connection *connection =
-            engine_receive(&world->nodes[packet->to].engine, packet->bytes, packet->length,
-                           &packet->from, world->network.now);
+        struct session *session = engine_receive(&world->nodes[packet->to].engine, packet->bytes,
+                                                 packet->length, &packet->from, world->network.now);
         uint64_t burst_end = world->network.now + world->burst_time;
-        if (connection)
-            end_of(connection)->due = min_size(end_of(connection)->due, burst_end);
+        if (session)
+            end_of(session)->due = min_size(end_of(session)->due, burst_end);
     }
 }
 

@@ -19,7 +19,7 @@ struct talk {
     unsigned sent[2], received[2]; /* both by the side that sent */
     bool started, broken;          /* broken: one of its nodes has restarted */
     unsigned tries;
-    enum connection_end end; /* as the caller saw it */
+    enum session_end end; /* as the caller saw it */
 };
 
 struct node {

@@ -272,9 +272,9 @@ static void a_call_for_another_worker_is_refused_and_counted(void **state)
     assert_int_equal(b.accepted + b.paths, 0);
 }
 
-static struct connection *connection_of(struct rig *rig)
+static struct session *session_of(struct rig *rig)
 {
-    return &container_of(rig->link, struct datagram_link, link)->connection;
+    return &container_of(rig->link, struct datagram_link, link)->session;
 }
 
 static void another_version_is_named(void **state)
@@ -284,7 +284,7 @@ static void another_version_is_named(void **state)
     rig_connect(&a, &b);
     uint8_t bytes[PACKET_CONTROL_MAX];
     size_t length =
-        packet_write(bytes, &(struct packet){.kind = PACKET_REFUSE, .id = connection_of(&a)->id});
+        packet_write(bytes, &(struct packet){.kind = PACKET_REFUSE, .id = session_of(&a)->id});
     bytes[length - 1] = 7;
     rig_inject(&b, &a, bytes, length);
     expect_failure(&a, NULL, WEFT_ERR_VERSION, "version 7, and ours 1");
@@ -300,7 +300,7 @@ static void bad_packets_are_counted_and_harm_nothing(void **state)
 {
     (void)state;
     connect_pair(30 * SECOND);
-    const struct connection *own = connection_of(&b);
+    const struct session *own = session_of(&b);
     const struct packet good = {.kind = PACKET_DATA,
                                 .id = own->id,
                                 .params = {.mtu = 1024, .window = 64},

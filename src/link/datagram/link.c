@@ -79,8 +79,8 @@ struct datagram_link *datagram_link_create(struct datagram_state *state, struct 
     link->state = state;
     link->path = path;
     link->timer.fire = timer_fired;
-    connection_init(&link->connection, &state->engine);
-    link->needed = link->connection.acks.next_sequence;
+    session_init(&link->session, &state->engine);
+    link->needed = link->session.acks.next_sequence;
     enter_phase(link, incoming ? PHASE_ANSWERING : PHASE_CONNECTING);
     return link;
 }
@@ -90,7 +90,7 @@ static void shut_down(struct datagram_link *link)
     list_remove(&link->busy);
     loop_stop_timer(link->state->host->loop, &link->timer);
     liveness_stop(&link->liveness);
-    connection_free(&link->connection);
+    session_free(&link->session);
 }
 
 void datagram_link_destroy(struct datagram_link *link)
@@ -109,24 +109,24 @@ void datagram_disconnect(struct link *base)
 {
     struct datagram_link *link = link_of(base);
     struct link_list *closing = &link->state->closing;
-    if (link->connection.state != CONNECTION_OPEN) {
+    if (link->session.state != SESSION_OPEN) {
         datagram_link_destroy(link);
         return;
     }
     if (closing->count >= CLOSING_MAX)
         datagram_link_destroy(container_of(closing->links.next, struct datagram_link, node));
     enter_phase(link, PHASE_CLOSING);
-    connection_close(&link->connection);
-    connection_flush(&link->connection, clock_now());
+    session_close(&link->session);
+    session_flush(&link->session, clock_now());
     datagram_link_touch(link);
 }
 
 void datagram_fail(struct link *base, const struct cause *cause)
 {
     struct datagram_link *link = link_of(base);
-    if (link->connection.state == CONNECTION_ENDED)
+    if (link->session.state == SESSION_ENDED)
         return;
-    connection_abort(&link->connection, END_RESET);
+    session_abort(&link->session, END_RESET);
     link->failure_status = cause->status;
     link->failure = malloc(sizeof *link->failure);
     if (link->failure)
@@ -158,8 +158,8 @@ static void ping(struct liveness *liveness)
 {
     struct datagram_link *link = container_of(liveness, struct datagram_link, liveness);
     uint64_t now = clock_now();
-    link->connection.ping_owed = link->connection.state >= CONNECTION_OPEN;
-    connection_flush(&link->connection, now);
+    link->session.ping_owed = link->session.state >= SESSION_OPEN;
+    session_flush(&link->session, now);
     datagram_link_touch(link);
     /* A link is quiet, so a burst may be over. */
     if (now - link->state->trimmed_at >= SECOND) {
@@ -184,7 +184,7 @@ static void watch_peer(struct datagram_link *link, const struct net_address *add
                        uint64_t peer_id)
 {
     liveness_start(&link->liveness, &liveness_events, &link->link, address, peer_id);
-    link->liveness.connecting = link->connection.state == CONNECTION_CALLING;
+    link->liveness.connecting = link->session.state == SESSION_CALLING;
     link->liveness.address_inferred = !link->path->ip.length;
 }
 
@@ -205,7 +205,7 @@ void datagram_write_liveness(uint8_t *liveness_address, uint64_t worker_id, uint
 static void watch_by_handshake(struct datagram_link *link)
 {
     struct reader reader =
-        reader_of(link->connection.peer_params.liveness_address, PACKET_LIVENESS_SIZE);
+        reader_of(link->session.peer_params.liveness_address, PACKET_LIVENESS_SIZE);
     uint64_t peer_id = read_u64(&reader);
     uint16_t port = read_u16(&reader);
     struct in6_addr host;
@@ -231,7 +231,7 @@ static uint16_t clamp(size_t value, size_t least, size_t most)
 
 void datagram_link_set_params(struct datagram_link *link)
 {
-    struct handshake_params *params = &link->connection.params;
+    struct handshake_params *params = &link->session.params;
     params->mtu = clamp(link->path->mtu, PACKET_MTU_MIN, PACKET_MTU_MAX);
     params->window = clamp(link->path->window, PACKET_WINDOW_MIN, PACKET_WINDOW_MAX);
     memcpy(params->liveness_address, link->state->liveness_address,
@@ -242,10 +242,10 @@ bool datagram_link_call(struct datagram_link *link, uint64_t target, uint64_t pe
                         const struct net_address *address)
 {
     datagram_link_set_params(link);
-    if (!connection_call(&link->connection, target))
+    if (!session_call(&link->session, target))
         return false;
     watch_peer(link, address, peer_id);
-    connection_flush(&link->connection, clock_now());
+    session_flush(&link->session, clock_now());
     datagram_link_touch(link);
     return true;
 }
@@ -253,9 +253,9 @@ bool datagram_link_call(struct datagram_link *link, uint64_t target, uint64_t pe
 void datagram_path_ready(struct link *base)
 {
     struct datagram_link *link = link_of(base);
-    if (link->connection.state != CONNECTION_CALLING)
+    if (link->session.state != SESSION_CALLING)
         return;
-    link->connection.handshake_at = 0;
+    link->session.handshake_at = 0;
     datagram_link_touch(link);
 }
 
@@ -263,7 +263,7 @@ void datagram_path_ready(struct link *base)
 static void limit_frames(struct datagram_link *link)
 {
     link->link.frame_limit =
-        clamp(link->path->mtu, PACKET_MTU_MIN, link->connection.mtu) - PACKET_HEADER;
+        clamp(link->path->mtu, PACKET_MTU_MIN, link->session.mtu) - PACKET_HEADER;
 }
 
 void datagram_link_opened(struct datagram_link *link, bool wanted, struct link_port *port)
@@ -272,7 +272,7 @@ void datagram_link_opened(struct datagram_link *link, bool wanted, struct link_p
     watch_by_handshake(link);
     limit_frames(link);
     if (before == PHASE_ANSWERING && !wanted) {
-        connection_end(&link->connection, END_REFUSED);
+        session_end(&link->session, END_REFUSED);
         return;
     }
     enter_phase(link, PHASE_CONNECTED);
@@ -288,13 +288,13 @@ void *datagram_reserve(struct link *base, size_t length, enum link_mode mode)
 {
     (void)mode;
     struct datagram_link *link = link_of(base);
-    struct connection *connection = &link->connection;
-    if (unlikely(connection->state != CONNECTION_OPEN))
+    struct session *session = &link->session;
+    if (unlikely(session->state != SESSION_OPEN))
         return NULL;
-    connection->acks.congestion.unattended = !link->state->host->loop->gathering;
-    bool full = !acks_have_room(&connection->acks);
-    void *room = connection_reserve(connection, length);
-    connection->acks.congestion.unattended = false;
+    session->acks.congestion.unattended = !link->state->host->loop->gathering;
+    bool full = !acks_have_room(&session->acks);
+    void *room = session_reserve(session, length);
+    session->acks.congestion.unattended = false;
     if (unlikely(full)) {
         datagram_push(base); /* what has waited for this frame */
         link->owes_writable = true;
@@ -308,22 +308,22 @@ void *datagram_reserve(struct link *base, size_t length, enum link_mode mode)
 enum link_result datagram_commit(struct link *base, size_t length, enum link_mode mode)
 {
     struct datagram_link *link = link_of(base);
-    struct connection *connection = &link->connection;
-    connection_commit(connection, length);
+    struct session *session = &link->session;
+    session_commit(session, length);
     datagram_link_touch(link);
 
     if (!link->bursting || !link_may_gather(base, mode) ||
-        connection_unsent(connection) >= link->state->driver->burst)
-        connection_flush(connection, clock_now());
+        session_unsent(session) >= link->state->driver->burst)
+        session_flush(session, clock_now());
     link->bursting = true;
-    link->owes_writable |= connection_unsent(connection) != 0;
-    if (connection_unsent(connection) && mode == LINK_NOW) {
-        acks_withdraw(&connection->acks, &link->state->engine.pool);
+    link->owes_writable |= session_unsent(session) != 0;
+    if (session_unsent(session) && mode == LINK_NOW) {
+        acks_withdraw(&session->acks, &link->state->engine.pool);
         return LINK_REFUSED;
     }
     if (mode != LINK_ASIDE)
-        link->needed = connection->acks.next_sequence;
-    if (!connection_unsent(connection))
+        link->needed = session->acks.next_sequence;
+    if (!session_unsent(session))
         return LINK_SENT;
     link->holding = true;
     loop_defer(link->state->host->loop, &link->state->release);
@@ -332,44 +332,44 @@ enum link_result datagram_commit(struct link *base, size_t length, enum link_mod
 
 void datagram_push(struct link *base)
 {
-    struct connection *connection = &link_of(base)->connection;
-    if (connection_unsent(connection))
-        connection_flush(connection, clock_now());
+    struct session *session = &link_of(base)->session;
+    if (session_unsent(session))
+        session_flush(session, clock_now());
 }
 
 static bool is_acknowledged(const struct datagram_link *link)
 {
-    return !acks_awaited(&link->connection.acks, link->needed - 1);
+    return !acks_awaited(&link->session.acks, link->needed - 1);
 }
 
 bool datagram_in_transit(struct link *base)
 {
     const struct datagram_link *link = link_of(base);
-    return link->connection.state == CONNECTION_OPEN && !is_acknowledged(link);
+    return link->session.state == SESSION_OPEN && !is_acknowledged(link);
 }
 
 /* ---- Servicing ---- */
 
 static void explain_end(const struct datagram_link *link, struct cause *cause)
 {
-    const struct connection *connection = &link->connection;
+    const struct session *session = &link->session;
     if (link->failure)
         *cause = *link->failure;
     else if (link->failure_status)
         cause_set(cause, link->failure_status, "the link failed, and memory ran out");
-    else if (connection->end == END_CLOSED)
+    else if (session->end == END_CLOSED)
         cause_set(cause, WEFT_ERR_PEER_LOST, "the peer disconnected");
-    else if (connection->end == END_REFUSED)
+    else if (session->end == END_REFUSED)
         cause_set(cause, WEFT_ERR_REFUSED, "connection refused");
-    else if (connection->end == END_VERSION)
+    else if (session->end == END_VERSION)
         cause_set(cause, WEFT_ERR_VERSION, "the peer's packets have version %u, and ours %u",
-                  connection->peer_version, PACKET_VERSION);
-    else if (connection->end == END_FORGOTTEN)
+                  session->peer_version, PACKET_VERSION);
+    else if (session->end == END_FORGOTTEN)
         cause_set(cause, WEFT_ERR_AGAIN, "the peer dropped the handshake");
-    else if (connection->end == END_STUCK)
+    else if (session->end == END_STUCK)
         cause_set(cause, WEFT_ERR_TIMEOUT,
                   "short packets get through but one of %u bytes does not (check the path's MTU)",
-                  acks_oldest(&connection->acks)->length);
+                  acks_oldest(&session->acks)->length);
     else
         cause_set(cause, WEFT_ERR_PEER_LOST, "the peer is gone");
 }
@@ -390,16 +390,16 @@ static void finish(struct datagram_link *link)
 
 static bool writable(const struct datagram_link *link)
 {
-    const struct connection *connection = &link->connection;
-    return link->owes_writable && link->phase == PHASE_CONNECTED &&
-           !connection_unsent(connection) && (link->holding || acks_have_room(&connection->acks));
+    const struct session *session = &link->session;
+    return link->owes_writable && link->phase == PHASE_CONNECTED && !session_unsent(session) &&
+           (link->holding || acks_have_room(&session->acks));
 }
 
 static void set_timer(struct datagram_link *link)
 {
     /* A timer that is early only costs a look, which is cheaper than moving it for each packet. */
     struct loop *loop = link->state->host->loop;
-    uint64_t deadline = connection_deadline(&link->connection);
+    uint64_t deadline = session_deadline(&link->session);
     if (deadline == NEVER)
         loop_stop_timer(loop, &link->timer);
     else if (!link->timer.deadline || deadline < link->timer.deadline)
@@ -408,29 +408,28 @@ static void set_timer(struct datagram_link *link)
 
 static void follow_liveness(struct datagram_link *link)
 {
-    const struct connection *connection = &link->connection;
-    if (connection->heard_at > link->liveness.heard_at)
-        liveness_heard(&link->liveness, connection->heard_at);
-    else if (connection->state == CONNECTION_CALLING
-                 ? connection->calls >= CALLS_BEFORE_PROBE
-                 : connection->acks.probes == RESENDS_BEFORE_PROBE)
+    const struct session *session = &link->session;
+    if (session->heard_at > link->liveness.heard_at)
+        liveness_heard(&link->liveness, session->heard_at);
+    else if (session->state == SESSION_CALLING ? session->calls >= CALLS_BEFORE_PROBE
+                                               : session->acks.probes == RESENDS_BEFORE_PROBE)
         liveness_probe_now(&link->liveness);
 }
 
 static bool service(struct datagram_link *link, uint64_t now)
 {
-    struct connection *connection = &link->connection;
+    struct session *session = &link->session;
     link->bursting = false;
-    connection_flush(connection, now);
-    if (unlikely(connection->state == CONNECTION_ENDED)) {
+    session_flush(session, now);
+    if (unlikely(session->state == SESSION_ENDED)) {
         finish(link);
         return true;
     }
-    link->link.resends = connection->acks.resends;
+    link->link.resends = session->acks.resends;
     limit_frames(link);
     follow_liveness(link);
     /* An ack that waits for a ride is due sooner than a timer would be looked at. */
-    if (connection->ack_at != NEVER && connection->retry_at == NEVER)
+    if (session->ack_at != NEVER && session->retry_at == NEVER)
         datagram_link_touch(link);
     else
         set_timer(link);
@@ -476,11 +475,11 @@ bool datagram_links_arm(struct datagram_state *state)
     uint64_t now = clock_now();
     while (!list_empty(&state->busy)) {
         struct datagram_link *link = container_of(state->busy.next, struct datagram_link, busy);
-        struct connection *connection = &link->connection;
-        if (connection->ack_at != NEVER)
-            connection->ack_at = 0;
-        connection_flush(connection, now);
-        if (connection->state == CONNECTION_ENDED || writable(link))
+        struct session *session = &link->session;
+        if (session->ack_at != NEVER)
+            session->ack_at = 0;
+        session_flush(session, now);
+        if (session->state == SESSION_ENDED || writable(link))
             return false;
         link->bursting = false;
         set_timer(link);

@@ -58,13 +58,13 @@ struct datagram_link {
     uint32_t needed;       /* the sequence number after the last frame that was not LINK_ASIDE */
     struct cause *failure; /* from datagram_fail(), if there was memory for it */
     weft_status failure_status;
-    struct connection connection;
+    struct session session;
     struct liveness liveness;
 };
 
-static inline struct datagram_link *datagram_link_of(struct connection *connection)
+static inline struct datagram_link *datagram_link_of(struct session *session)
 {
-    return container_of(connection, struct datagram_link, connection);
+    return container_of(session, struct datagram_link, session);
 }
 
 #endif

@@ -55,7 +55,7 @@ static bool wanted(struct engine *engine, uint64_t target)
     return (state->serving && target == state->host->worker_id) || find_port(state, target);
 }
 
-static struct connection *admit(struct engine *engine, const void *source)
+static struct session *admit(struct engine *engine, const void *source)
 {
     /* Each caller gets a second to finish. Those that find no room call again. */
     struct datagram_state *state = state_of(engine);
@@ -71,7 +71,7 @@ static struct connection *admit(struct engine *engine, const void *source)
         return NULL;
     link->created_at = state->now;
     datagram_link_set_params(link);
-    return &link->connection;
+    return &link->session;
 }
 
 static void reply(struct engine *engine, const void *source, const struct iovec *packet)
@@ -91,23 +91,22 @@ static void reply(struct engine *engine, const void *source, const struct iovec 
     }
 }
 
-static unsigned send_packets(struct connection *connection, const struct iovec *packets,
-                             unsigned count)
+static unsigned send_packets(struct session *session, const struct iovec *packets, unsigned count)
 {
-    struct datagram_link *link = datagram_link_of(connection);
+    struct datagram_link *link = datagram_link_of(session);
     return link->state->driver->send(link->state->transport, link->path, packets, count);
 }
 
-static void opened(struct connection *connection)
+static void opened(struct session *session)
 {
-    struct datagram_link *link = datagram_link_of(connection);
-    datagram_link_opened(link, wanted(connection->engine, connection->target),
-                         find_port(link->state, connection->target));
+    struct datagram_link *link = datagram_link_of(session);
+    datagram_link_opened(link, wanted(session->engine, session->target),
+                         find_port(link->state, session->target));
 }
 
-static void deliver(struct connection *connection, const void *frame, size_t length)
+static void deliver(struct session *session, const void *frame, size_t length)
 {
-    struct link *link = &datagram_link_of(connection)->link;
+    struct link *link = &datagram_link_of(session)->link;
     link_events(link)->frame(link, frame, length);
 }
 
@@ -128,10 +127,9 @@ void datagram_receive(struct datagram_transport *transport, const void *bytes, s
     if (!state->now)
         state->now = clock_now();
     uint64_t dropped = state->engine.dropped;
-    struct connection *connection =
-        engine_receive(&state->engine, bytes, length, source, state->now);
-    if (likely(connection)) {
-        datagram_link_touch(datagram_link_of(connection));
+    struct session *session = engine_receive(&state->engine, bytes, length, source, state->now);
+    if (likely(session)) {
+        datagram_link_touch(datagram_link_of(session));
     } else if (state->engine.dropped != dropped) {
         transport->transport.dropped++;
         log_line(state->host->log, LOG_LEVEL_DEBUG,
@@ -141,9 +139,9 @@ void datagram_receive(struct datagram_transport *transport, const void *bytes, s
 
 void datagram_returned(struct datagram_transport *transport, const void *bytes, size_t length)
 {
-    struct connection *connection = engine_returned(&transport->state->engine, bytes, length);
-    if (connection)
-        datagram_link_touch(datagram_link_of(connection));
+    struct session *session = engine_returned(&transport->state->engine, bytes, length);
+    if (session)
+        datagram_link_touch(datagram_link_of(session));
 }
 
 static unsigned poll_busy(struct poller *poller)
@@ -278,7 +276,7 @@ weft_status datagram_connect(struct datagram_transport *transport, struct datagr
 void datagram_dial_answered(struct link *link, const uint8_t ticket[DATAGRAM_TICKET_SIZE])
 {
     struct datagram_link *made = container_of(link, struct datagram_link, link);
-    if (made->connection.state != CONNECTION_NEW)
+    if (made->session.state != SESSION_NEW)
         return;
     struct reader reader = reader_of(ticket, DATAGRAM_TICKET_SIZE);
     uint64_t target = read_u64(&reader);
@@ -341,7 +339,7 @@ static bool service_closing(struct datagram_state *state, bool repeat)
     const struct list *links = &state->closing.links;
     for (struct list *node = links->next; node != links; node = node->next) {
         struct datagram_link *link = container_of(node, struct datagram_link, node);
-        struct acks *acks = &link->connection.acks;
+        struct acks *acks = &link->session.acks;
         if (repeat)
             acks_repeat(acks);
         delivering |= acks->count && acks_oldest(acks)->kind == PACKET_DATA;

@@ -1,8 +1,8 @@
 /* Decides which rings are worth a look, and when.
  *
  * A few busy links are listed, and get one in every round. Warm links, which have had traffic
- * within some ticks, get one a few at a time, and all whenever the loop is late. Cold links get one
- * singly, but all only once a tick. */
+ * within some ticks, get one a few at a time, and all whenever the loop is late. So do cold links,
+ * but all only once a tick. */
 #ifndef WEFT_LINK_SHM_POLLING_H
 #define WEFT_LINK_SHM_POLLING_H
 

@@ -194,7 +194,7 @@ void ugni_link_progress(struct ugni_link *link)
         progress_open(link);
     } else if (link->state == STATE_FAILING && !link->readable) {
         link->state = STATE_FAILED;
-        link->link.all_read = !link->unacknowledged;
+
         mailbox_drop_queued(link);
         link_events(&link->link)->failed(&link->link, &link->cause);
     } else if (link->state >= STATE_CLOSING) {

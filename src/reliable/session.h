@@ -1,6 +1,6 @@
-/* One connection's traffic: what an arriving packet does, and what is sent when. */
-#ifndef WEFT_RELIABLE_CONNECTION_H
-#define WEFT_RELIABLE_CONNECTION_H
+/* One session's traffic: what an arriving packet does, and what is sent when. */
+#ifndef WEFT_RELIABLE_SESSION_H
+#define WEFT_RELIABLE_SESSION_H
 
 #include "base/map.h"
 #include "reliable/acks.h"
@@ -10,29 +10,29 @@
 
 enum { ENGINE_BURST = 64 };
 
-enum connection_state {
-    CONNECTION_NEW,
-    CONNECTION_CALLING,   /* CONNECT was sent */
-    CONNECTION_ANSWERING, /* ACCEPT was sent, but the caller has not shown that it got it */
-    CONNECTION_OPEN,
-    CONNECTION_CLOSING, /* sends what is left, and delivers no more */
-    CONNECTION_ENDED,
+enum session_state {
+    SESSION_NEW,
+    SESSION_CALLING,   /* CONNECT was sent */
+    SESSION_ANSWERING, /* ACCEPT was sent, but the caller has not shown that it got it */
+    SESSION_OPEN,
+    SESSION_CLOSING, /* sends what is left, and delivers no more */
+    SESSION_ENDED,
 };
 
-enum connection_end {
+enum session_end {
     END_CLOSED,    /* by either side; if by the peer, all that it sent was delivered */
     END_REFUSED,   /* the target is not there */
     END_VERSION,   /* see peer_version */
     END_FORGOTTEN, /* the peer dropped the handshake before its end; another may succeed */
-    END_RESET,     /* the peer does not know the connection, or is gone */
+    END_RESET,     /* the peer does not know the session, or is gone */
     END_STUCK,     /* one packet never gets through, though others do */
 };
 
 /* Lives inside its owner. */
-struct connection {
+struct session {
     struct engine *engine;
-    enum connection_state state;
-    enum connection_end end;
+    enum session_state state;
+    enum session_end end;
     uint64_t id, peer_id, target;
     struct handshake_params params, peer_params;
     uint8_t peer_version;
@@ -60,14 +60,14 @@ struct engine_events {
     uint64_t (*random)(struct engine *engine);
     /* Is this CONNECT meant for us? */
     bool (*wanted)(struct engine *engine, uint64_t target);
-    /* Returns a connection, after connection_init(), for a caller at `source`; or NULL for now. */
-    struct connection *(*admit)(struct engine *engine, const void *source);
-    /* Sends a packet that belongs to no connection. It may be left out. */
+    /* Returns a session, after session_init(), for a caller at `source`; or NULL for now. */
+    struct session *(*admit)(struct engine *engine, const void *source);
+    /* Sends a packet that belongs to no session. It may be left out. */
     void (*reply)(struct engine *engine, const void *source, const struct iovec *packet);
     /* Returns how many packets were taken. */
-    unsigned (*send)(struct connection *connection, const struct iovec *packets, unsigned count);
-    void (*opened)(struct connection *connection);
-    void (*deliver)(struct connection *connection, const void *frame, size_t length);
+    unsigned (*send)(struct session *session, const struct iovec *packets, unsigned count);
+    void (*opened)(struct session *session);
+    void (*deliver)(struct session *session, const void *frame, size_t length);
 };
 
 struct engine {
@@ -80,45 +80,45 @@ struct engine {
 };
 
 /* The owner then fills in `params`, within the limits of packet.h. */
-void connection_init(struct connection *connection, struct engine *engine);
+void session_init(struct session *session, struct engine *engine);
 
-/* Frees what the connection holds, in any state, and tells the peer nothing. */
-void connection_free(struct connection *connection);
+/* Frees what the session holds, in any state, and tells the peer nothing. */
+void session_free(struct session *session);
 
 /* Starts the handshake. Returns false if memory ran out. */
-bool connection_call(struct connection *connection, uint64_t target);
+bool session_call(struct session *session, uint64_t target);
 
 /* Returns room for a frame of 1 to mtu - PACKET_HEADER bytes, or NULL if the window is full or
  * memory ran out. Commit follows at once. */
-void *connection_reserve(struct connection *connection, size_t length);
-void connection_commit(struct connection *connection, size_t length);
+void *session_reserve(struct session *session, size_t length);
+void session_commit(struct session *session, size_t length);
 
 /* Frames that were committed and have not been sent once. */
-static inline uint32_t connection_unsent(const struct connection *connection)
+static inline uint32_t session_unsent(const struct session *session)
 {
-    return connection->acks.next_sequence - connection->acks.next_unsent;
+    return session->acks.next_sequence - session->acks.next_unsent;
 }
 
-/* Ends the connection once the peer has everything. */
-void connection_close(struct connection *connection);
+/* Ends the session once the peer has everything. */
+void session_close(struct session *session);
 
-/* Ends a connection that has not ended, and has the next flush tell the peer. */
-void connection_abort(struct connection *connection, enum connection_end end);
+/* Ends a session that has not ended, and has the next flush tell the peer. */
+void session_abort(struct session *session, enum session_end end);
 
 /* Sends all that is due. */
-void connection_flush(struct connection *connection, uint64_t now);
-uint64_t connection_deadline(const struct connection *connection);
+void session_flush(struct session *session, uint64_t now);
+uint64_t session_deadline(const struct session *session);
 
 /* ---- For engine.c ---- */
 
-static inline void connection_end(struct connection *connection, enum connection_end end)
+static inline void session_end(struct session *session, enum session_end end)
 {
-    connection->state = CONNECTION_ENDED;
-    connection->end = end;
+    session->state = SESSION_ENDED;
+    session->end = end;
 }
 
 /* For DATA, CLOSE, ACK and PING. */
-bool connection_plausible(const struct connection *connection, const struct packet *packet);
-void connection_receive(struct connection *connection, const struct packet *packet, uint64_t now);
+bool session_plausible(const struct session *session, const struct packet *packet);
+void session_receive(struct session *session, const struct packet *packet, uint64_t now);
 
 #endif
