@@ -32,8 +32,9 @@ static inline struct ring_link *ring_link_of(struct link *link)
 }
 
 /* The reader still has the lines ahead from the last lap, and a stream would wait for each. So the
- * writer asks for as many as it has just used, unless a copy that long will do so by itself. */
-enum { RING_AHEAD = 4 * RING_LINE, RING_AHEAD_MAX = 4096 + RING_LINE };
+ * writer asks for as many as it has just used, unless the frame is so long that a string
+ * instruction copies it, which is faster without. */
+enum { RING_AHEAD = 4 * RING_LINE, RING_AHEAD_MAX = 2048 + RING_LINE };
 
 /* Returns true if `wake` must be called for the frame. */
 static inline bool ring_link_commit(struct ring_link *ring, size_t length)

@@ -21,7 +21,7 @@ at_most() {
 program=$1
 at_most tagged_send 73
 at_most tagged_receive 168
-at_most active_send 166
-at_most active_receive 307
+at_most active_send 177
+at_most active_receive 345
 at_most idle_round 35
 exit $status
