@@ -89,6 +89,12 @@ static inline bool loop_may_skip(struct loop *loop)
     return likely(--loop->skips >= 0) && likely(cycles_now() < loop->late_at);
 }
 
+/* This round took as long as so many more. */
+static inline void loop_spend(struct loop *loop, size_t rounds)
+{
+    loop->skips -= (int64_t)min_size(rounds, (size_t)loop->skips);
+}
+
 /* The next round must not be skipped. */
 static inline void loop_interrupt(struct loop *loop)
 {

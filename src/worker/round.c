@@ -41,10 +41,15 @@ unsigned round_in_full(weft_worker *worker)
     return end_round(worker, work);
 }
 
+enum {
+    ROUND_BYTES = 4 * RING_LINE
+}; /* that count as one more round, for those who wait their turn */
+
 /* Once the posted receives are used up, a further message is better left in the ring for now. */
 static unsigned serve_ring(weft_worker *worker, struct ring_link *ring, unsigned taken)
 {
     struct ring_reader *reader = &ring->reader;
+    uint64_t start = reader->position;
     unsigned work = 0;
     const struct list *posted = &worker->matcher->posted;
     for (uint32_t length;
@@ -53,9 +58,10 @@ static unsigned serve_ring(weft_worker *worker, struct ring_link *ring, unsigned
             break;
         ring_link_mark(ring, reader->position += RING_LINE);
     }
-    return work + ring->receive(ring, work >= RING_BATCH || (work + taken && list_empty(posted))
-                                          ? 0
-                                          : RING_BATCH);
+    work += ring->receive(
+        ring, work >= RING_BATCH || (work + taken && list_empty(posted)) ? 0 : RING_BATCH);
+    loop_spend(&worker->loop, (reader->position - start) / ROUND_BYTES);
+    return work;
 }
 
 unsigned round_of_rings(weft_worker *worker, struct ring_link *ring, unsigned work)
