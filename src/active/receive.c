@@ -161,10 +161,6 @@ void active_on_frame(struct connection *conn, const void *bytes, size_t length)
     struct message message;
     weft_message *outer = &message.outer;
     message.kind = MESSAGE_BORROWED;
-    if (unlikely(length < ACTIVE_HEAD)) {
-        connection_protocol_error(conn, "an active message that is cut short or too long");
-        return;
-    }
     read_u8(frame);
     active_read_head(conn, frame, outer);
     outer->header = read_bytes(frame, outer->header_length);

@@ -12,7 +12,7 @@ struct __attribute__((may_alias)) placement {
     void *context;
 };
 
-/* Takes a FRAME_ACTIVE, type and all. */
+/* Takes a FRAME_ACTIVE of at least ACTIVE_HEAD bytes, type and all. */
 void active_on_frame(struct connection *conn, const void *bytes, size_t length);
 
 /* Reads the start of an ACTIVE or ANNOUNCE, after the type. */

@@ -57,7 +57,7 @@ static void replay(struct timer *timer)
         free(container_of(list_pop(&unhandled->kept), struct kept, node));
     }
     if (unhandled->failure.status != WEFT_OK)
-        link_events(link)->failed(link, &unhandled->failure);
+        link->events->failed(link, &unhandled->failure);
     unhandled_free(conn);
 }
 

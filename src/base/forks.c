@@ -13,12 +13,12 @@ enum { MARK = SIGCONT };
 
 static atomic_int highest_marked;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* held across a fork */
-static struct list estates = {&estates, &estates};
+static struct list handovers = {&handovers, &handovers};
 
 /* The descriptors, and the numbers that they had. */
 struct fd_message {
-    int numbers[ESTATE_MAX];
-    _Alignas(struct cmsghdr) char control[CMSG_SPACE(ESTATE_MAX * sizeof(int))];
+    int numbers[HANDOVER_MAX];
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(HANDOVER_MAX * sizeof(int))];
     struct iovec body;
     struct msghdr message;
 };
@@ -55,7 +55,7 @@ static int stash_fds(struct fd_message *stash, size_t count)
 static void restore_fds(int socket)
 {
     struct fd_message stash;
-    fd_message_init(&stash, ESTATE_MAX);
+    fd_message_init(&stash, HANDOVER_MAX);
     const struct cmsghdr *header =
         recvmsg(socket, &stash.message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC) > 0
             ? CMSG_FIRSTHDR(&stash.message)
@@ -69,23 +69,23 @@ static void restore_fds(int socket)
 }
 
 /* If they cannot be deposited, the child gets them outright: a daemon must not lose its ports. */
-static void contest(struct estate *estate)
+static void contest(struct handover *handover)
 {
     struct fd_message stash = {0};
-    size_t count = estate->list(estate, stash.numbers);
-    estate->socket = stash_fds(&stash, count);
-    estate->contested = estate->socket >= 0;
+    size_t count = handover->list(handover, stash.numbers);
+    handover->socket = stash_fds(&stash, count);
+    handover->contested = handover->socket >= 0;
     for (size_t i = 0; i < count; i++)
-        fcntl(stash.numbers[i], F_SETSIG, estate->contested ? MARK : 0);
-    estate->rouse(estate);
+        fcntl(stash.numbers[i], F_SETSIG, handover->contested ? MARK : 0);
+    handover->rouse(handover);
 }
 
 static void before_fork(void)
 {
     pthread_mutex_lock(&lock);
-    for (struct list *at = estates.next; at != &estates; at = at->next)
-        if (!container_of(at, struct estate, node)->contested)
-            contest(container_of(at, struct estate, node));
+    for (struct list *at = handovers.next; at != &handovers; at = at->next)
+        if (!container_of(at, struct handover, node)->contested)
+            contest(container_of(at, struct handover, node));
 }
 
 static void in_parent(void)
@@ -120,55 +120,55 @@ void forks_withhold(int fd)
     fcntl(fd, F_SETSIG, MARK);
 }
 
-static void end_contest(struct estate *estate, bool take)
+static void end_contest(struct handover *handover, bool take)
 {
-    if (!estate->contested)
+    if (!handover->contested)
         return;
     if (take)
-        restore_fds(estate->socket);
-    close(estate->socket);
-    estate->contested = false;
+        restore_fds(handover->socket);
+    close(handover->socket);
+    handover->contested = false;
 }
 
-void estate_lock(struct estate *estate)
+void handover_lock(struct handover *handover)
 {
-    if (!estate->offered)
+    if (!handover->offered)
         return;
     pthread_mutex_lock(&lock);
-    end_contest(estate, true);
+    end_contest(handover, true);
 }
 
-void estate_unlock(struct estate *estate)
+void handover_unlock(struct handover *handover)
 {
-    if (estate->offered)
+    if (handover->offered)
         pthread_mutex_unlock(&lock);
 }
 
-void estate_take(struct estate *estate)
+void handover_take(struct handover *handover)
 {
-    estate_lock(estate);
-    estate_unlock(estate);
+    handover_lock(handover);
+    handover_unlock(handover);
 }
 
-static void set_offer(struct estate *estate, bool offered, bool take)
+static void set_offer(struct handover *handover, bool offered, bool take)
 {
-    if (offered == estate->offered)
+    if (offered == handover->offered)
         return;
     pthread_mutex_lock(&lock);
-    end_contest(estate, take);
-    list_remove(&estate->node);
+    end_contest(handover, take);
+    list_remove(&handover->node);
     if (offered)
-        list_append(&estates, &estate->node);
-    estate->offered = offered;
+        list_append(&handovers, &handover->node);
+    handover->offered = offered;
     pthread_mutex_unlock(&lock);
 }
 
-void estate_offer(struct estate *estate, bool offered)
+void handover_offer(struct handover *handover, bool offered)
 {
-    set_offer(estate, offered, true);
+    set_offer(handover, offered, true);
 }
 
-void estate_renounce(struct estate *estate)
+void handover_renounce(struct handover *handover)
 {
-    set_offer(estate, false, false);
+    set_offer(handover, false, false);
 }

@@ -14,15 +14,15 @@
 
 #include <stdatomic.h>
 
-enum { ESTATE_MAX = 253 }; /* descriptors that fit in one message */
+enum { HANDOVER_MAX = 253 }; /* descriptors that fit in one message */
 
 /* Descriptors that a child may take over. Zeroed but for the callbacks, it is on offer to none. */
-struct estate {
+struct handover {
     /* Lists as many as fit, and returns that number. */
-    size_t (*list)(struct estate *estate, int fds[ESTATE_MAX]);
+    size_t (*list)(struct handover *handover, int fds[HANDOVER_MAX]);
     /* Has a thread that sleeps on them use them, since that shows that the parent goes on. */
-    void (*rouse)(struct estate *estate);
-    atomic_bool contested; /* there has been a fork, and estate_take() is due */
+    void (*rouse)(struct handover *handover);
+    atomic_bool contested; /* there has been a fork, and handover_take() is due */
     bool offered;
     int socket; /* while contested */
     struct list node;
@@ -32,16 +32,16 @@ struct estate {
 void forks_withhold(int fd);
 
 /* Starts or ends the offer. */
-void estate_offer(struct estate *estate, bool offered);
+void handover_offer(struct handover *handover, bool offered);
 
 /* If it is contested: takes the descriptors for this process, unless another has them already. */
-void estate_take(struct estate *estate);
+void handover_take(struct handover *handover);
 
-/* Takes it, and keeps forks out until estate_unlock(), so that the list can change. */
-void estate_lock(struct estate *estate);
-void estate_unlock(struct estate *estate);
+/* Takes it, and keeps forks out until handover_unlock(), so that the list can change. */
+void handover_lock(struct handover *handover);
+void handover_unlock(struct handover *handover);
 
 /* Ends the offer in this process, and leaves the descriptors to the others. */
-void estate_renounce(struct estate *estate);
+void handover_renounce(struct handover *handover);
 
 #endif

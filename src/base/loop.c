@@ -57,11 +57,11 @@ static bool is_own(const struct loop *loop, const struct watch *watch)
     return watch == &loop->alarm || watch == &loop->waker;
 }
 
-static size_t list_estate(struct estate *estate, int fds[ESTATE_MAX])
+static size_t list_handover(struct handover *handover, int fds[HANDOVER_MAX])
 {
-    struct loop *loop = container_of(estate, struct loop, estate);
+    struct loop *loop = container_of(handover, struct loop, handover);
     size_t count = 0;
-    for (struct list *at = loop->watches.next; at != &loop->watches && count < ESTATE_MAX;
+    for (struct list *at = loop->watches.next; at != &loop->watches && count < HANDOVER_MAX;
          at = at->next) {
         const struct watch *watch = container_of(at, struct watch, node);
         if (!is_own(loop, watch))
@@ -70,9 +70,9 @@ static size_t list_estate(struct estate *estate, int fds[ESTATE_MAX])
     return count;
 }
 
-static void ring_alarm(struct estate *estate)
+static void ring_alarm(struct handover *handover)
 {
-    timerfd_settime(container_of(estate, struct loop, estate)->alarm.fd, 0,
+    timerfd_settime(container_of(handover, struct loop, handover)->alarm.fd, 0,
                     &(struct itimerspec){.it_value.tv_nsec = 1}, NULL);
 }
 
@@ -82,7 +82,7 @@ weft_status loop_open(struct loop *loop, struct cause *cause)
         .alarm = {.ready = alarm_ready, .fd = -1},
         .waker = {.ready = waker_ready, .fd = -1},
         .alarm_deadline = NEVER,
-        .estate = {.list = list_estate, .rouse = ring_alarm},
+        .handover = {.list = list_handover, .rouse = ring_alarm},
         .epoll_fd = epoll_create1(EPOLL_CLOEXEC),
     };
     list_init(&loop->pollers);
@@ -113,7 +113,7 @@ void loop_close(struct loop *loop)
 void loop_count_listeners(struct loop *loop, int change)
 {
     loop->listeners += (unsigned)change;
-    estate_offer(&loop->estate, loop->listeners && !loop->withheld);
+    handover_offer(&loop->handover, loop->listeners && !loop->withheld);
 }
 
 void loop_withhold(struct loop *loop)
@@ -121,14 +121,14 @@ void loop_withhold(struct loop *loop)
     if (loop->withheld)
         return;
     loop->withheld = true;
-    estate_offer(&loop->estate, false);
+    handover_offer(&loop->handover, false);
     for (struct list *at = loop->watches.next; at != &loop->watches; at = at->next)
         forks_withhold(container_of(at, struct watch, node)->fd);
 }
 
 void loop_disown(struct loop *loop)
 {
-    estate_renounce(&loop->estate);
+    handover_renounce(&loop->handover);
     for (struct list *at = loop->watches.next; at != &loop->watches; at = at->next)
         close(container_of(at, struct watch, node)->fd);
     close(loop->epoll_fd);
@@ -164,9 +164,9 @@ int loop_watch(struct loop *loop, struct watch *watch, uint32_t events)
 {
     if (events == watch->events)
         return 0;
-    estate_lock(&loop->estate);
+    handover_lock(&loop->handover);
     int error = change_watch(loop, watch, events);
-    estate_unlock(&loop->estate);
+    handover_unlock(&loop->handover);
     return error;
 }
 
@@ -274,8 +274,8 @@ static void allow_skips(struct loop *loop)
 
 unsigned loop_run(struct loop *loop)
 {
-    if (unlikely(atomic_load_explicit(&loop->estate.contested, memory_order_relaxed)))
-        estate_take(&loop->estate);
+    if (unlikely(atomic_load_explicit(&loop->handover.contested, memory_order_relaxed)))
+        handover_take(&loop->handover);
     loop->round += loop->skips >= 0; /* or loop_may_skip() has counted it */
     loop_interrupt(loop);
     uint64_t now = cycles_now(), most = loop->expecting ? EXPECTING_CYCLES : QUIET_CYCLES;

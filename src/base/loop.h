@@ -66,7 +66,7 @@ struct loop {
     struct epoll_event *batch;
     int batch_length;
     unsigned listeners;
-    struct estate estate;
+    struct handover handover;
 };
 
 weft_status loop_open(struct loop *loop, struct cause *cause);

@@ -158,7 +158,7 @@ static weft_status failure_of(struct endpoint *endpoint)
     struct connection *conn = endpoint->conn;
     if (endpoint->failure || !conn)
         return endpoint->failure;
-    return endpoint->worker->in_round ? conn->doom : peer_status(conn);
+    return endpoint->worker->in_round ? conn->foreseen : peer_status(conn);
 }
 
 weft_status weft_endpoint_status(weft_endpoint *endpoint)

@@ -6,7 +6,7 @@
 /* A failure that the program has been told of may still be waiting for its link's event. */
 static bool is_doomed(const struct endpoint *endpoint)
 {
-    return endpoint->failure || (endpoint->conn && endpoint->conn->doom);
+    return endpoint->failure || (endpoint->conn && endpoint->conn->foreseen);
 }
 
 bool endpoint_register(struct endpoint *endpoint, const weft_address *address)

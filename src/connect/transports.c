@@ -277,14 +277,11 @@ weft_status weft_worker_counters(weft_worker *worker, const char *transport,
         return unknown_transport("", transport, last_error());
 
     worker_enter(worker);
-    *counters = (weft_counters){.dropped = transport ? 0 : worker->connect->dropped};
-    for (int transport_id = 0; transport_id < TRANSPORT_COUNT; transport_id++) {
-        const struct transport_slot *slot = &worker->connect->transports[transport_id];
-        if (!slot->transport || (transport && transport_id != only))
-            continue;
-        counters_add(counters, &worker->connections->past[transport_id]);
-        counters->dropped += slot->transport->dropped;
-    }
+    *counters = worker->connections->past[transport ? only : TRANSPORT_COUNT];
+    counters->dropped = transport ? 0 : worker->connect->dropped;
+    for (int id = 0; id < TRANSPORT_COUNT; id++)
+        if (worker->connect->transports[id].transport && (!transport || id == only))
+            counters->dropped += worker->connect->transports[id].transport->dropped;
     for (struct list *at = worker->connections->endpoints.next;
          at != &worker->connections->endpoints; at = at->next) {
         struct connection *conn = container_of(at, struct endpoint, node)->conn;

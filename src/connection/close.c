@@ -88,15 +88,15 @@ void close_on_close(struct connection *conn, struct reader *frame)
 static bool read_answer(struct connection *conn, struct reader *frame, enum connection_event event)
 {
     weft_status fault = read_status(frame);
-    if (frame->overrun || !closing_step(conn, event)) {
+    if (!closing_step(conn, event)) {
         connection_protocol_error(conn, "an answer to a close that was not sent");
         return false;
     }
     conn->delivery.our_fault = (int16_t)delivery_take_fault(conn, fault);
     conn->delivery.wrote = conn->delivery.offered = false;
     delivery_confirm(conn, delivery_last_due(&conn->delivery));
-    op_end_all(&conn->queue.gathered,
-               WEFT_OK); /* they have arrived, whether or not the link has said so */
+    /* They have arrived, whether or not the link has said so. */
+    op_end_all(&conn->queue.gathered, WEFT_OK);
     return true;
 }
 
@@ -134,10 +134,6 @@ void close_on_bye(struct connection *conn, struct reader *frame)
 {
     weft_status status = read_status(frame);
     uint64_t consumed = read_u64(frame);
-    if (frame->overrun) {
-        connection_protocol_error(conn, "a short goodbye");
-        return;
-    }
     /* A peer may leave between a message and the question whether it has arrived. */
     delivery_confirm(conn, consumed);
     confirm_deliveries(&conn->queue.awaiting, consumed);

@@ -28,31 +28,29 @@ static bool waits_for_a_receive(const struct op *op, uint64_t full)
 /* A side that was only asked to close does not wait for messages that may never be received. */
 static bool give_up_offers(struct connection *conn)
 {
-    if (has_queued(conn) || conn->queue.stream || !list_empty(&conn->queue.transfers) ||
-        (conn->queue.parked ? !conn->queue.peer_full : list_empty(&conn->queue.awaiting)))
+    struct send_queue *queue = &conn->queue;
+    if (has_queued(conn) || queue->stream || !list_empty(&queue->transfers) ||
+        (queue->parked ? !queue->peer_full : list_empty(&queue->awaiting)))
         return false;
-    for (struct list *at = conn->queue.awaiting.previous; at != &conn->queue.awaiting;
-         at = at->previous)
+    for (struct list *at = queue->awaiting.previous; at != &queue->awaiting; at = at->previous)
         if (!waits_for_a_receive(op_at(at), false))
             return false;
-    uint32_t before = conn->queue.ids.first_free;
-    sweep_all(conn, waits_for_a_receive, conn->queue.peer_full, WEFT_ERR_CLOSED);
-    return conn->queue.ids.first_free != before;
+    uint32_t before = queue->ids.first_free;
+    sweep_all(conn, waits_for_a_receive, queue->peer_full, WEFT_ERR_CLOSED);
+    return queue->ids.first_free != before;
 }
 
 /* True if we cannot close before the other program has received something that we must not give up.
  * It may be waiting for our answer first. */
 static bool needs_their_program(const struct connection *conn)
 {
-    if ((conn->queue.announced && conn->queue.put_off) ||
-        (conn->queue.parked && conn->queue.peer_full))
-        return conn->wants_close ||
-               (!conn->dialed && (conn->queue.unobserved || conn->queue.announced));
-    if (is_sending(conn) || !(conn->wants_close || (conn->queue.unobserved && !conn->dialed)))
+    const struct send_queue *queue = &conn->queue;
+    if ((queue->announced && queue->put_off) || (queue->parked && queue->peer_full))
+        return conn->wants_close || (!conn->dialed && (queue->unobserved || queue->announced));
+    if (is_sending(conn) || !(conn->wants_close || (queue->unobserved && !conn->dialed)))
         return false;
     bool any = false;
-    for (struct list *at = conn->queue.awaiting.previous; at != &conn->queue.awaiting;
-         at = at->previous) {
+    for (struct list *at = queue->awaiting.previous; at != &queue->awaiting; at = at->previous) {
         if (op_at(at)->kind != OP_SEND)
             return false;
         any |= conn->wants_close || op_at(at)->internal;
@@ -72,10 +70,9 @@ bool closing_step(struct connection *conn, enum connection_event event)
 {
     struct transition step = connection_step(conn, event);
     if (step.frames & SEND_CLOSE) {
-        uint8_t frame[] = {FRAME_CLOSE};
         for (struct list *at = conn->closes.next; at != &conn->closes; at = at->next)
             op_at(at)->flags |= OP_STARTED;
-        transmit_control(conn, frame, frame + 1);
+        transmit_type(conn, FRAME_CLOSE);
     }
     if (step.frames & (SEND_KEEP | SEND_CLOSED))
         send_answer(conn, step.frames & SEND_KEEP ? FRAME_KEEP : FRAME_CLOSED);

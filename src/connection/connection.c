@@ -108,7 +108,7 @@ void endpoint_fail(struct endpoint *endpoint, weft_status status, const char *fo
         say_bye(conn, &cause);
         endpoint->closed_cleanly |= conn->state >= CONNECTION_CLOSED && !has_queued(conn);
         stop(conn, EVENT_FAILED);
-        status = conn->doom ? conn->doom : status;
+        status = conn->foreseen ? conn->foreseen : status;
     }
 
     char name[128];
@@ -185,6 +185,7 @@ void connection_disconnect(struct connection *conn)
     if (!link)
         return;
     connection_add_counters(conn, &conn->worker->connections->past[conn->transport_id]);
+    connection_add_counters(conn, &conn->worker->connections->past[TRANSPORT_COUNT]);
     struct endpoint_details *details = endpoint->failure ? endpoint_details(endpoint) : NULL;
     if (details && (details->counters = calloc(1, sizeof *details->counters)))
         connection_add_counters(conn, details->counters);
@@ -193,26 +194,14 @@ void connection_disconnect(struct connection *conn)
     conn->link = NULL;
 }
 
-void counters_add(weft_counters *sum, const weft_counters *more)
-{
-    sum->messages_sent += more->messages_sent;
-    sum->messages_received += more->messages_received;
-    sum->accesses += more->accesses;
-    sum->bytes_sent += more->bytes_sent;
-    sum->bytes_received += more->bytes_received;
-    sum->resends += more->resends;
-    sum->credit_stalls += more->credit_stalls;
-    sum->connections += more->connections;
-}
-
 void connection_add_counters(const struct connection *conn, weft_counters *sum)
 {
-    counters_add(sum, &(weft_counters){.messages_sent = conn->counters.messages_sent,
-                                       .messages_received = conn->counters.messages_received,
-                                       .accesses = conn->counters.accesses,
-                                       .bytes_sent = conn->counters.bytes_sent,
-                                       .bytes_received = conn->counters.bytes_received,
-                                       .resends = conn->link->resends,
-                                       .credit_stalls = conn->counters.credit_stalls,
-                                       .connections = 1});
+    sum->messages_sent += conn->counters.messages_sent;
+    sum->messages_received += conn->counters.messages_received;
+    sum->accesses += conn->counters.accesses;
+    sum->bytes_sent += conn->counters.bytes_sent;
+    sum->bytes_received += conn->counters.bytes_received;
+    sum->resends += conn->link->resends;
+    sum->credit_stalls += conn->counters.credit_stalls;
+    sum->connections++;
 }

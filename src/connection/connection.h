@@ -76,7 +76,7 @@ struct connection {
     bool wants_close; /* the program has closed its last handle */
     bool dialed : 1, aborted : 1;
     bool attaching : 1; /* an ATTACH is unanswered */
-    int16_t doom;       /* the failure that a look at the link foretold, before its event */
+    int16_t foreseen;   /* the failure that a look at the link foretold, before its event */
     uint32_t progress;  /* changes whenever bytes for a receive or an offer come */
     struct {
         uint64_t messages_sent, bytes_sent, messages_received, bytes_received;
@@ -225,6 +225,5 @@ void connection_disconnect(struct connection *conn);
 void connection_op_leaves(struct op *op, weft_status status);
 
 void connection_add_counters(const struct connection *conn, weft_counters *sum);
-void counters_add(weft_counters *sum, const weft_counters *more);
 
 #endif

@@ -76,7 +76,7 @@ struct connections {
     struct cause loss; /* the first since the last drain */
     unsigned drains;   /* under way */
     uint64_t failures;
-    weft_counters past[TRANSPORT_COUNT]; /* of connections that have ended */
+    weft_counters past[TRANSPORT_COUNT + 1]; /* of connections that have ended; last, of all */
 };
 
 /* It never has room. */

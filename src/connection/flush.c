@@ -94,9 +94,7 @@ void flush_on_frame(struct connection *conn, struct reader *frame)
 {
     bool report = read_u8(frame);
     uint64_t id = read_u64(frame);
-    if (frame->overrun)
-        connection_protocol_error(conn, "a short flush");
-    else
-        transmit_reply(conn, id, report ? delivery_take_their_fault(conn) : WEFT_OK,
-                       conn->delivery.consumed);
+
+    transmit_reply(conn, id, report ? delivery_take_their_fault(conn) : WEFT_OK,
+                   conn->delivery.consumed);
 }

@@ -6,12 +6,12 @@
 
 weft_status peer_probe(struct connection *conn)
 {
-    if (!conn->doom && peer_has_hung_up(conn))
-        conn->doom = WEFT_ERR_CLOSED;
-    else if (!conn->doom && conn->link->ops->memory->is_gone(conn->link))
-        conn->doom = WEFT_ERR_PEER_LOST;
-    if (conn->doom)
+    if (!conn->foreseen && peer_has_hung_up(conn))
+        conn->foreseen = WEFT_ERR_CLOSED;
+    else if (!conn->foreseen && conn->link->ops->memory->is_gone(conn->link))
+        conn->foreseen = WEFT_ERR_PEER_LOST;
+    if (conn->foreseen)
         connection_bar_short_cuts(conn);
-    conn->alive_until = conn->doom ? 1 : clock_coarse() + TRUST;
-    return conn->doom;
+    conn->alive_until = conn->foreseen ? 1 : clock_coarse() + TRUST;
+    return conn->foreseen;
 }

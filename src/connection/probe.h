@@ -22,7 +22,7 @@ weft_status peer_probe(struct connection *conn);
 static inline weft_status peer_status(struct connection *conn)
 {
     return !conn->alive_until || conn->state >= CONNECTION_CLOSE_SENT || peer_is_alive(conn)
-               ? conn->doom
+               ? conn->foreseen
                : peer_probe(conn);
 }
 

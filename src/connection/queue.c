@@ -97,7 +97,7 @@ void queue_pump(struct connection *conn)
     } while (closing_is_under_way(conn) && closing_advance(conn));
     conn->queue.paused = false;
 
-    bool open = conn->state == CONNECTION_OPEN && !conn->doom && !conn->worker->closing &&
+    bool open = conn->state == CONNECTION_OPEN && !conn->foreseen && !conn->worker->closing &&
                 !conn->wants_close;
     conn->can_access = open && !conn->queue.fenced && list_empty(&conn->queue.accesses);
     connection_allow_short_cut(
@@ -115,8 +115,8 @@ void queue_writable(struct connection *conn)
 static weft_status check_sendable(struct endpoint *endpoint)
 {
     weft_status status = connection_demand(endpoint);
-    if (status == WEFT_OK && endpoint->conn->doom)
-        return endpoint_explain(endpoint, endpoint->conn->doom);
+    if (status == WEFT_OK && endpoint->conn->foreseen)
+        return endpoint_explain(endpoint, endpoint->conn->foreseen);
     if (status == WEFT_OK && !endpoint->addressed && connection_is_up(endpoint->conn) &&
         endpoint->conn->state > CONNECTION_OPEN)
         return api_error(WEFT_ERR_CLOSED, "the connection is closing");
@@ -172,7 +172,7 @@ void queue_on_reply(struct connection *conn, struct reader *frame)
     weft_status status = read_status(frame);
     struct op *op = ids_find(&conn->queue.ids, read_u64(frame));
     uint64_t value = read_u64(frame);
-    if (frame->overrun || !op || !op_class(op)->answered || op == conn->body->op ||
+    if (!op || !op_class(op)->answered || op == conn->body->op ||
         (op->kind == OP_ACCUMULATE ? !op->parts : op->state != OP_AWAITING) ||
         (status == WEFT_OK && op->kind == OP_GET && op->length)) {
         connection_protocol_error(conn, "a reply that fits no request");

@@ -51,11 +51,11 @@ void sweep_transfers(struct connection *conn, op_choice *chosen, uint64_t argume
 
 void sweep_all(struct connection *conn, op_choice *chosen, uint64_t argument, weft_status status)
 {
-    struct list *lists[] = {
-        &conn->queue.gathered,  &conn->queue.awaiting,
-        &conn->queue.transfers, conn->queue.parked ? &conn->queue.parked->ops : NULL,
-        &conn->queue.messages,  &conn->queue.accesses,
-        &conn->queue.flushes};
+    struct send_queue *queue = &conn->queue;
+    struct list *lists[] = {&queue->gathered,  &queue->awaiting,
+                            &queue->transfers, queue->parked ? &queue->parked->ops : NULL,
+                            &queue->messages,  &queue->accesses,
+                            &queue->flushes};
     for (size_t i = 0; i < sizeof lists / sizeof(void *); i++)
         if (lists[i])
             sweep_list(conn, lists[i], chosen, argument, status);

@@ -10,7 +10,6 @@ enum {
     MORE_HEAD = 8,
     MORE_HEAD_ALIGNED = 56, /* after the 8 bytes that shm puts first, the body starts a line */
     LONG_FRAME = 8000,
-
 };
 
 struct control {
@@ -197,13 +196,13 @@ bool transmit_frame(struct connection *conn, uint8_t *frame, uint8_t *end)
 bool transmit_op(struct connection *conn, struct op *op, const uint8_t *head, const uint8_t *end,
                  size_t length)
 {
+    struct send_queue *queue = &conn->queue;
     size_t left = length;
     enum link_result result =
-        conn->queue.link_full
-            ? LINK_REFUSED
-            : send_frame(conn->link, head, (size_t)(end - head), &op->cursor, &left);
+        queue->link_full ? LINK_REFUSED
+                         : send_frame(conn->link, head, (size_t)(end - head), &op->cursor, &left);
     if (result == LINK_REFUSED) {
-        conn->queue.link_full = true;
+        queue->link_full = true;
         return false;
     }
     count_frame(&conn->delivery);
@@ -220,8 +219,8 @@ bool transmit_op(struct connection *conn, struct op *op, const uint8_t *head, co
     }
     if (left) {
         op->state = OP_STREAMING;
-        conn->queue.stream = op;
-        conn->queue.stream_left = left;
+        queue->stream = op;
+        queue->stream_left = left;
     } else {
         body_sent(conn, op, result == LINK_HELD);
     }

@@ -51,4 +51,10 @@ bool transmit_controls(struct connection *conn);
 bool transmit_stream(struct connection *conn);
 bool transmit_slice(struct connection *conn);
 
+/* A control frame that has only a type. */
+static inline void transmit_type(struct connection *conn, uint8_t type)
+{
+    transmit_control(conn, &type, &type + 1);
+}
+
 #endif

@@ -30,9 +30,8 @@ static void leave_orphan(struct connection *conn, struct op *op)
 static void stop_streaming(struct connection *conn, struct op *op)
 {
     if (op->state == OP_STREAMING) {
-        uint8_t frame[] = {FRAME_ABORT};
         conn->queue.stream = NULL;
-        transmit_control(conn, frame, frame + 1);
+        transmit_type(conn, FRAME_ABORT);
     }
     if (conn->queue.announced == op)
         conn->queue.announced = NULL;

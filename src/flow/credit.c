@@ -130,26 +130,26 @@ static int64_t affordable_window(const struct connection *conn)
 
 static void grant(struct connection *conn, int64_t window)
 {
+    struct flow *flow = flow_of(conn);
     weft_worker *worker = conn->worker;
     uint32_t eager_limit = choose_eager_limit(conn, window);
     int64_t amount = larger(0, window - allowance_of(conn));
     set_allowance(conn, allowance_of(conn) + amount, window / 2);
-    flow_of(conn)->refilled = clock_now();
-    flow_of(conn)->starved = false;
+    flow->refilled = clock_now();
+    flow->starved = false;
     recharge(conn->endpoint);
-    list_remove(&flow_of(conn)->budget_node);
+    list_remove(&flow->budget_node);
     if (window > CREDIT_BASE)
-        list_append(&worker->budget->above_base, &flow_of(conn)->budget_node);
+        list_append(&worker->budget->above_base, &flow->budget_node);
     worker->budget->hooks->granted(conn);
 
     /* The last frame may still be in hand, and be dropped yet. */
     uint64_t consumed = max_size(conn->delivery.consumed, 1) - 1;
     uint8_t frame[32];
     uint8_t *at = write_u64(write_u8(frame, FRAME_CREDIT), (uint64_t)amount);
-    at = write_u32(write_u32(at, eager_limit),
-                   (uint32_t)larger(window / 2, flow_of(conn)->overdraft));
+    at = write_u32(write_u32(at, eager_limit), (uint32_t)larger(window / 2, flow->overdraft));
     transmit_control(conn, frame, write_u64(at, consumed));
-    recall_idle_credit(worker, flow_of(conn)->refilled);
+    recall_idle_credit(worker, flow->refilled);
 }
 
 static void starve(struct connection *conn)
@@ -160,8 +160,7 @@ static void starve(struct connection *conn)
     recharge(conn->endpoint);
     list_remove(&flow_of(conn)->budget_node);
     list_append(&worker->budget->starved, &flow_of(conn)->budget_node);
-    uint8_t frame[] = {FRAME_FULL};
-    transmit_control(conn, frame, frame + 1);
+    transmit_type(conn, FRAME_FULL);
     worker->budget->hooks->starved(conn);
     recall_idle_credit(worker, clock_now());
     if (!worker->budget->was_full)
@@ -236,7 +235,7 @@ void credit_store(struct endpoint *endpoint, int64_t amount)
 void credit_on_return(struct connection *conn, struct reader *frame)
 {
     uint64_t amount = read_u64(frame);
-    if (frame->overrun || allowance_of(conn) <= 0 || amount >= (uint64_t)allowance_of(conn)) {
+    if (allowance_of(conn) <= 0 || amount >= (uint64_t)allowance_of(conn)) {
         connection_protocol_error(conn, "it returned credit that it did not have");
         return;
     }

@@ -98,9 +98,8 @@ void offer_on_slice(struct connection *conn, struct reader *frame)
     uint32_t length = read_u32(frame);
     struct offer *offer = map_find(&flow_of(conn)->offers, read_u64(frame));
     uint64_t offset = read_u64(frame);
-    if (frame->overrun || !length ||
-        (offer &&
-         (offer->failure || offset != offer->arrived || length > offer->asked - offer->arrived))) {
+    if (!length || (offer && (offer->failure || offset != offer->arrived ||
+                              length > offer->asked - offer->arrived))) {
         connection_protocol_error(conn, "data that was not asked for");
         return;
     }
@@ -133,8 +132,8 @@ void offer_on_withdraw(struct connection *conn, struct reader *frame)
 {
     uint64_t id = read_u64(frame);
     struct offer *offer = map_find(&flow_of(conn)->offers, id);
-    if (frame->overrun || (offer && offer->receive && offer->receive->state == OP_ON_DEVICE)) {
-        connection_protocol_error(conn, "a withdrawal that is short or too late");
+    if (offer && offer->receive && offer->receive->state == OP_ON_DEVICE) {
+        connection_protocol_error(conn, "a withdrawal that is too late");
         return;
     }
     conn->worker->budget->hooks->withdrawn(conn, id);

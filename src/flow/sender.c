@@ -29,21 +29,19 @@ struct op *credit_adopt(struct endpoint *endpoint, enum op_kind kind, size_t len
 
 void credit_on_credit(struct connection *conn, struct reader *frame)
 {
+    struct flow *flow = flow_of(conn);
     uint64_t amount = read_u64(frame);
     uint32_t eager_limit = read_u32(frame), active_limit = read_u32(frame);
     uint64_t consumed = read_u64(frame);
     int64_t credit;
-    if (frame->overrun || amount > INT64_MAX ||
-        __builtin_add_overflow(flow_of(conn)->credit, (int64_t)amount, &credit)) {
+    if (amount > INT64_MAX || __builtin_add_overflow(flow->credit, (int64_t)amount, &credit)) {
         connection_protocol_error(conn, "bad credit");
         return;
     }
-    flow_of(conn)->credit = credit;
-    flow_of(conn)->eager_limit =
-        (uint32_t)min_size(eager_limit, conn->link->transport->driver->eager_limit);
-    flow_of(conn)->active_limit =
-        (uint32_t)min_size(max_size(active_limit, CREDIT_BASE / 2), ACTIVE_MAX);
-    flow_of(conn)->stalled = conn->queue.peer_full = false;
+    flow->credit = credit;
+    flow->eager_limit = (uint32_t)min_size(eager_limit, conn->link->transport->driver->eager_limit);
+    flow->active_limit = (uint32_t)min_size(max_size(active_limit, CREDIT_BASE / 2), ACTIVE_MAX);
+    flow->stalled = conn->queue.peer_full = false;
     delivery_confirm(conn, consumed);
     connection_step(conn, EVENT_GOT_CREDIT);
     queue_resume(conn);
@@ -59,10 +57,6 @@ void credit_on_full(struct connection *conn, struct reader *frame)
 void credit_on_recall(struct connection *conn, struct reader *frame)
 {
     uint32_t eager_limit = read_u32(frame);
-    if (frame->overrun) {
-        connection_protocol_error(conn, "a short recall");
-        return;
-    }
     flow_of(conn)->eager_limit = (uint32_t)min_size(flow_of(conn)->eager_limit, eager_limit);
     flow_of(conn)->active_limit =
         (uint32_t)min_size(flow_of(conn)->active_limit, max_size(eager_limit, CREDIT_BASE / 2));
@@ -83,9 +77,9 @@ static bool find_offered(struct connection *conn, struct reader *frame, struct o
     *op = ids_find(&conn->queue.ids, read_u64(frame));
     *length = read_u64(frame);
     const struct op *found = *op;
-    if (!frame->overrun && (!found || ((found->kind == OP_SEND || found->kind == OP_ACTIVE) &&
-                                       found->state != OP_QUEUED && found->state != OP_PARKED &&
-                                       *length <= found->length - found->out.asked)))
+    if ((!found ||
+         ((found->kind == OP_SEND || found->kind == OP_ACTIVE) && found->state != OP_QUEUED &&
+          found->state != OP_PARKED && *length <= found->length - found->out.asked)))
         return true;
     connection_protocol_error(conn, "a fetch that fits no offer");
     return false;

@@ -114,9 +114,4 @@ struct link_ops {
     const struct memory_ops *memory; /* link/memory.h; NULL if all access is emulated */
 };
 
-static inline const struct link_events *link_events(const struct link *link)
-{
-    return link->events;
-}
-
 #endif

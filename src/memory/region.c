@@ -26,7 +26,9 @@ static struct link_memory as_memory(const weft_region *region)
     return (struct link_memory){region->base, region->length, access, region->fd};
 }
 
-void *region_registration(weft_region *region, struct connection *conn)
+/* Registers the region with the connection's transport, once. Returns NULL if that is not possible.
+ */
+static void *region_registration(weft_region *region, struct connection *conn)
 {
     void **registration = &region->registrations[conn->transport_id].handle;
     region->registrations[conn->transport_id].transport = conn->link->transport;

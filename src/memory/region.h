@@ -48,9 +48,6 @@ static inline weft_region *region_resolve(const weft_worker *worker, weft_key ke
 /* Returns a lately used region that holds all of a local buffer, or NULL. */
 weft_region *region_holding(weft_worker *worker, const void *buffer, size_t length);
 
-/* Registers the region with the peer's transport, once. Returns NULL if that is not possible. */
-void *region_registration(weft_region *region, struct connection *conn);
-
 /* Describes the region for the peer's device. Returns the length, or 0 if it cannot use one. */
 size_t region_share(weft_region *region, struct connection *conn, uint8_t *descriptor);
 

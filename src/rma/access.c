@@ -70,8 +70,8 @@ void access_on_data(struct connection *conn, struct reader *frame)
     size_t length = read_u32(frame);
     struct op *op = ids_find(&conn->queue.ids, read_u64(frame));
     uint64_t offset = read_u64(frame);
-    if (frame->overrun || !op || op->state != OP_AWAITING || op->kind != OP_GET ||
-        offset != op->arrived || length > op->length) {
+    if (!op || op->state != OP_AWAITING || op->kind != OP_GET || offset != op->arrived ||
+        length > op->length) {
         connection_protocol_error(conn, "data that was not asked for");
         return;
     }
@@ -164,7 +164,7 @@ bool access_start(struct connection *conn, struct op *op)
         return false;
     }
     if (remote && remote->link.mapped && peer_status(conn) != WEFT_OK) {
-        op_end(op, conn->doom);
+        op_end(op, conn->foreseen);
         return true;
     }
     if (op->kind == OP_ACCUMULATE)

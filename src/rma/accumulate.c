@@ -217,7 +217,7 @@ void accumulate_on_frame(struct connection *conn, struct reader *frame)
     part.offset = read_u64(frame);
     part.extent = read_u64(frame);
     size_t width = weft_accumulate_width(part.type, part.reduction);
-    if (frame->overrun || !width || part.length % width || part.length > part.extent ||
+    if (!width || part.length % width || part.length > part.extent ||
         part.length > (part.fetches ? FETCH_MAX : FRAME_MAX)) {
         connection_protocol_error(conn, "a bad accumulate");
         return;

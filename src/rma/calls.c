@@ -36,7 +36,7 @@ static struct op *begin(weft_op *outer, struct endpoint *endpoint, enum op_kind 
 static uint8_t *reserve_unobserved(struct connection *conn, size_t length)
 {
     return conn && conn->can_access && !conn->queue.link_full && !conn->queue.stream &&
-                   !conn->doom && list_empty(&conn->queue.controls)
+                   !conn->foreseen && list_empty(&conn->queue.controls)
                ? short_cut_reserve(conn, length, NULL)
                : NULL;
 }

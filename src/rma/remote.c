@@ -103,11 +103,7 @@ void remote_on_attached(struct connection *conn, struct reader *frame)
 
 void remote_on_detach(struct connection *conn, struct reader *frame)
 {
-    weft_key key = read_u64(frame);
-    if (frame->overrun)
-        connection_protocol_error(conn, "a short detach");
-    else
-        remote_forget(conn, key);
+    remote_forget(conn, read_u64(frame));
 }
 
 void remotes_free(struct connection *conn)

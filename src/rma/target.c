@@ -50,10 +50,6 @@ void target_on_put(struct connection *conn, struct reader *frame)
     uint64_t offset = put->offset = read_u64(frame);
     uint64_t length = put->length = read_u64(frame);
     put->data = read_u64(frame);
-    if (frame->overrun) {
-        connection_protocol_error(conn, "a short put");
-        return;
-    }
     if (!rma_start(conn))
         return;
     weft_region *region = region_resolve(conn->worker, key, offset, length, WEFT_ACCESS_WRITE);
@@ -67,10 +63,6 @@ void target_on_get(struct connection *conn, struct reader *frame)
     uint64_t id = read_u64(frame);
     weft_key key = read_u64(frame);
     uint64_t offset = read_u64(frame), length = read_u64(frame);
-    if (frame->overrun) {
-        connection_protocol_error(conn, "a short get");
-        return;
-    }
     if (!rma_start(conn))
         return;
     weft_region *region = region_resolve(conn->worker, key, offset, length, WEFT_ACCESS_READ);
@@ -97,7 +89,7 @@ void target_on_atomic(struct connection *conn, struct reader *frame)
     uint64_t id = read_u64(frame);
     weft_key key = read_u64(frame);
     uint64_t offset = read_u64(frame), operand = read_u64(frame), compare = read_u64(frame);
-    if (frame->overrun || kind > WEFT_ATOMIC_COMPARE_SWAP || (width != 4 && width != 8)) {
+    if (kind > WEFT_ATOMIC_COMPARE_SWAP || (width != 4 && width != 8)) {
         connection_protocol_error(conn, "a bad atomic");
         return;
     }
@@ -114,8 +106,8 @@ void target_on_atomic(struct connection *conn, struct reader *frame)
 void target_on_attach(struct connection *conn, struct reader *frame)
 {
     weft_key key = read_u64(frame);
-    if (frame->overrun || (conn->rma && conn->rma->granted.count > REMOTE_LIMIT)) {
-        connection_protocol_error(conn, "a short attach, or too many");
+    if (conn->rma && conn->rma->granted.count > REMOTE_LIMIT) {
+        connection_protocol_error(conn, "too many attached regions");
         return;
     }
     if (!rma_start(conn))

@@ -252,8 +252,7 @@ void lookahead_on_show(struct connection *conn, struct reader *frame)
     shown.id = read_u64(frame);
     shown.number = read_u64(frame);
     struct lookahead *lookahead = flow_of(conn)->lookahead;
-    if (frame->overrun || shown.envelope.length > PTRDIFF_MAX || shown.number > INT64_MAX ||
-        (!ask && !shown.id))
+    if (shown.envelope.length > PTRDIFF_MAX || shown.number > INT64_MAX || (!ask && !shown.id))
         connection_protocol_error(conn, "it shows a bad header");
     else if (!ask && !lookahead && !(lookahead = lookahead_new(conn)))
         connection_no_memory(conn);
@@ -332,9 +331,7 @@ void lookahead_end(struct connection *conn)
 void lookahead_on_passed(struct connection *conn, struct reader *frame)
 {
     uint64_t number = read_u64(frame);
-    if (frame->overrun) {
-        connection_protocol_error(conn, "a short PASSED frame");
-    } else if (number == UINT64_MAX) {
+    if (number == UINT64_MAX) {
         lookahead_end(conn);
         budget_review_waiting(conn->worker);
     } else if (flow_of(conn)->lookahead) {

@@ -123,9 +123,7 @@ void parked_on_ask(struct connection *conn, struct reader *frame)
     uint32_t ask = read_u32(frame);
     filter.tag = read_u64(frame);
     filter.mask = read_u64(frame);
-    if (frame->overrun) {
-        connection_protocol_error(conn, "a short question");
-    } else if (conn->queue.parked) {
+    if (conn->queue.parked) {
         parking_of(conn)->filter = filter;
         parking_of(conn)->ask = ask;
         queue_pump(conn);
@@ -136,7 +134,7 @@ void parked_on_ask(struct connection *conn, struct reader *frame)
 void parked_on_take(struct connection *conn, struct reader *frame)
 {
     struct op *op = ids_find(&conn->queue.ids, read_u64(frame));
-    if (frame->overrun || (op && op->state != OP_PARKED)) {
+    if (op && op->state != OP_PARKED) {
         connection_protocol_error(conn, "it takes a message that was not shown");
         return;
     }

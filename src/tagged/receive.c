@@ -103,8 +103,8 @@ bool tagged_save(struct connection *conn, struct op *op)
 void tagged_on_message(struct connection *conn, struct reader *frame)
 {
     weft_envelope envelope = envelope_read(conn, frame);
-    if (unlikely(frame->overrun || envelope.length > conn->link->transport->driver->eager_limit)) {
-        connection_protocol_error(conn, "a tagged message that is cut short or too long");
+    if (unlikely(envelope.length > conn->link->transport->driver->eager_limit)) {
+        connection_protocol_error(conn, "a tagged message that is too long");
         return;
     }
     if (!credit_charge(conn, envelope.length))
@@ -147,8 +147,7 @@ void tagged_on_offer(struct connection *conn, struct reader *frame)
     weft_envelope envelope = envelope_read(conn, frame);
     envelope.length = read_u64(frame);
     uint64_t id = read_u64(frame);
-    if (frame->overrun || envelope.length > PTRDIFF_MAX ||
-        frame->remaining > 8 + LINK_DESCRIPTOR_MAX) {
+    if (envelope.length > PTRDIFF_MAX || frame->remaining > 8 + LINK_DESCRIPTOR_MAX) {
         connection_protocol_error(conn, "a bad offer");
         return;
     }

@@ -16,78 +16,68 @@
 #include "tagged/receive.h"
 #include "tagged/take_whole.h"
 
-static void (*const handlers[FRAME_TYPE_COUNT])(struct connection *conn, struct reader *frame) = {
-    [FRAME_TAGGED] = tagged_on_message,
-    [FRAME_PUT] = target_on_put,
-    [FRAME_DATA] = access_on_data,
-    [FRAME_MORE] = body_on_more,
-    [FRAME_ABORT] = body_on_abort,
-    [FRAME_OFFER] = tagged_on_offer,
-    [FRAME_FETCH] = fetch_on_frame,
-    [FRAME_WITHDRAW] = offer_on_withdraw,
-    [FRAME_GET] = target_on_get,
-    [FRAME_ATOMIC] = target_on_atomic,
-    [FRAME_FLUSH] = flush_on_frame,
-    [FRAME_REPLY] = queue_on_reply,
-    [FRAME_ATTACH] = target_on_attach,
-    [FRAME_ATTACHED] = remote_on_attached,
-    [FRAME_DETACH] = remote_on_detach,
-    [FRAME_CREDIT] = credit_on_credit,
-    [FRAME_RECALL] = credit_on_recall,
-    [FRAME_RETURN] = credit_on_return,
-    [FRAME_CLOSE] = close_on_close,
-    [FRAME_KEEP] = close_on_keep,
-    [FRAME_CLOSED] = close_on_closed,
-    [FRAME_BYE] = close_on_bye,
-    [FRAME_SLICE] = offer_on_slice,
-    [FRAME_DONE] = fetch_on_done,
-    [FRAME_ANNOUNCE] = announcement_on_frame,
-    [FRAME_ACCUMULATE] = accumulate_on_frame,
-    [FRAME_FULL] = credit_on_full,
-    [FRAME_SHOW] = lookahead_on_show,
-    [FRAME_ASK] = parked_on_ask,
-    [FRAME_TAKE] = parked_on_take,
-    [FRAME_PASSED] = lookahead_on_passed,
-    [FRAME_LEAVING] = close_on_leaving,
+enum {
+    STARTS_BODY = 1,
+    IN_ORDER = 2, /* it has a place among the messages, so it cannot come inside a body either */
+    WHILE_CLOSING = 4, /* it helps our own frames to leave, and promises the other side nothing */
 };
 
-#define FRAME_SET(type) (UINT64_C(1) << FRAME_##type)
-
-static const uint64_t start_bodies =
-    FRAME_SET(TAGGED) | FRAME_SET(PUT) | FRAME_SET(DATA) | FRAME_SET(SLICE) | FRAME_SET(ACCUMULATE);
-
-/* The others have a place in the order of messages. */
-static const uint64_t between_bodies = start_bodies | FRAME_SET(ACTIVE) | FRAME_SET(OFFER) |
-                                       FRAME_SET(ANNOUNCE) | FRAME_SET(SHOW) | FRAME_SET(PASSED);
-
-/* These help our own frames to leave, and promise the other side nothing. */
-static const uint64_t while_closing = FRAME_SET(DATA) | FRAME_SET(REPLY) | FRAME_SET(ATTACHED) |
-                                      FRAME_SET(DETACH) | FRAME_SET(CREDIT) | FRAME_SET(FULL) |
-                                      FRAME_SET(ASK) | FRAME_SET(TAKE) | FRAME_SET(FETCH) |
-                                      FRAME_SET(DONE) | FRAME_SET(BYE) | FRAME_SET(LEAVING);
-
-static void start_body(struct connection *conn, unsigned type, struct reader *frame)
-{
-    if (!body_borrow(conn))
-        return;
-    handlers[type](conn, frame);
-    body_return(conn);
-}
+static const struct {
+    void (*handle)(struct connection *conn, struct reader *frame);
+    uint8_t least; /* bytes: the type and all fields of a fixed size */
+    uint8_t traits;
+} frames[FRAME_TYPE_COUNT] = {
+    [FRAME_TAGGED] = {tagged_on_message, 24, STARTS_BODY},
+    [FRAME_ACTIVE] = {NULL, 16, IN_ORDER}, /* on_frame() takes every sound one */
+    [FRAME_PUT] = {target_on_put, 48, STARTS_BODY},
+    [FRAME_DATA] = {access_on_data, 24, STARTS_BODY | WHILE_CLOSING},
+    [FRAME_MORE] = {body_on_more, 2, 0},
+    [FRAME_ABORT] = {body_on_abort, 1, 0},
+    [FRAME_OFFER] = {tagged_on_offer, 40, IN_ORDER},
+    [FRAME_FETCH] = {fetch_on_frame, 17, WHILE_CLOSING},
+    [FRAME_WITHDRAW] = {offer_on_withdraw, 9, 0},
+    [FRAME_GET] = {target_on_get, 33, 0},
+    [FRAME_ATOMIC] = {target_on_atomic, 43, 0},
+    [FRAME_FLUSH] = {flush_on_frame, 10, 0},
+    [FRAME_REPLY] = {queue_on_reply, 18, WHILE_CLOSING},
+    [FRAME_ATTACH] = {target_on_attach, 9, 0},
+    [FRAME_ATTACHED] = {remote_on_attached, 2, WHILE_CLOSING},
+    [FRAME_DETACH] = {remote_on_detach, 9, WHILE_CLOSING},
+    [FRAME_CREDIT] = {credit_on_credit, 25, WHILE_CLOSING},
+    [FRAME_RECALL] = {credit_on_recall, 5, 0},
+    [FRAME_RETURN] = {credit_on_return, 9, 0},
+    [FRAME_CLOSE] = {close_on_close, 1, 0},
+    [FRAME_KEEP] = {close_on_keep, 2, 0},
+    [FRAME_CLOSED] = {close_on_closed, 2, 0},
+    [FRAME_BYE] = {close_on_bye, 10, WHILE_CLOSING},
+    [FRAME_SLICE] = {offer_on_slice, 24, STARTS_BODY},
+    [FRAME_DONE] = {fetch_on_done, 17, WHILE_CLOSING},
+    [FRAME_ANNOUNCE] = {announcement_on_frame, 24, IN_ORDER},
+    [FRAME_ACCUMULATE] = {accumulate_on_frame, 40, STARTS_BODY},
+    [FRAME_FULL] = {credit_on_full, 1, WHILE_CLOSING},
+    [FRAME_SHOW] = {lookahead_on_show, 48, IN_ORDER},
+    [FRAME_ASK] = {parked_on_ask, 24, WHILE_CLOSING},
+    [FRAME_TAKE] = {parked_on_take, 9, WHILE_CLOSING},
+    [FRAME_PASSED] = {lookahead_on_passed, 9, IN_ORDER},
+    [FRAME_LEAVING] = {close_on_leaving, 1, WHILE_CLOSING},
+};
 
 static void take_any_frame(struct connection *conn, const void *bytes, size_t length)
 {
     struct reader frame = reader_of(bytes, length);
     unsigned type = read_u8(&frame);
-    if (unlikely(type - 1 >= FRAME_TYPE_COUNT - 1))
+    if (unlikely(type - 1 >= FRAME_TYPE_COUNT - 1)) {
         connection_protocol_error(conn, "an unknown frame");
-    else if (unlikely(conn->body->finish) && between_bodies >> type & 1)
+    } else if (unlikely(length < frames[type].least)) {
+        connection_protocol_error(conn, "a frame that is cut short");
+    } else if (unlikely(conn->body->finish) && frames[type].traits & (STARTS_BODY | IN_ORDER)) {
         connection_protocol_error(conn, "a message inside another");
-    else if (type == FRAME_ACTIVE)
-        active_on_frame(conn, bytes, length);
-    else if (!(start_bodies >> type & 1))
-        handlers[type](conn, &frame);
-    else
-        start_body(conn, type, &frame);
+    } else if (!(frames[type].traits & STARTS_BODY)) {
+        frames[type].handle(conn, &frame);
+    } else if (body_borrow(conn)) {
+        frames[type].handle(conn, &frame);
+        body_return(conn);
+    }
 }
 
 /* Callbacks run between frames, so that one which posts a receive is in time for the next. */
@@ -100,7 +90,7 @@ static void run_callbacks(weft_worker *worker)
 static void on_frame(struct link *link, const void *bytes, size_t length)
 {
     struct connection *conn = link->owner;
-    unsigned type = length && !conn->body->finish ? *(const uint8_t *)bytes : 0;
+    unsigned type = length >= ACTIVE_HEAD && !conn->body->finish ? *(const uint8_t *)bytes : 0;
     conn->delivery.consumed++;
     link->may_bypass = true; /* until link_divert() */
     if (type == FRAME_ACTIVE)
@@ -162,7 +152,7 @@ static void on_frame_while_closing(struct link *link, const void *bytes, size_t 
     struct connection *conn = link->owner;
     unsigned type = length ? *(const uint8_t *)bytes : 0;
     bool continues = (type == FRAME_MORE || type == FRAME_ABORT) && conn->body->finish;
-    if (continues || (type < FRAME_TYPE_COUNT && while_closing >> type & 1))
+    if (continues || (type < FRAME_TYPE_COUNT && frames[type].traits & WHILE_CLOSING))
         take_any_frame(conn, bytes, length);
 }
 

@@ -1,7 +1,7 @@
 /* Gives what a connection's link brings to the room that it is for.
  *
- * A frame's handler gets it after its type byte. It reads all fields, checks them, and fails the
- * peer if they are wrong. */
+ * A frame's handler gets it after its type byte. The fields of a fixed size are all there. It
+ * checks them, and fails the peer if they are wrong. */
 #ifndef WEFT_WORKER_DISPATCH_H
 #define WEFT_WORKER_DISPATCH_H
 

@@ -28,9 +28,8 @@ static bool hang_up_where_done(weft_worker *worker, bool first, bool last)
                           "the worker was closed, and not all that it had sent was taken within "
                           "WEFT_PEER_TIMEOUT");
         } else {
-            uint8_t frame[] = {FRAME_LEAVING};
             if (first)
-                transmit_control(conn, frame, frame + 1);
+                transmit_type(conn, FRAME_LEAVING);
             all = false;
         }
     }

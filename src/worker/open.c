@@ -74,6 +74,7 @@ static void *progress_thread_main(void *context)
 static weft_status worker_start(weft_worker *worker, const weft_worker_options *options,
                                 struct cause *cause)
 {
+    struct connect *connect = worker->connect;
     if (!endpoints_start(worker))
         return cause_no_memory(cause);
     if (sodium_init() < 0)
@@ -83,19 +84,17 @@ static weft_status worker_start(weft_worker *worker, const weft_worker_options *
     worker->log = (struct log){.level = worker->settings.log_level,
                                .callback = options->on_log,
                                .context = options->context};
-    worker->connect->keyed = *worker->settings.key_file != '\0';
-    if (worker->connect->keyed &&
-        key_file_read(worker->settings.key_file, &worker->connect->key, cause) != WEFT_OK)
+    connect->keyed = *worker->settings.key_file != '\0';
+    if (connect->keyed && key_file_read(worker->settings.key_file, &connect->key, cause) != WEFT_OK)
         return cause->status;
 
-    randombytes_buf(&worker->connect->secret, sizeof worker->connect->secret);
-    worker->connect->host =
-        (struct transport_host){.events = &host_events,
-                                .loop = &worker->loop,
-                                .settings = &worker->settings,
-                                .log = &worker->log,
-                                .worker_id = secret_worker_id(&worker->connect->secret),
-                                .listed_rings = &worker->listed_rings};
+    randombytes_buf(&connect->secret, sizeof connect->secret);
+    connect->host = (struct transport_host){.events = &host_events,
+                                            .loop = &worker->loop,
+                                            .settings = &worker->settings,
+                                            .log = &worker->log,
+                                            .worker_id = secret_worker_id(&connect->secret),
+                                            .listed_rings = &worker->listed_rings};
     if (transports_open(worker, cause) != WEFT_OK)
         return cause->status;
     if (options->thread_safe || options->progress_thread)

@@ -41,9 +41,8 @@ unsigned round_in_full(weft_worker *worker)
     return end_round(worker, work);
 }
 
-enum {
-    ROUND_BYTES = 4 * RING_LINE
-}; /* that count as one more round, for those who wait their turn */
+/* So many count as one more round, for those who wait their turn. */
+enum { ROUND_BYTES = 4 * RING_LINE };
 
 /* Once the posted receives are used up, a further message is better left in the ring for now. */
 static unsigned serve_ring(weft_worker *worker, struct ring_link *ring, unsigned taken)

@@ -165,8 +165,11 @@ static void make_regions(struct side *side)
         continue;
     fault_pause(true);
 
-    /* Telling the reader may need memory too, and then the fault costs the connection. */
-    weft_status told = flush_endpoint(side, reader);
+    /* Telling the reader may need memory too, and then the fault costs the connection. A link may
+     * say so only in a later round, which a flush with nothing to confirm does not wait for. */
+    weft_status told = send_message(side, reader, 1, 8);
+    if (told == WEFT_OK)
+        told = flush_endpoint(side, reader);
     if (told != WEFT_OK) {
         CHECK_STATUS(told, WEFT_ERR_NO_MEMORY);
         CHECK(fault_seen().error == ENOMEM && tries == 0);

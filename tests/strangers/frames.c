@@ -66,7 +66,7 @@ static const struct {
     {FRAME_ACCUMULATE, FRAME_ACCUMULATE, 1, WEFT_TYPE_UINT16, "a bad accumulate"},
     {FRAME_ACCUMULATE, FRAME_ACCUMULATE, 32, 0, "a bad accumulate"},
     {FRAME_TAGGED, FRAME_TAGGED, 4, 7, "more bytes than it announced"},
-    {FRAME_TAGGED, FRAME_TAGGED, 7, 255, "cut short or too long"},
+    {FRAME_TAGGED, FRAME_TAGGED, 7, 255, "too long"},
     {FRAME_TAGGED, FRAME_MORE, 0, 0, "a message inside another"},
     {FRAME_OFFER, FRAME_OFFER, 31, 255, "a bad offer"},
     {FRAME_SLICE, FRAME_SLICE, 16, 1, "data that was not asked for"},

@@ -135,15 +135,15 @@ static void only_frames_that_would_be_missed_are_in_transit(void **state)
 {
     (void)state;
     connect_pair(30 * SECOND);
-    assert_false(datagram_in_transit(a.link));
+    assert_false(datagram_link_ops.in_transit(a.link));
     rig_send(&a, 0, LINK_MAY_HOLD);
     rig_send(&a, 1, LINK_ASIDE);
-    assert_true(datagram_in_transit(a.link));
-    while (datagram_in_transit(a.link))
+    assert_true(datagram_link_ops.in_transit(a.link));
+    while (datagram_link_ops.in_transit(a.link))
         run_both_for(&a, &b, MILLISECOND);
     assert_int_not_equal(b.frames, 0);
     rig_send(&a, 2, LINK_ASIDE);
-    assert_false(datagram_in_transit(a.link));
+    assert_false(datagram_link_ops.in_transit(a.link));
 }
 
 static void a_peer_that_leaves_is_known_to_have_read_all(void **state)
@@ -165,7 +165,7 @@ static void a_peer_that_leaves_ends_the_transit_of_what_it_missed(void **state)
     rig_close(&b);
     expect_failure(&a, NULL, WEFT_ERR_PEER_LOST, "disconnected");
     assert_false(a.link->all_read);
-    assert_false(datagram_in_transit(a.link));
+    assert_false(datagram_link_ops.in_transit(a.link));
 }
 
 static void lost_frames_arrive_after_a_disconnect(void **state)
@@ -175,7 +175,7 @@ static void lost_frames_arrive_after_a_disconnect(void **state)
     a.lose = 7;
     for (unsigned i = 0; i < 5; i++)
         assert_int_equal(rig_send(&a, i, LINK_NOW), LINK_SENT);
-    datagram_disconnect(a.link);
+    datagram_link_ops.disconnect(a.link);
     a.link = NULL;
     expect_failure(&b, &a, WEFT_ERR_PEER_LOST, "disconnected");
     assert_int_equal(b.frames, 5);
@@ -202,7 +202,7 @@ static void the_linger_repairs_a_frame_that_its_close_overtook(void **state)
     a.lose = 1;
     assert_int_equal(rig_send(&a, 0, LINK_NOW), LINK_SENT);
     a.lose_frames = 3;
-    datagram_disconnect(a.link);
+    datagram_link_ops.disconnect(a.link);
     a.link = NULL;
     run_both_for(&b, NULL, MILLISECOND);
     rig_close(&a);
@@ -231,7 +231,7 @@ static void dial(const uint8_t ticket[DATAGRAM_TICKET_SIZE])
 {
     struct cause cause;
     if (a.link)
-        datagram_disconnect(a.link);
+        datagram_link_ops.disconnect(a.link);
     assert_int_equal(datagram_dial(&a.datagram, rig_path(&a, &b), &a.link, &cause), WEFT_OK);
     if (ticket)
         datagram_dial_answered(a.link, ticket);

@@ -192,7 +192,7 @@ void rig_open(struct rig *rig, size_t mtu, uint64_t peer_timeout)
 void rig_close(struct rig *rig)
 {
     if (rig->link)
-        datagram_disconnect(rig->link);
+        datagram_link_ops.disconnect(rig->link);
     rig->link = NULL;
     datagram_close(&rig->datagram);
     assert_int_equal(rig->paths, 0);
@@ -213,11 +213,11 @@ void rig_connect(struct rig *from, struct rig *to)
 enum link_result rig_send(struct rig *rig, unsigned number, enum link_mode mode)
 {
     size_t length = rig->link->frame_limit;
-    uint8_t *room = datagram_reserve(rig->link, length, mode);
+    uint8_t *room = datagram_link_ops.reserve(rig->link, length, mode);
     if (!room)
         return LINK_REFUSED;
     memset(write_u32(room, number), 0, length - 4);
-    return datagram_commit(rig->link, length, mode);
+    return datagram_link_ops.commit(rig->link, length, mode);
 }
 
 static void run_once(struct rig *a, struct rig *b)

@@ -85,7 +85,7 @@ void liveness_reached(struct liveness *liveness)
     if (liveness->reached)
         return;
     liveness->reached = true;
-    link_events(liveness->link)->reached(liveness->link);
+    liveness->link->events->reached(liveness->link);
 }
 
 static void declare_lost(struct liveness *liveness, const struct cause *cause)

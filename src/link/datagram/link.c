@@ -105,7 +105,7 @@ void datagram_link_destroy(struct datagram_link *link)
         segment_pool_trim(&state->engine.pool);
 }
 
-void datagram_disconnect(struct link *base)
+static void datagram_disconnect(struct link *base)
 {
     struct datagram_link *link = link_of(base);
     struct link_list *closing = &link->state->closing;
@@ -277,14 +277,21 @@ void datagram_link_opened(struct datagram_link *link, bool wanted, struct link_p
     }
     enter_phase(link, PHASE_CONNECTED);
     if (before == PHASE_ANSWERING)
-        link_events(&link->link)->accepted(&link->link, port);
+        link->link.events->accepted(&link->link, port);
     else if (before == PHASE_CONNECTING)
-        link_events(&link->link)->connected(&link->link);
+        link->link.events->connected(&link->link);
 }
 
 /* ---- Sending ---- */
 
-void *datagram_reserve(struct link *base, size_t length, enum link_mode mode)
+static void datagram_push(struct link *base)
+{
+    struct session *session = &link_of(base)->session;
+    if (session_unsent(session))
+        session_flush(session, clock_now());
+}
+
+static void *datagram_reserve(struct link *base, size_t length, enum link_mode mode)
 {
     (void)mode;
     struct datagram_link *link = link_of(base);
@@ -305,7 +312,7 @@ void *datagram_reserve(struct link *base, size_t length, enum link_mode mode)
     return room;
 }
 
-enum link_result datagram_commit(struct link *base, size_t length, enum link_mode mode)
+static enum link_result datagram_commit(struct link *base, size_t length, enum link_mode mode)
 {
     struct datagram_link *link = link_of(base);
     struct session *session = &link->session;
@@ -330,19 +337,12 @@ enum link_result datagram_commit(struct link *base, size_t length, enum link_mod
     return LINK_HELD;
 }
 
-void datagram_push(struct link *base)
-{
-    struct session *session = &link_of(base)->session;
-    if (session_unsent(session))
-        session_flush(session, clock_now());
-}
-
 static bool is_acknowledged(const struct datagram_link *link)
 {
     return !acks_awaited(&link->session.acks, link->needed - 1);
 }
 
-bool datagram_in_transit(struct link *base)
+static bool datagram_in_transit(struct link *base)
 {
     const struct datagram_link *link = link_of(base);
     return link->session.state == SESSION_OPEN && !is_acknowledged(link);
@@ -385,7 +385,7 @@ static void finish(struct datagram_link *link)
     link->link.all_read = is_acknowledged(link);
     shut_down(link);
     link->phase = PHASE_FAILED;
-    link_events(&link->link)->failed(&link->link, &cause);
+    link->link.events->failed(&link->link, &cause);
 }
 
 static bool writable(const struct datagram_link *link)
@@ -438,7 +438,7 @@ static bool service(struct datagram_link *link, uint64_t now)
     link->owes_writable = link->holding = false;
     link->bursting = true;
     datagram_link_touch(link);
-    link_events(&link->link)->writable(&link->link);
+    link->link.events->writable(&link->link);
     datagram_push(&link->link);
     return true;
 }

@@ -9,12 +9,7 @@
 
 /* ---- For packet drivers ---- */
 
-void datagram_disconnect(struct link *base);
 void datagram_name(struct link *base, char *text, size_t size);
-void *datagram_reserve(struct link *base, size_t length, enum link_mode mode);
-enum link_result datagram_commit(struct link *base, size_t length, enum link_mode mode);
-void datagram_push(struct link *base);
-bool datagram_in_transit(struct link *base);
 
 extern const struct link_ops datagram_link_ops;
 

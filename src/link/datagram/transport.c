@@ -107,7 +107,7 @@ static void opened(struct session *session)
 static void deliver(struct session *session, const void *frame, size_t length)
 {
     struct link *link = &datagram_link_of(session)->link;
-    link_events(link)->frame(link, frame, length);
+    link->events->frame(link, frame, length);
 }
 
 static const struct engine_events engine_events = {.random = draw_random,

@@ -78,7 +78,7 @@ void dc_access_done(struct dc_link *link, const struct dc_pending *pending, cons
     uint64_t old = staging_finish(&pending->staged, buffer);
     if (dc_of(link->link.transport)->atomics == DC_BIG_ENDIAN)
         old = be64toh(old);
-    link_events(&link->link)->accessed(&link->link, pending->token, WEFT_OK, old);
+    link->link.events->accessed(&link->link, pending->token, WEFT_OK, old);
 }
 
 /* ---- The byte order of an atomic's result is a firmware mode, which no verb reports ---- */

@@ -131,7 +131,7 @@ void dc_link_resume(struct dc_link *link)
     bool all_sent = link->state != DC_FAILED && send_waiting(link);
     if (link->blocked && link->state == DC_OPEN && list_empty(&link->unposted)) {
         link->blocked = false;
-        link_events(&link->link)->writable(&link->link);
+        link->link.events->writable(&link->link);
     }
     dc_pool_return_if_idle(link);
     if (link->state == DC_CLOSING && all_sent && !link->initiator)
@@ -170,7 +170,7 @@ void dc_link_fail(struct dc_link *link, const struct cause *cause)
     } else if (link->state != DC_FAILED) {
         link->state = DC_FAILED;
         liveness_stop(&link->liveness);
-        link_events(&link->link)->failed(&link->link, cause);
+        link->link.events->failed(&link->link, cause);
     }
 }
 
@@ -350,7 +350,7 @@ static bool answer_call(struct dc *dc, uint64_t name, uint8_t credits, struct re
     link->state = DC_OPEN;
     link->credits = credits;
     link->due = SIGNAL_ACCEPT;
-    link_events(&link->link)->accepted(&link->link, NULL);
+    link->link.events->accepted(&link->link, NULL);
     send_waiting(link);
     return true;
 }
@@ -375,7 +375,7 @@ static bool take_frame(struct dc *dc, struct dc_link *link, uint8_t signals, str
         rx_credit_widen(credit, gain);
     if (rx_credit_due(credit))
         link->due |= SIGNAL_CREDIT;
-    link_events(&link->link)->frame(&link->link, body->at, body->remaining);
+    link->link.events->frame(&link->link, body->at, body->remaining);
     return true;
 }
 
@@ -407,7 +407,7 @@ void dc_receive(struct dc *dc, const uint8_t *bytes, size_t length)
     if (unlikely(signals & SIGNAL_ACCEPT) && link->state == DC_CALLING) {
         link->state = DC_OPEN;
         link->liveness.connecting = false;
-        link_events(&link->link)->connected(&link->link);
+        link->link.events->connected(&link->link);
     }
     if (signals & SIGNAL_PING)
         link->due |= SIGNAL_PONG;

@@ -37,7 +37,7 @@ static void fail_owner(struct dc_link *link, void *token, uint8_t syndrome)
     link->peer_gone |= silent;
     dc_link_halt(link);
     if (open && token)
-        link_events(&link->link)->accessed(&link->link, token, status, 0);
+        link->link.events->accessed(&link->link, token, status, 0);
     dc_link_fail(link, &cause);
 }
 

@@ -26,17 +26,17 @@ static unsigned self_poll(struct poller *poller)
     struct self_link *self = container_of(poller, struct self_link, poller);
     if (!self->announced) {
         self->announced = true;
-        link_events(&self->link)->connected(&self->link);
+        self->link.events->connected(&self->link);
     }
     uint32_t length;
     for (unsigned count = 0; count < BATCH && (length = ring_peek(&self->reader)); count++) {
         if (length != RING_WRAP)
-            link_events(&self->link)->frame(&self->link, ring_frame(&self->reader, length), length);
+            self->link.events->frame(&self->link, ring_frame(&self->reader, length), length);
         ring_consume(&self->reader, length);
     }
     if (self->blocked) {
         self->blocked = false;
-        link_events(&self->link)->writable(&self->link);
+        self->link.events->writable(&self->link);
     }
     if (!self->blocked && !ring_peek(&self->reader))
         loop_remove_poller(self->link.transport->host->loop, poller);

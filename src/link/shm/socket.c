@@ -106,7 +106,7 @@ static void announce(struct task *task)
     struct shm_link *link = container_of(task, struct shm_link, announce);
     task_cancel(task);
     shm_traffic_start(link, false);
-    link_events(&link->ring.link)->connected(&link->ring.link);
+    link->ring.link.events->connected(&link->ring.link);
 }
 
 static weft_status peer_is_busy(struct cause *cause)

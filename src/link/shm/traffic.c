@@ -126,7 +126,7 @@ static unsigned receive(struct ring_link *ring, unsigned most)
         const uint8_t *frame = ring_frame(reader, length);
         if (likely(frame)) {
             ring_link_mark(ring, ring_after(reader, length));
-            link_events(&ring->link)->frame(&ring->link, frame, length);
+            ring->link.events->frame(&ring->link, frame, length);
         } else if (length != RING_WRAP) {
             fail_scribbled(shm_link_of(&ring->link));
             return 1;
@@ -143,7 +143,7 @@ unsigned shm_serve_link(struct shm_link *link)
     unsigned work = receive(&link->ring, RING_BATCH);
     if (link->wanted && ring_has_room(&link->ring.writer, link->wanted)) {
         shm_want_room(link, 0);
-        link_events(&link->ring.link)->writable(&link->ring.link);
+        link->ring.link.events->writable(&link->ring.link);
         work++;
     }
     return work;
@@ -211,5 +211,5 @@ void shm_fail(struct shm_link *link, const struct cause *cause)
     link->ring.link.all_read = link->state == SHM_RUNNING && all_taken(link);
     shm_traffic_stop(link);
     loop_watch(link->ring.link.transport->host->loop, &link->socket, 0);
-    link_events(&link->ring.link)->failed(&link->ring.link, cause);
+    link->ring.link.events->failed(&link->ring.link, cause);
 }

@@ -60,7 +60,7 @@ static void finish_connecting(struct tcp_link *link)
     }
     skip_pacing_on_this_host(link, &ends);
     link->state = TCP_LINK_RUNNING;
-    link_events(&link->link)->connected(&link->link);
+    link->link.events->connected(&link->link);
 }
 
 static void socket_ready(struct watch *watch, uint32_t events)

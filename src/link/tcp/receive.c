@@ -32,7 +32,7 @@ static void parse(struct tcp_link *link, const uint8_t *bytes, size_t length)
     size_t part = min_size(link->frame_left, length);
     link->frame_left -= part;
     if (part)
-        link_events(&link->link)->body(&link->link, read_bytes(&reader, part), part);
+        link->link.events->body(&link->link, read_bytes(&reader, part), part);
 
     while (reader.remaining) {
         struct reader start = reader;
@@ -49,7 +49,7 @@ static void parse(struct tcp_link *link, const uint8_t *bytes, size_t length)
         }
         part = min_size(frame_length, reader.remaining);
         link->frame_left = frame_length - part;
-        link_events(&link->link)->frame(&link->link, read_bytes(&reader, part), part);
+        link->link.events->frame(&link->link, read_bytes(&reader, part), part);
     }
 }
 
@@ -59,9 +59,8 @@ static size_t read_once(struct tcp_link *link, bool *more)
     struct tcp_transport *tcp = tcp_of(link->link.transport);
     uint8_t *inbox = tcp->inbox + PARTIAL_MAX;
     size_t direct = 0;
-    void *place = link->frame_left >= DIRECT_MIN
-                      ? link_events(&link->link)->place(&link->link, &direct)
-                      : NULL;
+    void *place =
+        link->frame_left >= DIRECT_MIN ? link->link.events->place(&link->link, &direct) : NULL;
     direct = place ? min_size(direct, link->frame_left) : 0;
 
     /* Behind a long frame another is likely, so take only enough of it to learn where it goes. */
@@ -86,7 +85,7 @@ static size_t read_once(struct tcp_link *link, bool *more)
     size_t placed = min_size((size_t)got, direct), partial = link->partial_length;
     link->frame_left -= placed;
     if (placed)
-        link_events(&link->link)->body(&link->link, NULL, placed);
+        link->link.events->body(&link->link, NULL, placed);
     if (partial) {
         memcpy(inbox - partial, link->partial, partial);
         free(link->partial);

@@ -217,7 +217,7 @@ void tcp_flush(struct task *task)
         if (!link->wants_writable)
             break;
         link->wants_writable = false;
-        link_events(&link->link)->writable(&link->link);
+        link->link.events->writable(&link->link);
         if (link->socket_full)
             break;
     }

@@ -40,7 +40,7 @@ void tcp_stop(struct tcp_link *link)
 void tcp_fail(struct tcp_link *link, const struct cause *cause)
 {
     tcp_stop(link);
-    link_events(&link->link)->failed(&link->link, cause);
+    link->link.events->failed(&link->link, cause);
 }
 
 weft_status tcp_connect_failure(int error, struct cause *cause)

@@ -240,8 +240,7 @@ static void transfer_advance(struct ugni_link *link, struct transfer *transfer)
     memcpy(&old, transfer->bounce->bytes, sizeof old);
     bool fetched = transfer->access.verb == LINK_ATOMIC && status == WEFT_OK;
     transfer_free(link, transfer);
-    link_events(&link->link)
-        ->accessed(&link->link, transfer->access.token, status, fetched ? old : 0);
+    link->link.events->accessed(&link->link, transfer->access.token, status, fetched ? old : 0);
 }
 
 void transfers_advance(struct ugni_link *link)

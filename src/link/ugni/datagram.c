@@ -157,7 +157,7 @@ static void request_delivered(struct ugni_link *link, bool understood,
         link->probe_target = reply->probe_word;
         link->serial = reply->serial;
         link->state = STATE_REACHED;
-        link_events(&link->link)->reached(&link->link);
+        link->link.events->reached(&link->link);
     } else if (reply->version && reply->version != HANDSHAKE_VERSION) {
         ugni_fail_later(link, WEFT_ERR_VERSION,
                         "the peer speaks version %u over uGNI, and we speak %u", reply->version,

@@ -123,7 +123,7 @@ static void take_answer(struct ugni_link *link, const struct handshake *answer)
     } else {
         link->state = STATE_OPEN;
         link->waiting_intervals = 0;
-        link_events(&link->link)->connected(&link->link);
+        link->link.events->connected(&link->link);
     }
 }
 
@@ -169,7 +169,7 @@ static void progress_open(struct ugni_link *link)
 
     if (ugni_is_open(link) && link->wants_writable && link->has_room && !link->queued) {
         link->wants_writable = false;
-        link_events(&link->link)->writable(&link->link);
+        link->link.events->writable(&link->link);
     }
 }
 
@@ -196,7 +196,7 @@ void ugni_link_progress(struct ugni_link *link)
         link->state = STATE_FAILED;
 
         mailbox_drop_queued(link);
-        link_events(&link->link)->failed(&link->link, &link->cause);
+        link->link.events->failed(&link->link, &link->cause);
     } else if (link->state >= STATE_CLOSING) {
         progress_closing(link);
     }

@@ -109,7 +109,7 @@ static void take_message(struct ugni_link *link, const uint8_t *bytes, uint8_t t
         ugni_fail_later(link, WEFT_ERR_PROTOCOL, "a message has tag %u and length %u", tag, length);
         link->receiving = false;
     } else if (link->state < STATE_FAILED) {
-        link_events(&link->link)->frame(&link->link, bytes + MESSAGE_HEADER, length);
+        link->link.events->frame(&link->link, bytes + MESSAGE_HEADER, length);
     }
 }
 

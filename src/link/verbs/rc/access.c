@@ -156,9 +156,9 @@ weft_status rc_access(struct link *link, const struct link_access *access)
 void rc_access_finish(struct rc_link *link, const struct send_slot *slot)
 {
     if (unlikely(slot->status == IBV_WC_REM_ACCESS_ERR))
-        link_events(&link->link)->accessed(&link->link, slot->token, WEFT_ERR_ACCESS, 0);
+        link->link.events->accessed(&link->link, slot->token, WEFT_ERR_ACCESS, 0);
     if (slot->status != IBV_WC_SUCCESS || slot->work == RC_WORK_PIECE)
         return;
     uint64_t old = slot->buffer ? staging_finish(&slot->staged, slot->buffer->bytes) : 0;
-    link_events(&link->link)->accessed(&link->link, slot->token, WEFT_OK, old);
+    link->link.events->accessed(&link->link, slot->token, WEFT_OK, old);
 }

@@ -52,7 +52,7 @@ static void stop_link(struct rc_link *link, bool linger)
 static void fail_link(struct rc_link *link, const struct cause *cause)
 {
     stop_link(link, false);
-    link_events(&link->link)->failed(&link->link, cause);
+    link->link.events->failed(&link->link, cause);
 }
 
 void rc_disconnect(struct link *link)
@@ -397,7 +397,7 @@ void rc_greeted(struct rc_qp *qp)
     struct rc_transport *rc = qp->group->rc;
     if (qp->state == RC_GREETING) {
         qp->state = RC_OPEN;
-        link_events(&qp->link->link)->connected(&qp->link->link);
+        qp->link->link.events->connected(&qp->link->link);
         return;
     }
     struct net_address peer = verbs_socket_address(rdma_get_peer_addr(qp->id.id));
@@ -415,6 +415,6 @@ void rc_greeted(struct rc_qp *qp)
     rdma_notify(qp->id.id, IBV_EVENT_COMM_EST); /* in case rdma_cm's last message was lost */
     rc_send_hello(qp);
     watch_adapter(link);
-    link_events(&link->link)
-        ->accepted(&link->link, qp->listener == &rc->listener ? NULL : &qp->listener->port);
+    link->link.events->accepted(&link->link,
+                                qp->listener == &rc->listener ? NULL : &qp->listener->port);
 }

@@ -103,7 +103,7 @@ void rc_frames_advance(struct rc_qp *qp)
     struct rc_link *link = qp->link;
     if (link->blocked) {
         link->blocked = false;
-        link_events(&link->link)->writable(&link->link);
+        link->link.events->writable(&link->link);
     }
     if (rx_credit_due(&qp->rx_credit))
         send_control(qp, KIND_CREDIT, 0);
@@ -146,7 +146,7 @@ bool rc_frame_arrived(struct rc_qp *qp, const uint8_t *bytes, size_t length)
     qp->heard = true;
     rc_qp_due(qp);
     if (likely(kind == KIND_DATA))
-        link_events(&qp->link->link)->frame(&qp->link->link, frame.at, frame.remaining);
+        qp->link->link.events->frame(&qp->link->link, frame.at, frame.remaining);
     else if (kind == KIND_GOODBYE)
         rc_qp_break(qp, WEFT_ERR_PEER_LOST, "the peer disconnected");
     return kind == KIND_HELLO;
