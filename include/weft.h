@@ -118,8 +118,9 @@ struct weft_op {
 #define WEFT_POLLED ((void (*)(weft_op *))1)
 
 /* Stores up to `capacity` WEFT_POLLED operations that have ended in `ops`, oldest first, and
- * returns how many. If there are none, it first makes progress once. While some are left,
- * weft_worker_wait() and weft_worker_arm() do not let the program sleep. */
+ * returns how many. If there are none, it first makes progress once, unless it is inside a
+ * callback. While some are left, weft_worker_wait() and weft_worker_arm() do not let the program
+ * sleep. */
 size_t weft_poll(weft_worker *worker, weft_op **ops, size_t capacity);
 
 /* Returns why an operation has failed, or "" if it has not. The text is inside the operation and
@@ -151,8 +152,9 @@ weft_status weft_timer(weft_worker *worker, int delay_ms, weft_op *op);
 
 /* ---- Workers ---- */
 
-/* Called once, from progress, after all of a failed endpoint's operations have ended. It is not
- * called once the program has closed its last handle. */
+/* Called once, from progress, after all of a failed endpoint's operations have ended, and
+ * weft_poll() has given back all that had ended by then. It is not called once the program has
+ * closed its last handle. */
 typedef void weft_failure_callback(void *context, weft_endpoint *endpoint, weft_status cause);
 
 typedef enum weft_log_level {
@@ -186,10 +188,10 @@ typedef struct weft_worker_options {
 weft_status weft_worker_open(const weft_worker_options *options, weft_worker **worker);
 
 /* Closes a worker and frees its endpoints, listeners, regions and messages. Open operations end
- * with WEFT_ERR_CANCELED, their callbacks run, and threads that wait on the worker return. What was
- * reported sent is delivered first, as by weft_worker_drain(), for at most the peer timeout.
- * From a callback, it takes effect when that progress call ends. In a forked child it only closes
- * that child's copies of the sockets. */
+ * with WEFT_ERR_CANCELED, their callbacks run, polled ones get their status, and threads that wait
+ * on the worker return. What was reported sent is delivered first, as by weft_worker_drain(), for
+ * at most the peer timeout. From a callback, it takes effect when that progress call ends. In a
+ * forked child it only closes that child's copies of the sockets. */
 void weft_worker_close(weft_worker *worker);
 
 /* Like weft_worker_close(), but waits for nothing, so messages that are on their way may be lost.
@@ -415,11 +417,13 @@ typedef struct weft_stats {
     uint64_t posted_receives;     /* that wait for a message */
     uint64_t queued_operations;   /* that wait to leave */
     uint64_t awaiting_operations; /* that have left, or matched, and wait for their peer */
+    uint64_t polled_operations;   /* that have ended, and wait for weft_poll() */
     uint64_t peers;               /* that are connected */
+    uint64_t stalled_peers;       /* that may not send, since the budget is full: alert on this */
     uint64_t connecting;          /* connections that have no link yet */
-    uint64_t failures;            /* connections that ended other than by a close or an abort */
-    uint64_t timeouts;            /* operations that ended with WEFT_ERR_TIMEOUT */
-    uint64_t reserved[13];
+    uint64_t failures; /* connections and dials that ended other than by a close or abort */
+    uint64_t timeouts; /* operations that ended with WEFT_ERR_TIMEOUT, in weft_wait() too */
+    uint64_t reserved[11];
 } weft_stats;
 
 /* Gets a worker's stats. It takes some nanoseconds for each endpoint and each open operation. */
@@ -467,7 +471,8 @@ weft_status weft_sendv(weft_endpoint *endpoint, uint64_t tag, const struct iovec
                        size_t count, const weft_send_options *options, weft_op *op);
 
 /* Receives the oldest matching message on channel 0, and describes it in op->received. A receive
- * for one `source` ends when that peer fails, after the messages that had arrived. */
+ * for one `source` ends when that peer fails, after the messages that had arrived. Any receive
+ * fails if the sender of its message does before all bytes have come. */
 weft_status weft_recv(weft_worker *worker, weft_endpoint *source, uint64_t tag, uint64_t mask,
                       void *buffer, size_t length, weft_op *op);
 

@@ -16,16 +16,22 @@ static void write_line(const struct log *log, enum log_level level, const char *
         fprintf(stderr, "weft[%d]: %s\n", getpid(), text);
 }
 
+void log_flush(struct log *log)
+{
+    char text[48];
+    snprintf(text, sizeof text, "%u more lines were left out", log->suppressed);
+    if (log->suppressed)
+        write_line(log, LOG_LEVEL_ERROR, text);
+    log->suppressed = 0;
+}
+
 static bool may_write(struct log *log)
 {
     uint64_t now = clock_now();
     if (now - log->window_start >= SECOND) {
-        char text[48];
-        snprintf(text, sizeof text, "%u more lines were left out", log->suppressed);
-        if (log->suppressed)
-            write_line(log, LOG_LEVEL_ERROR, text);
+        log_flush(log);
         log->window_start = now;
-        log->written = log->suppressed = 0;
+        log->written = 0;
     }
     if (log->written >=
         (log->level == LOG_LEVEL_DEBUG ? DEBUG_LINES_PER_SECOND : LINES_PER_SECOND)) {

@@ -17,4 +17,7 @@ struct log {
 __attribute__((format(printf, 3, 4))) void log_line(struct log *log, enum log_level level,
                                                     const char *format, ...);
 
+/* Says how many lines were left out, if any were. */
+void log_flush(struct log *log);
+
 #endif

@@ -44,7 +44,7 @@ struct endpoint {
     bool addressed : 1; /* a handle came from weft_connect() */
     bool has_address : 1;
     bool dismissed : 1;      /* the program has closed its last handle, or will never get one */
-    bool reporting : 1;      /* its failure callback is running */
+    bool reporting : 1;      /* its failure callback is due or running */
     bool closed_cleanly : 1; /* the peer had everything that we sent */
     uint64_t worker_id;
     struct list node; /* in one of the worker's lists */

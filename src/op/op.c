@@ -66,6 +66,9 @@ static __attribute__((cold, noinline)) void explain(struct op *op, weft_status s
 {
     struct cause cause;
     op->worker->op_hooks->describe(op->endpoint, status, &cause);
+    if (status == WEFT_ERR_TRUNCATED)
+        cause_set(&cause, status, "%s: it has %zu bytes, and the receive room for %zu", cause.text,
+                  op_outer(op)->received.length, op->length);
     op->worker->timeouts += status == WEFT_ERR_TIMEOUT;
     keep_text(op, cause.text);
     if (!op->reported)
@@ -98,7 +101,7 @@ void op_end(struct op *op, weft_status status)
         loop_interrupt(&worker->loop);
     } else {
         worker->news++;
-        if (outer->callback)
+        if (outer->callback && op->reported == 1)
             list_append(&worker->polled, &op->node);
         else
             op_publish(outer, status);

@@ -58,10 +58,10 @@ struct __attribute__((may_alias)) op {
     uint8_t kind, state;
     uint8_t flags; /* enum weft_flags */
     uint8_t channel;
-    bool reported; /* its caller was told WEFT_PENDING */
-    bool internal; /* allocated by the core, and freed when it ends */
-    bool plain;    /* a posted receive on channel 0 that has no deadline and is not tracked */
-    int8_t result; /* the status to end with, if that is known before the end */
+    uint8_t reported; /* its caller was told WEFT_PENDING: 1, and one more for each wait on it */
+    bool internal;    /* allocated by the core, and freed when it ends */
+    bool plain;       /* a posted receive on channel 0 that has no deadline and is not tracked */
+    int8_t result;    /* the status to end with, if that is known before the end */
     /* Once it has failed, its text takes the place of all that follows. */
     struct timer timer;
     union {
@@ -210,7 +210,8 @@ static inline struct op *op_begin_listed(weft_op *outer, weft_worker *worker,
     op->kind = kind;
     op->state = OP_QUEUED;
     op->flags = op->channel = 0;
-    op->reported = op->internal = op->plain = false;
+    op->reported = 0;
+    op->internal = op->plain = false;
     op->result = WEFT_OK;
     op->id = op->timer.deadline = 0;
     return op;
@@ -241,7 +242,7 @@ static inline weft_status op_report(struct op *op)
     weft_op *outer = op_outer(op);
     if (outer->status != WEFT_PENDING)
         return outer->status;
-    op->reported = true;
+    op->reported = 1;
     if (unlikely(outer->timeout_ms > 0))
         op_set_deadline(op, (uint64_t)outer->timeout_ms * MILLISECOND);
     return WEFT_PENDING;
@@ -275,10 +276,20 @@ static inline bool op_is_polled(weft_op *outer)
            op_of(outer)->state == OP_ENDED;
 }
 
+/* An internal operation among the polled ones marks where an endpoint's failure is to be reported.
+ * Returns the first if it is such, else NULL. */
+static inline struct op *polled_marker(const weft_worker *worker)
+{
+    struct op *first = op_at(worker->polled.next);
+    return !list_empty(&worker->polled) && first->internal ? first : NULL;
+}
+
 /* Gives such an operation back to the program. */
 static inline weft_op *op_collect(struct op *op)
 {
     list_remove(&op->node);
+    if (polled_marker(op->worker))
+        loop_interrupt(&op->worker->loop);
     op_publish(op_outer(op), op->result);
     return op_outer(op);
 }

@@ -146,7 +146,8 @@ post_plain(weft_worker *worker, struct endpoint *source, uint64_t tag, uint64_t 
 {
     struct matcher *matcher = worker->matcher;
     struct op *op = op_begin_listed(outer, worker, source, OP_RECV);
-    op->reported = op->plain = true;
+    op->reported = 1;
+    op->plain = true;
     matcher_append(matcher, op);
     op->tag = tag;
     op->mask = mask;

@@ -18,7 +18,7 @@ static inline bool tagged_take_whole(struct connection *conn, const void *bytes,
         return false;
     struct op *op = matcher_find_posted(matcher, &entry);
     if (unlikely(!op || op->kind != OP_RECV || envelope.length > op->cursor.left ||
-                 op->timer.deadline))
+                 op->timer.deadline || (op->reported > 1 && op_outer(op)->callback == WEFT_POLLED)))
         return false;
     credit_count(conn, envelope.length);
     matcher_unpost(matcher, op);

@@ -31,15 +31,38 @@ static void start_over(struct connection *conn)
 
 static void report_failure(struct endpoint *endpoint)
 {
-    weft_worker *worker = endpoint->worker;
-    op_run_callbacks(worker);
-    if (worker->closing || endpoint->dismissed)
-        return;
-    if (endpoint->on_failure)
+    const struct connections *all = endpoint->worker->connections;
+    bool wanted = !endpoint->worker->closing && !endpoint->dismissed;
+    if (wanted && endpoint->on_failure)
         endpoint->on_failure(endpoint->context, endpoint->handle, endpoint->failure);
-    else if (worker->connections->on_failure)
-        worker->connections->on_failure(worker->connections->context, endpoint->handle,
-                                        endpoint->failure);
+    else if (wanted && all->on_failure)
+        all->on_failure(all->context, endpoint->handle, endpoint->failure);
+    endpoint->reporting = false;
+    endpoint_drop(endpoint);
+}
+
+unsigned report_failures_due(weft_worker *worker)
+{
+    unsigned count = 0;
+    for (struct op *marker; (marker = polled_marker(worker)); count++) {
+        struct endpoint *endpoint = marker->endpoint;
+        op_end(marker, WEFT_OK);
+        report_failure(endpoint);
+    }
+    return count;
+}
+
+/* The program may free its operations in the callback, so it must have them all back first. */
+static void report_after_operations(struct endpoint *endpoint)
+{
+    weft_worker *worker = endpoint->worker;
+    endpoint->reporting = true;
+    op_run_callbacks(worker);
+    struct op *marker = list_empty(&worker->polled) ? NULL : op_new(worker, endpoint, OP_TIMER, 0);
+    if (marker)
+        list_append(&worker->polled, &marker->node);
+    else
+        report_failure(endpoint);
 }
 
 void connection_reap(struct connection *conn)
@@ -72,8 +95,5 @@ void connection_reap(struct connection *conn)
     flow_close(conn);
     unexpected_review(endpoint);
 
-    endpoint->reporting = true;
-    report_failure(endpoint);
-    endpoint->reporting = false;
-    endpoint_drop(endpoint);
+    report_after_operations(endpoint);
 }

@@ -11,4 +11,7 @@ void connection_stopped(struct connection *conn);
  * the program. */
 void connection_reap(struct connection *conn);
 
+/* Runs the failure callbacks that have waited for weft_poll(), and returns how many. */
+unsigned report_failures_due(weft_worker *worker);
+
 #endif

@@ -39,10 +39,10 @@ size_t weft_poll(weft_worker *worker, weft_op **ops, size_t capacity)
     if (!worker || !ops)
         return 0;
     worker_enter(worker);
-    if (list_empty(&worker->polled) && !worker->in_round)
+    if ((list_empty(&worker->polled) || polled_marker(worker)) && !worker->in_round)
         worker_round(worker);
     size_t count = 0;
-    while (count < capacity && !list_empty(&worker->polled))
+    while (count < capacity && !list_empty(&worker->polled) && !polled_marker(worker))
         ops[count++] = op_collect(op_at(worker->polled.next));
     worker_unblock(worker);
     return count;

@@ -35,8 +35,10 @@ unsigned round_in_full(weft_worker *worker)
         work = op_run_callbacks(worker); /* they may name those endpoints */
         registry_retire_unused(worker);
     }
+    if (unlikely(!list_empty(&worker->polled)))
+        work += report_failures_due(worker);
     work += loop_run(&worker->loop);
-    if (!worker->listed_rings || !list_empty(&worker->connections->unused))
+    if (!worker->listed_rings || polled_marker(worker) || !list_empty(&worker->connections->unused))
         loop_interrupt(&worker->loop);
     return end_round(worker, work);
 }

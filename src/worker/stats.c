@@ -11,6 +11,7 @@ static void add_connection(weft_stats *stats, const struct connection *conn)
 {
     const struct send_queue *queue = &conn->queue;
     stats->peers += connection_is_up(conn);
+    stats->stalled_peers += flow_of(conn)->starved;
     stats->connecting += !connection_is_up(conn) && conn->state != CONNECTION_FAILED;
     stats->queued_operations += count(&queue->messages) + count(&queue->accesses) +
                                 count(&queue->flushes) + count(&queue->transfers) +
@@ -32,6 +33,8 @@ weft_status weft_worker_stats(weft_worker *worker, weft_stats *stats)
                           .timeouts = worker->timeouts};
     for (unsigned account = 0; account < BUDGET_ACCOUNTS; account++)
         stats->stored_bytes += (uint64_t)worker->budget->stored[account];
+    for (struct list *at = worker->polled.next; at != &worker->polled; at = at->next)
+        stats->polled_operations += !op_at(at)->internal;
     struct list *endpoints = &worker->connections->endpoints;
     for (struct list *at = endpoints->next; at != endpoints; at = at->next)
         if (endpoint_in(at)->conn)

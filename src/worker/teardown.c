@@ -14,6 +14,7 @@
 #include "tagged/unexpected.h"
 #include "worker/dispatch.h"
 #include "worker/hang_up.h"
+#include "worker/lifecycle.h"
 #include "worker/round.h"
 #include "worker/threads.h"
 
@@ -97,12 +98,14 @@ void worker_destroy(weft_worker *worker)
     requests_close_all(worker);
     worker_settle(worker);
     while (!list_empty(&worker->polled))
-        op_collect(op_at(worker->polled.next));
+        if (!report_failures_due(worker))
+            op_collect(op_at(worker->polled.next));
     unexpected_free_all(worker);
     regions_close_all(worker);
     endpoints_free_all(worker);
     transports_close(worker);
 
+    log_flush(&worker->log);
     threads_free(worker);
     loop_close(&worker->loop);
     settings_free(&worker->settings);

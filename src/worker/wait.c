@@ -38,8 +38,10 @@ static bool begin_wait(weft_worker *worker, weft_op *op, weft_status *status)
     }
     worker_enter(worker);
     *status = op->status;
-    if (*status == WEFT_PENDING && op_of(op)->worker == worker)
+    if (*status == WEFT_PENDING && op_of(op)->worker == worker) {
+        op_of(op)->reported += op_of(op)->reported < UINT8_MAX; /* keeps it from weft_poll() */
         return true;
+    }
     if (*status == WEFT_PENDING)
         *status = api_error(WEFT_ERR_INVALID, "the operation is another worker's");
     else
@@ -52,6 +54,8 @@ static weft_status end_wait(weft_worker *worker, weft_op *op, weft_status status
 {
     if (op_has_ended(op))
         status = conclude(op, true);
+    else
+        op_of(op)->reported -= op_of(op)->reported > 1;
     bool ends_now = worker->closing && !worker->in_round;
     worker_unblock(worker);
     return ends_now ? op->status : status;

@@ -342,3 +342,57 @@ TEST(a_callback_may_close_the_worker_under_a_poll, ALONE, .manual = true)
     CHECK_STATUS(open.status, WEFT_ERR_CANCELED);
     (void)side;
 }
+
+struct overtaking {
+    weft_worker *worker;
+    weft_op *awaited;
+    size_t polled;
+};
+
+/* As another thread could, between the end of the operation and that of the wait. */
+static void cancel_and_poll(weft_op *op)
+{
+    struct overtaking *overtaking = op->context;
+    weft_op *ops[1];
+    CHECK(weft_cancel(overtaking->worker, overtaking->awaited));
+    overtaking->polled = weft_poll(overtaking->worker, ops, 1);
+}
+
+TEST(an_operation_that_is_waited_for_goes_to_that_wait_alone, ALONE)
+{
+    weft_op awaited = {.callback = WEFT_POLLED};
+    struct overtaking overtaking = {side->worker, &awaited, 1};
+    weft_op timer = {.callback = cancel_and_poll, .context = &overtaking};
+    CHECK_STATUS(weft_recv(side->worker, NULL, 0, 0, NULL, 0, &awaited), WEFT_PENDING);
+    CHECK_STATUS(weft_timer(side->worker, 1, &timer), WEFT_PENDING);
+    CHECK_STATUS(weft_wait(side->worker, &awaited, WEFT_FOREVER), WEFT_ERR_CANCELED);
+    CHECK_EQUAL(overtaking.polled, 0);
+}
+
+static void note_status(void *context, weft_endpoint *endpoint, weft_status cause)
+{
+    (void)endpoint;
+    weft_op *op = context;
+    CHECK_STATUS(op->status, cause);
+    op->context = op;
+}
+
+TEST(a_failure_is_reported_after_its_operations_were_given_back, .sides = 1, .needs = PROCESSES)
+{
+    weft_endpoint *peer;
+    companion_connected(side, &peer);
+    weft_op receive = {.callback = WEFT_POLLED}, *ops[2];
+    weft_endpoint_on_failure(peer, note_status, &receive);
+    CHECK_STATUS(weft_recv(side->worker, peer, 0, 0, NULL, 0, &receive), WEFT_PENDING);
+    weft_endpoint_abort(peer);
+    turn(side);
+    turn(side);
+    weft_stats stats;
+    CHECK_OK(weft_worker_stats(side->worker, &stats));
+    CHECK_EQUAL(stats.polled_operations, 1);
+    CHECK_EQUAL(weft_poll(side->worker, ops, 2), 1);
+    CHECK(!receive.context);
+    CHECK_STATUS(weft_worker_arm(side->worker), WEFT_ERR_AGAIN);
+    CHECK_EQUAL(weft_poll(side->worker, ops, 2), 0);
+    CHECK(receive.context);
+}

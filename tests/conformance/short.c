@@ -129,3 +129,25 @@ TEST(a_short_message_goes_to_the_oldest_receive_that_matches, .sides = 1)
         CHECK(weft_cancel(side->worker, &exact) && weft_cancel(side->worker, &elsewhere));
     }
 }
+
+static void count_call(weft_op *op)
+{
+    ++*(unsigned *)op->context;
+}
+
+/* The provider does so, to spare an operation that ends at once the store. */
+TEST(a_callback_may_be_set_once_the_receive_is_pending, .sides = 1)
+{
+    struct pair pair = pair_open(side);
+    unsigned calls = 0;
+    for (unsigned i = 1; i <= 100; i++, pair.tag++) {
+        uint64_t word;
+        weft_op op = {.context = &calls};
+        CHECK_STATUS(weft_recv(side->worker, NULL, 0, 0, &word, sizeof word, &op), WEFT_PENDING);
+        op.callback = count_call;
+        send_burst(&pair, sizeof word, 1);
+        while (op.status == WEFT_PENDING && calls < i)
+            weft_progress(side->worker), weft_progress(pair.sender->worker);
+        CHECK_EQUAL(calls, i);
+    }
+}

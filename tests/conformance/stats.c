@@ -115,11 +115,12 @@ TEST(sends_behind_a_full_budget_are_counted_as_queued, .sides = 1, .needs = PROC
     CHECK_OK(flush_endpoint(side, other->peer));
     weft_stats sender = stats_of(other), receiver = stats_of(side);
     CHECK(sender.queued_operations > 0);
+    CHECK(receiver.stalled_peers == 1 && sender.stalled_peers == 0);
     CHECK_AT_MOST(receiver.budget, 2 * receiver.budget_used);
     CHECK_EQUAL(sender.queued_operations + receiver.unexpected_messages, COUNT);
     flood_receive_all(side, NULL, COUNT, SIZE);
     flood_finish(side, flood);
-    CHECK_EQUAL(stats_of(other).queued_operations, 0);
+    CHECK_EQUAL(stats_of(other).queued_operations + stats_of(side).stalled_peers, 0);
 }
 
 TEST(only_deadlines_count_as_timeouts, .sides = 1, .unconnected = true)

@@ -288,3 +288,17 @@ TEST(a_close_with_a_full_link_is_no_crash, .needs = PROCESSES | HOST_KERNEL)
     sleep_for(200);
     CHECK_STATUS(await_failure(side, side->peer), WEFT_ERR_CLOSED);
 }
+
+TEST(a_drain_reports_an_active_message_that_never_got_a_handler, .needs = PROCESSES)
+{
+    exchange(side, side->peer);
+    weft_op send = {0};
+    if (side->rank == 0) {
+        CHECK_STARTED(weft_am_send(side->peer, 99, NULL, 0, "lost", 4, &send));
+        CHECK_OK(finish(side, &send));
+    }
+    weft_status cause = await_failure(side, side->peer);
+    if (side->rank == 0)
+        CHECK_STATUS(weft_worker_drain(side->worker), cause);
+    meet(side);
+}
