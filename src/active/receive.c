@@ -161,6 +161,8 @@ void active_on_frame(struct connection *conn, const void *bytes, size_t length)
     struct message message;
     weft_message *outer = &message.outer;
     message.kind = MESSAGE_BORROWED;
+    if (length < ACTIVE_HEAD)
+        __builtin_unreachable(); /* spares each read its check */
     read_u8(frame);
     active_read_head(conn, frame, outer);
     outer->header = read_bytes(frame, outer->header_length);
