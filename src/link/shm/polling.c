@@ -1,10 +1,9 @@
 #include "link/shm/polling.h"
 
 enum {
-    COOL_TICKS = 3, /* without traffic, before a link goes cold */
-    FENCED_BYTES =
-        256 * RING_LINE, /* read without sleeping, before the sender is spared its fence */
-    SLICE = 4,           /* warm links in one look, and as many cold ones */
+    COOL_TICKS = 3,          /* without traffic, before a link goes cold */
+    FENCED_BYTES = 16 << 10, /* read without sleeping, before the sender is spared its fence */
+    SLICE = 4,               /* warm links in one look, and as many cold ones */
 
     /* In rounds. */
     ACTIVE_ROUNDS = 1024, /* without traffic, before a link gives up its place in the list */
@@ -29,7 +28,7 @@ static uint64_t this_round(const struct shm_transport *shm)
 
 /* ---- The three lists ---- */
 
-/* While the core gives the frames of one link, no other can leave. */
+/* The core walks this chain. While it gives the frames of one link, no other can leave. */
 static void publish_listed(struct shm_transport *shm)
 {
     struct ring_link **place = shm->transport.host->listed_rings;
