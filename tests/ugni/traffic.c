@@ -94,7 +94,7 @@ CASE(frames_are_in_transit_until_the_peers_mailbox_has_them)
     RUN_UNTIL(!ugni->links->in_transit(near->link) && far->received == near->sent);
     end_disconnect(far);
     RUN_UNTIL(near->failure.status);
-    assert_true(near->link->all_read);
+    assert_false(near->link->all_read); /* a mailbox cannot say whether its owner has looked */
 }
 
 CASE(a_peer_that_leaves_ends_the_transit_of_what_it_missed)
