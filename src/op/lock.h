@@ -16,13 +16,15 @@ struct lock {
     _Atomic(void *) favourite; /* the one thread that may ever have the bias, or NULL */
     atomic_bool biased;
     atomic_bool inside; /* the favourite has it by the bias, or is trying to */
-    bool by_bias;       /* how its holder has it */
-    bool watched;       /* someone has armed the worker's descriptor, and has not been notified */
-    unsigned blocked;   /* threads that wait on the worker */
+    atomic_uint contenders;
+
+    /* Its holder's. */
+    bool by_bias;     /* how its holder has it */
+    bool watched;     /* someone has armed the worker's descriptor, and has not been notified */
+    unsigned blocked; /* threads that wait on the worker */
     unsigned depth;
     /* While there are any of those two, the outermost lock_leave() calls this before it lets go. */
     void (*tell_others)(struct lock *lock);
-    atomic_uint contenders;
     pthread_mutex_t mutex;
     void *last_user;
     uint64_t streak, streak_needed; /* of that user, to get the bias; 0 if nobody may */

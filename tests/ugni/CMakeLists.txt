@@ -62,8 +62,12 @@ function(ugni_suite name)
                             ${WEFT_TEST_SUPPORT}/isolate.sh)
 endfunction()
 
-ugni_suite(traffic-switches none ${traffic_switches})
-ugni_suite(setup-switches ${setup_switches} ${switches_all})
+if(WEFT_SANITIZE) # each run takes half a minute of a CPU there
+    ugni_suite(all-switches none ${switches_all})
+else()
+    ugni_suite(traffic-switches none ${traffic_switches})
+    ugni_suite(setup-switches ${setup_switches} ${switches_all})
+endif()
 ugni_test(info ${CMAKE_CURRENT_SOURCE_DIR}/info.sh $<TARGET_FILE:weft_tool>)
 
 # ---- Mistakes, planted in a copy of the transport, that the model must expose ----
