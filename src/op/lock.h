@@ -19,7 +19,7 @@ struct lock {
     atomic_uint contenders;
 
     /* Its holder's. */
-    bool by_bias;     /* how its holder has it */
+    bool by_bias;     /* rather than by the mutex */
     bool watched;     /* someone has armed the worker's descriptor, and has not been notified */
     unsigned blocked; /* threads that wait on the worker */
     unsigned depth;

@@ -178,7 +178,10 @@ weft_status host_open(struct host *host)
 {
     static char no_devices[] = "";
     *host = (struct host){
-        .lent = {&events, &host->loop, &host->settings, &host->log, 0},
+        .lent = {.events = &events,
+                 .loop = &host->loop,
+                 .settings = &host->settings,
+                 .log = &host->log},
         .settings = {.devices = no_devices, .peer_timeout = 30 * SECOND},
         .log.level = LOG_LEVEL_ERROR,
     };
