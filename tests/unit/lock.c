@@ -51,7 +51,7 @@ static void a_sole_user_earns_the_bias_and_loses_no_update_to_a_visitor(void **s
 static void a_visitor_waits_for_a_holder_who_has_the_bias(void **state)
 {
     (void)state;
-    lock = (struct lock){0};
+    memset(&lock, 0, sizeof lock);
     lock_init(&lock, true);
     for (unsigned i = 0; i < VISITS; i++)
         count();
