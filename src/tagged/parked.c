@@ -36,9 +36,11 @@ static bool send_show(struct connection *conn, const struct op *op, uint32_t ask
 
 static bool show(struct connection *conn, struct op *op)
 {
-    if (!conn->queue.parked && (conn->queue.parked = calloc(1, sizeof(struct parking))))
-        list_init(&conn->queue.parked->ops);
     struct parking *parked = parking_of(conn);
+    if (!parked && (parked = calloc(1, sizeof *parked))) {
+        list_init(&parked->parked.ops);
+        conn->queue.parked = &parked->parked;
+    }
     op->out.entry = (struct tag_entry){.tag = op->tag, .channel = op->channel};
     if (!parked || !tag_queue_append(&parked->queue, &op->out.entry)) {
         connection_no_memory(conn);
