@@ -42,6 +42,7 @@ typedef struct weft_endpoint weft_endpoint;
 typedef struct weft_listener weft_listener;
 typedef struct weft_request weft_request;
 typedef struct weft_region weft_region;
+typedef struct weft_domain weft_domain;
 typedef struct weft_op weft_op;
 
 /* ---- Results ---- */
@@ -181,7 +182,9 @@ typedef struct weft_worker_options {
     /* Gets each line of the log, with no newline, in place of standard error. The level is `error`
      * unless `log` or WEFT_LOG gives one. It must not call Weft. */
     void (*on_log)(void *context, weft_log_level level, const char *line);
-    uint64_t reserved[15];
+    weft_domain *domain; /* whose regions this worker serves beside its own */
+    bool counters;       /* WEFT_COUNTERS: print the traffic on standard error when it closes */
+    uint64_t reserved[13];
 } weft_worker_options;
 
 /* Opens a worker. Unless it is thread-safe, one thread at a time may use it and all it owns. */
@@ -197,6 +200,14 @@ void weft_worker_close(weft_worker *worker);
 /* Like weft_worker_close(), but waits for nothing, so messages that are on their way may be lost.
  */
 void weft_worker_abort(weft_worker *worker);
+
+/* Holds the lock of a thread-safe worker across several calls, so that it can guard the program's
+ * own state too, as it does in callbacks. They nest, and do nothing on any other worker. The holder
+ * must not wait, drain or close the worker. */
+void weft_worker_lock(weft_worker *worker);
+
+/* Undoes one weft_worker_lock() of this thread. */
+void weft_worker_unlock(weft_worker *worker);
 
 /* Makes progress until all that was started has left, and has reached a place where it outlasts
  * this worker: shared memory, or on tcp the peer's host. Unlike closing an endpoint, that needs no
@@ -321,6 +332,13 @@ const char *weft_request_peer(const weft_request *request);
 weft_status weft_accept(weft_request *request, const void *data, size_t length,
                         weft_endpoint **endpoint);
 
+/* Like weft_accept(), but the endpoint is that of `worker`, and so is the thread that calls,
+ * whoever runs the listener's worker meanwhile. The endpoint of another worker than the listener's
+ * is not yet connected, and fails if the client has gone. The listener's worker must go on making
+ * progress until then. */
+weft_status weft_accept_on(weft_worker *worker, weft_request *request, const void *data,
+                           size_t length, weft_endpoint **endpoint);
+
 /* Rejects a request, with private data for the client, and frees it. Data that is printable ASCII
  * also becomes part of the client's error text. After WEFT_ERR_INVALID the request is still open.
  */
@@ -368,6 +386,9 @@ void weft_endpoint_on_failure(weft_endpoint *endpoint, weft_failure_callback *ca
 
 /* Returns the context given to weft_endpoint_on_failure(), or NULL. */
 void *weft_endpoint_context(const weft_endpoint *endpoint);
+
+/* Returns the worker that owns the endpoint. */
+weft_worker *weft_endpoint_worker(const weft_endpoint *endpoint);
 
 /* Returns WEFT_OK if connected, WEFT_PENDING if not yet, or the cause of failure, which is final.
  */
@@ -499,6 +520,31 @@ weft_status weft_claim_each(weft_worker *worker, const weft_filter *filter,
 weft_status weft_message_recv(weft_message *message, const struct iovec *pieces, size_t count,
                               weft_op *op);
 
+/* A message's bytes as two functions, for a layout that is too intricate to list. They are called
+ * for one piece after another, from any call on the worker, and must not call Weft. It must last as
+ * long as the operation. */
+typedef struct weft_packer weft_packer;
+struct weft_packer {
+    /* Writes the `length` bytes at `offset` of the message to `to`. */
+    void (*pack)(weft_packer *packer, size_t offset, void *to, size_t length);
+    /* Takes the `length` bytes at `offset` of the message. */
+    void (*unpack)(weft_packer *packer, size_t offset, const void *from, size_t length);
+    size_t length; /* of the message, or the most that a receive takes */
+};
+
+/* Like weft_sendv(), with the bytes that `pack` writes into the transport's buffers. */
+weft_status weft_send_packed(weft_endpoint *endpoint, uint64_t tag, weft_packer *packer,
+                             const weft_send_options *options, weft_op *op);
+
+/* Like weft_recvv(), and gives the bytes to `unpack` as they come. To leave its message for the
+ * next, a receive that has matched reads back with `pack`; without that it is past canceling and
+ * timing out. */
+weft_status weft_recv_packed(weft_worker *worker, const weft_filter *filter, weft_packer *packer,
+                             weft_op *op);
+
+/* Like weft_message_recv(), and gives the bytes to `unpack` as weft_recv_packed() does. */
+weft_status weft_message_recv_packed(weft_message *message, weft_packer *packer, weft_op *op);
+
 /* Frees a kept active message, or discards a claimed one; its send succeeds. */
 void weft_message_release(weft_message *message);
 
@@ -565,7 +611,9 @@ typedef struct weft_region_options {
     /* Atomics are done by the RDMA adapter, not the CPU. The two are not atomic against each other,
      * so 32-bit atomics and peers without such an adapter get WEFT_ERR_UNSUPPORTED. */
     bool device_atomics;
-    uint64_t reserved[6];
+    /* Where to allocate, at the start of a page, in place of whatever is mapped there; or NULL. */
+    void *address;
+    uint64_t reserved[5];
 } weft_region_options;
 
 /* Lets peers that know the key access the caller's memory, with the rights in `access`. */
@@ -574,6 +622,21 @@ weft_status weft_region_register(weft_worker *worker, void *base, size_t length,
 
 /* Allocates a zeroed region. If peers may read and write it, those on this host do so directly. */
 weft_status weft_region_allocate(weft_worker *worker, size_t length, unsigned access,
+                                 const weft_region_options *options, weft_region **region);
+
+/* Opens a domain: a set of regions that all workers with it in their options serve, under the same
+ * keys, later workers too. Any thread may open, revoke and close its regions at any time. */
+weft_status weft_domain_open(weft_domain **domain);
+
+/* Closes a domain and its regions. Its workers may be closed before or after. */
+void weft_domain_close(weft_domain *domain);
+
+/* Like weft_region_register(), for a region of a domain. */
+weft_status weft_domain_register(weft_domain *domain, void *base, size_t length, unsigned access,
+                                 const weft_region_options *options, weft_region **region);
+
+/* Like weft_region_allocate(), for a region of a domain. */
+weft_status weft_domain_allocate(weft_domain *domain, size_t length, unsigned access,
                                  const weft_region_options *options, weft_region **region);
 
 /* Returns the region's memory. */
@@ -592,6 +655,15 @@ void weft_region_close(weft_region *region);
 /* Checks a key with its owner, and stores the region's length in op->received.length. Optional:
  * the first access does the same. From then on native accesses need no progress from the owner. */
 weft_status weft_key_import(weft_endpoint *endpoint, weft_key key, weft_op *op);
+
+/* Maps a peer's region for the program's own loads and stores, after weft_key_import() has ended.
+ * Returns WEFT_ERR_UNREACHABLE unless the owner allocated it, is on this host, and lets peers read
+ * and write. The mapping lasts until weft_key_unmap(), whatever becomes of the owner and the
+ * endpoint; once the key is revoked it is no longer the owner's memory. */
+weft_status weft_key_map(weft_endpoint *endpoint, weft_key key, void **base, size_t *length);
+
+/* Ends a mapping, with the base and the length that weft_key_map() gave. */
+void weft_key_unmap(void *base, size_t length);
 
 /* Writes to a peer's region. It ends when the bytes are there. With a NULL `op` it is WEFT_LOCAL.
  */
@@ -700,6 +772,10 @@ weft_status weft_fence(weft_endpoint *endpoint);
  * peer's worker has seen earlier messages, but for those that wait here because its budget is
  * full. Fails if an earlier WEFT_LOCAL operation did. */
 weft_status weft_flush(weft_endpoint *endpoint, weft_op *op);
+
+/* Like weft_flush(), but earlier messages need only have left. So after accesses that are native it
+ * needs nothing from the peer. */
+weft_status weft_flush_accesses(weft_endpoint *endpoint, weft_op *op);
 
 #pragma GCC visibility pop
 

@@ -152,6 +152,11 @@ void *weft_endpoint_context(const weft_endpoint *endpoint)
     return context;
 }
 
+weft_worker *weft_endpoint_worker(const weft_endpoint *endpoint)
+{
+    return endpoint ? endpoint_at(endpoint)->worker : NULL;
+}
+
 /* Inside a round, the link is about to tell by itself. */
 static weft_status failure_of(struct endpoint *endpoint)
 {

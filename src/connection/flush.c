@@ -60,7 +60,8 @@ bool flush_pass_accesses(struct connection *conn, struct op *op)
 
 bool flush_start(struct connection *conn, struct op *op)
 {
-    if (op->kind == OP_CONFIRM || delivery_needs_round_trip(conn))
+    if (op->kind == OP_CONFIRM || (op->flags & OP_ACCESSES_ONLY ? accesses_need_round_trip(conn)
+                                                                : delivery_needs_round_trip(conn)))
         return ask(conn, op);
     atomic_thread_fence(memory_order_seq_cst); /* as for a fence */
     if (op->kind == OP_CLOSE)

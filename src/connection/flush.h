@@ -11,17 +11,22 @@ static inline void delivery_confirm(struct connection *conn, uint64_t consumed)
     delivery->confirmed = max_size(delivery->confirmed, min_size(consumed, delivery->sent));
 }
 
+/* True if frames that change memory have left, and are not known to have been served. */
+static inline bool accesses_need_round_trip(const struct connection *conn)
+{
+    return conn->delivery.wrote || conn->delivery.flushes;
+}
+
 /* True if frames have left that the other side's worker is not known to have seen. */
 static inline bool delivery_needs_round_trip(const struct connection *conn)
 {
-    const struct delivery *delivery = &conn->delivery;
-    return delivery->wrote || delivery->offered || delivery->flushes || delivery_may_lose(conn);
+    return accesses_need_round_trip(conn) || conn->delivery.offered || delivery_may_lose(conn);
 }
 
 /* Frames are served in order, so a fence needs a round trip only if a device could overtake one. */
 static inline bool fence_needs_round_trip(const struct connection *conn)
 {
-    return (conn->delivery.wrote || conn->delivery.flushes) && conn->link->ops->memory;
+    return accesses_need_round_trip(conn) && conn->link->ops->memory;
 }
 
 /* Returns, and forgets, the failure of an earlier access that nobody waited for; else `status`. */

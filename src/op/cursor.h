@@ -1,17 +1,36 @@
-/* A position in a caller's buffer or list of buffers. Zeroed, it is at its end. */
+/* A position in a caller's buffer, list of buffers or packer. Zeroed, it is at its end. */
 #ifndef WEFT_OP_CURSOR_H
 #define WEFT_OP_CURSOR_H
 
 #include "base/bytes.h"
 
-#include <sys/uio.h>
+#include <weft.h>
 
 struct cursor {
-    uint8_t *at;
+    union {
+        uint8_t *at;
+        size_t offset; /* in a packer */
+    };
     size_t left; /* in this piece */
-    const struct iovec *next;
-    size_t count; /* of later pieces */
+    union {
+        const struct iovec *next;
+        weft_packer *packer;
+    };
+    size_t count; /* of later pieces, or CURSOR_PACKER */
 };
+
+#define CURSOR_PACKER SIZE_MAX
+
+/* Its bytes lie nowhere, so its span is always 0. */
+static inline struct cursor cursor_of_packer(weft_packer *packer)
+{
+    return (struct cursor){.packer = packer, .count = CURSOR_PACKER};
+}
+
+static inline bool cursor_can_read(const struct cursor *cursor)
+{
+    return cursor->count != CURSOR_PACKER || cursor->packer->pack;
+}
 
 static inline struct cursor cursor_of(const void *buffer, size_t length)
 {
@@ -47,14 +66,15 @@ static inline bool cursor_open(struct cursor *cursor, const struct iovec *pieces
             return false;
         *total += pieces[i].iov_len;
     }
-    *cursor = (struct cursor){pieces->iov_base, pieces->iov_len, pieces + 1, count - 1};
+    *cursor = (struct cursor){
+        .at = pieces->iov_base, .left = pieces->iov_len, .next = pieces + 1, .count = count - 1};
     return true;
 }
 
-/* Returns how many bytes lie together at cursor->at; 0 only at the end. */
+/* Returns how many bytes lie together at cursor->at; 0 at the end, and for a packer. */
 static inline size_t cursor_span(struct cursor *cursor)
 {
-    while (!cursor->left && cursor->count) {
+    while (!cursor->left && cursor->count && cursor->count != CURSOR_PACKER) {
         cursor->at = cursor->next->iov_base;
         cursor->left = cursor->next->iov_len;
         cursor->next++;
@@ -76,6 +96,10 @@ static inline void cursor_read(struct cursor *cursor, uint8_t *to, size_t length
         to = write_bytes(to, cursor->at, step);
         cursor_skip(cursor, step);
     }
+    if (unlikely(length && cursor->count == CURSOR_PACKER)) {
+        cursor->packer->pack(cursor->packer, cursor->offset, to, length);
+        cursor->offset += length;
+    }
 }
 
 /* Drops what does not fit. */
@@ -85,6 +109,11 @@ static inline void cursor_write(struct cursor *cursor, const uint8_t *from, size
         copy_bytes(cursor->at, from, step);
         from += step;
         cursor_skip(cursor, step);
+    }
+    if (unlikely(length && cursor->count == CURSOR_PACKER) &&
+        (length = min_size(length, cursor->packer->length - cursor->offset))) {
+        cursor->packer->unpack(cursor->packer, cursor->offset, from, length);
+        cursor->offset += length;
     }
 }
 

@@ -44,10 +44,11 @@ enum op_state {
 
 /* In op->flags, beside enum weft_flags. */
 enum {
-    OP_STARTED = 16,      /* a part of its data has left */
-    OP_UNOBSERVED = 32,   /* its caller was told that it is done */
-    OP_RESULT_FIXED = 64, /* it ends with op->result once the device has let go */
-    OP_EXCLUSIVE = 128,   /* no later access may start while it is under way */
+    OP_STARTED = 16,               /* a part of its data has left */
+    OP_UNOBSERVED = 32,            /* its caller was told that it is done */
+    OP_RESULT_FIXED = 64,          /* it ends with op->result once the device has let go */
+    OP_EXCLUSIVE = 128,            /* no later access may start while it is under way */
+    OP_ACCESSES_ONLY = WEFT_LOCAL, /* a flush for which messages need only have left */
 };
 
 struct __attribute__((may_alias)) op {

@@ -194,6 +194,17 @@ weft_status weft_recvv(weft_worker *worker, const weft_filter *filter, const str
     return receive(worker, filter, &cursor, length, op);
 }
 
+static const char no_unpack[] = "the packer or its `unpack` is NULL";
+
+weft_status weft_recv_packed(weft_worker *worker, const weft_filter *filter, weft_packer *packer,
+                             weft_op *op)
+{
+    if (!packer || !packer->unpack)
+        return op_invalid(op, no_unpack);
+    struct cursor cursor = cursor_of_packer(packer);
+    return receive(worker, filter, &cursor, packer->length, op);
+}
+
 static weft_status look(weft_worker *worker, const weft_filter *filter, weft_envelope *envelope,
                         weft_message **claimed)
 {
@@ -265,15 +276,11 @@ static void give_up(struct message *message)
         lookahead_pursue(conn);
 }
 
-weft_status weft_message_recv(weft_message *message, const struct iovec *pieces, size_t count,
-                              weft_op *op)
+static weft_status receive_claimed(weft_message *message, struct cursor cursor, size_t length,
+                                   weft_op *op)
 {
-    struct cursor cursor;
-    size_t length;
     if (!message || !op_is_free(op))
         return op_invalid(op, "the message or the operation is NULL");
-    if (!cursor_open(&cursor, pieces, count, &length))
-        return op_invalid(op, "a buffer is NULL, or its length is impossible");
     struct message *inner = message_of(message);
     weft_worker *worker = message_sender(inner)->worker;
     worker_enter(worker);
@@ -290,6 +297,23 @@ weft_status weft_message_recv(weft_message *message, const struct iovec *pieces,
     }
     worker_leave(worker);
     return status;
+}
+
+weft_status weft_message_recv(weft_message *message, const struct iovec *pieces, size_t count,
+                              weft_op *op)
+{
+    struct cursor cursor;
+    size_t length;
+    if (!cursor_open(&cursor, pieces, count, &length))
+        return op_invalid(op, "a buffer is NULL, or its length is impossible");
+    return receive_claimed(message, cursor, length, op);
+}
+
+weft_status weft_message_recv_packed(weft_message *message, weft_packer *packer, weft_op *op)
+{
+    if (!packer || !packer->unpack)
+        return op_invalid(op, no_unpack);
+    return receive_claimed(message, cursor_of_packer(packer), packer->length, op);
 }
 
 static void release(struct message *message)

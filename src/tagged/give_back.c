@@ -61,7 +61,8 @@ static bool give_back(struct op *op, weft_status status)
         op_end(op, status);
         return true;
     }
-    if (offer ? !offer->message.buffer && !save_payload(conn, offer, op) : !tagged_save(conn, op))
+    if (!cursor_can_read(&op->cursor) ||
+        (offer ? !offer->message.buffer && !save_payload(conn, offer, op) : !tagged_save(conn, op)))
         return false;
     if (flow_of(conn)->stopped_progress != conn->progress || !flow_of(conn)->stopped_at)
         flow_of(conn)->stopped_at = stamp();

@@ -83,9 +83,11 @@ static __attribute__((noinline)) weft_status send_queued(struct endpoint *endpoi
 }
 
 static __attribute__((noinline)) void gather(uint8_t *to, uint8_t *first, size_t first_length,
-                                             const struct iovec *others, size_t length)
+                                             const struct iovec *others, size_t count,
+                                             size_t length)
 {
-    cursor_read(&(struct cursor){first, first_length, others, SIZE_MAX}, to, length);
+    cursor_read(&(struct cursor){.at = first, .left = first_length, .next = others, .count = count},
+                to, length);
 }
 
 static inline __attribute__((always_inline)) weft_status
@@ -101,7 +103,7 @@ send_message(struct endpoint *endpoint, uint64_t tag, struct cursor cursor, size
         frame = write_tagged_head(frame, FRAME_TAGGED, options->flags, options->channel, length,
                                   tag, options->flags ? options->data : 0);
         if (unlikely(cursor.count))
-            gather(frame, cursor.at, cursor.left, cursor.next, length);
+            gather(frame, cursor.at, cursor.left, cursor.next, cursor.count, length);
         else
             copy_bytes(frame, cursor.at, length);
         weft_status status = short_cut_commit(conn, TAGGED_HEAD + length, op);
@@ -155,19 +157,34 @@ weft_status weft_send(weft_endpoint *endpoint, uint64_t tag, const void *buffer,
     return ring_link_commit_line(ring, line, TAGGED_HEAD + length) ? short_cut_wake(ring) : WEFT_OK;
 }
 
+static inline __attribute__((always_inline)) weft_status
+send_with(weft_endpoint *endpoint, uint64_t tag, struct cursor cursor, size_t length,
+          const weft_send_options *options, weft_op *op)
+{
+    if (!options)
+        options = &plain;
+    if (unlikely(!endpoint || (op && !op_is_free(op))))
+        return op_invalid(op, "the endpoint is NULL");
+    if (unlikely(options->flags & ~SEND_FLAGS || options->channel >= WEFT_CHANNELS))
+        return op_invalid(op, "a send has a flag that it cannot take, or a channel past 255");
+    struct endpoint *to = endpoint_enter(endpoint);
+    return endpoint_leave(to, send_message(to, tag, cursor, length, options, op));
+}
+
 weft_status weft_sendv(weft_endpoint *endpoint, uint64_t tag, const struct iovec *pieces,
                        size_t count, const weft_send_options *options, weft_op *op)
 {
     struct cursor cursor;
     size_t length;
-    if (!options)
-        options = &plain;
-    if (unlikely(!endpoint || (op && !op_is_free(op))))
-        return op_invalid(op, "the endpoint is NULL");
     if (unlikely(!cursor_open(&cursor, pieces, count, &length)))
         return op_invalid(op, "a buffer is NULL, or its length is impossible");
-    if (unlikely(options->flags & ~SEND_FLAGS || options->channel >= WEFT_CHANNELS))
-        return op_invalid(op, "a send has a flag that it cannot take, or a channel past 255");
-    struct endpoint *to = endpoint_enter(endpoint);
-    return endpoint_leave(to, send_message(to, tag, cursor, length, options, op));
+    return send_with(endpoint, tag, cursor, length, options, op);
+}
+
+weft_status weft_send_packed(weft_endpoint *endpoint, uint64_t tag, weft_packer *packer,
+                             const weft_send_options *options, weft_op *op)
+{
+    if (!packer || !packer->pack || packer->length > PTRDIFF_MAX)
+        return op_invalid(op, "the packer or its `pack` is NULL, or its length is impossible");
+    return send_with(endpoint, tag, cursor_of_packer(packer), packer->length, options, op);
 }

@@ -1,4 +1,4 @@
-/* The program's calls that make progress without blocking. */
+/* The program's calls that make progress without blocking, and that hold the worker's lock. */
 #include "worker/round.h"
 #include "worker/teardown.h"
 
@@ -46,4 +46,16 @@ size_t weft_poll(weft_worker *worker, weft_op **ops, size_t capacity)
         ops[count++] = op_collect(op_at(worker->polled.next));
     worker_unblock(worker);
     return count;
+}
+
+void weft_worker_lock(weft_worker *worker)
+{
+    if (worker)
+        worker_enter(worker);
+}
+
+void weft_worker_unlock(weft_worker *worker)
+{
+    if (worker)
+        worker_leave(worker);
 }
