@@ -146,3 +146,16 @@ weft_status weft_reject(weft_request *request, const void *data, size_t length)
 {
     return answer(request, data, length, NULL);
 }
+
+weft_status weft_accept_on(weft_worker *worker, weft_request *request, const void *data,
+                           size_t length, weft_endpoint **endpoint)
+{
+    if (!endpoint)
+        return api_null("the place for the endpoint");
+    *endpoint = NULL;
+    if (!worker)
+        return api_null("the worker");
+    if (request && request->worker != worker)
+        return api_error(WEFT_ERR_INVALID, "the request is that of another worker");
+    return answer(request, data, length, endpoint);
+}
