@@ -1,13 +1,11 @@
 /* The life of an endpoint: open, bind, enable, options, cancel and close. */
 #include "request.h"
 
-#include <inttypes.h>
 #include <limits.h>
 #include <rdma/fi_collective.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 enum { DEFAULT_MIN_MULTI_RECEIVE = 16384 };
 
@@ -238,35 +236,6 @@ static ssize_t endpoint_cancel(fid_t handle, void *context)
     return 0;
 }
 
-struct traffic_report {
-    weft_worker *worker;
-    const char *previous;
-};
-
-static void report_transport(void *context, const weft_device_info *device)
-{
-    struct traffic_report *report = context;
-    weft_counters counters;
-    if (strcmp(device->transport, report->previous) == 0 ||
-        weft_worker_counters(report->worker, device->transport, &counters) != WEFT_OK)
-        return;
-    report->previous = device->transport;
-    if (counters.messages_sent || counters.messages_received || counters.accesses)
-        fprintf(stderr,
-                "weft counters: pid=%d transport=%s sent=%" PRIu64 " received=%" PRIu64
-                " accesses=%" PRIu64 " bytes_sent=%" PRIu64 " bytes_received=%" PRIu64 "\n",
-                getpid(), device->transport, counters.messages_sent, counters.messages_received,
-                counters.accesses, counters.bytes_sent, counters.bytes_received);
-}
-
-static void report_traffic(weft_worker *worker)
-{
-    int wanted = false;
-    fi_param_get_bool(&provider, "counters", &wanted);
-    if (wanted)
-        weft_worker_devices(worker, report_transport, &(struct traffic_report){worker, ""});
-}
-
 /* From here on operations end without a trace, as libfabric demands of a closed endpoint. */
 static void unbind_outlets(struct endpoint *endpoint)
 {
@@ -322,7 +291,6 @@ static int drain_and_free(struct endpoint *endpoint)
     struct domain pool = {0};
     endpoint->domain = &pool;
     int error = drain(endpoint);
-    report_traffic(endpoint->worker);
     weft_worker_abort(endpoint->worker);
     requests_free_spare(&pool);
     free(endpoint->peers);
@@ -398,9 +366,12 @@ static int open_worker(struct endpoint *endpoint, const union name *source)
     char interface[IF_NAMESIZE] = "";
     if (source && !name_interface(source, interface))
         return -FI_EADDRNOTAVAIL;
+    int counters = false;
+    fi_param_get_bool(&provider, "counters", &counters);
     weft_worker_options options = {.devices = interface[0] ? interface : NULL,
                                    .on_failure = listener_hears_failure,
-                                   .context = endpoint};
+                                   .context = endpoint,
+                                   .counters = counters};
     weft_status status = weft_worker_open(&options, &endpoint->worker);
     if (status != WEFT_OK)
         return error_logged(status);

@@ -166,7 +166,7 @@ static int run(int argc, char **argv)
         if (option == 'h')
             return fputs(help, stdout) < 0;
         status = option == 't'   ? set_variable("WEFT_TRANSPORTS", optarg)
-                 : option == 'c' ? set_variable("FI_WEFT_COUNTERS", "1")
+                 : option == 'c' ? set_variable("WEFT_COUNTERS", "1")
                                  : option_error(option, argv);
     }
     if (!status && optind == argc)

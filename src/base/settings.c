@@ -28,6 +28,8 @@ static const struct unit times[] = {
     {"sec", SECOND},      {"ms", MILLISECOND},  {NULL, 0}};
 static const struct unit counts[] = {{"", 1}, {NULL, 0}};
 static const char *const levels[] = {"off", "error", "info", "debug"};
+static const char *const switches[] = {"off", "on",    "no",   "yes", "n",
+                                       "y",   "false", "true", "0",   "1"};
 
 static const struct number {
     const char *name;
@@ -46,7 +48,10 @@ static const struct number {
      "a whole number from 1 to 1000000"},
 };
 
-enum { NUMBER_COUNT = sizeof numbers / sizeof *numbers };
+enum {
+    NUMBER_COUNT = sizeof numbers / sizeof *numbers,
+    SWITCH_COUNT = sizeof switches / sizeof *switches,
+};
 
 /* Returns a copy of the option, else of the variable, without the white space around it. */
 static char *text_of(const char *option, const char *name)
@@ -143,6 +148,22 @@ static weft_status read_log_level(struct settings *settings, const weft_worker_o
     return level > LOG_LEVEL_DEBUG ? WEFT_ERR_INVALID : WEFT_OK;
 }
 
+static weft_status read_switch(bool *value, bool option, const char *name, struct cause *cause)
+{
+    char *text = text_of(option ? "on" : NULL, name);
+    if (!text)
+        return cause_no_memory(cause);
+    unsigned word = 0;
+    while (*text && word < SWITCH_COUNT && strcasecmp(text, switches[word]) != 0)
+        word++;
+    *value = word % 2;
+    if (word == SWITCH_COUNT)
+        cause_set(cause, WEFT_ERR_INVALID,
+                  "%s: \"%.80s\" is not on or off (or yes, no, true, false, 1, 0)", name, text);
+    free(text);
+    return word == SWITCH_COUNT ? WEFT_ERR_INVALID : WEFT_OK;
+}
+
 weft_status settings_read(struct settings *settings, const weft_worker_options *options,
                           struct cause *cause)
 {
@@ -159,6 +180,8 @@ weft_status settings_read(struct settings *settings, const weft_worker_options *
                              : cause_no_memory(cause);
     for (unsigned i = 0; i < NUMBER_COUNT && status == WEFT_OK; i++)
         status = read_number_setting(settings, &numbers[i], given[i], cause);
+    if (status == WEFT_OK)
+        status = read_switch(&settings->counters, options->counters, "WEFT_COUNTERS", cause);
     if (status != WEFT_OK)
         settings_free(settings);
     return status;
@@ -180,6 +203,7 @@ void settings_visit(const struct settings *settings,
     visit(context, "WEFT_DEVICES", settings->devices);
     visit(context, "WEFT_KEY_FILE", settings->key_file);
     visit(context, "WEFT_LOG", levels[settings->log_level]);
+    visit(context, "WEFT_COUNTERS", switches[settings->counters]);
     for (unsigned i = 0; i < NUMBER_COUNT; i++) {
         uint64_t value = *(const uint64_t *)((const char *)settings + numbers[i].field);
         const struct unit *unit = numbers[i].units;

@@ -14,6 +14,7 @@ struct settings {
     uint64_t peer_timeout; /* nanoseconds */
     uint64_t connect_limit;
     uint64_t rc_peer_limit;
+    bool counters;
 };
 
 weft_status settings_read(struct settings *settings, const weft_worker_options *options,

@@ -1,6 +1,13 @@
-/* The program's call that says how loaded a worker is. */
+/* What a worker tells of itself: how loaded it is, and at its end what it has carried. */
+#include "worker/stats.h"
+
+#include "connect/connect.h"
 #include "flow/flow.h"
 #include "match/matcher.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <unistd.h>
 
 static uint64_t count(const struct list *list)
 {
@@ -41,4 +48,19 @@ weft_status weft_worker_stats(weft_worker *worker, weft_stats *stats)
             add_connection(stats, endpoint_in(at)->conn);
     worker_leave(worker);
     return WEFT_OK;
+}
+
+void stats_print_traffic(const weft_worker *worker)
+{
+    if (!worker->settings.counters)
+        return;
+    for (unsigned id = 0; id < TRANSPORT_COUNT; id++) {
+        const weft_counters *sum = &worker->connections->past[id];
+        if (sum->messages_sent || sum->messages_received || sum->accesses)
+            fprintf(stderr,
+                    "weft counters: pid=%d transport=%s sent=%" PRIu64 " received=%" PRIu64
+                    " accesses=%" PRIu64 " bytes_sent=%" PRIu64 " bytes_received=%" PRIu64 "\n",
+                    getpid(), transport_table[id].name, sum->messages_sent, sum->messages_received,
+                    sum->accesses, sum->bytes_sent, sum->bytes_received);
+    }
 }

@@ -16,6 +16,7 @@
 #include "worker/hang_up.h"
 #include "worker/lifecycle.h"
 #include "worker/round.h"
+#include "worker/stats.h"
 #include "worker/threads.h"
 
 #include <sodium.h>
@@ -105,6 +106,7 @@ void worker_destroy(weft_worker *worker)
     endpoints_free_all(worker);
     transports_close(worker);
 
+    stats_print_traffic(worker);
     log_flush(&worker->log);
     threads_free(worker);
     loop_close(&worker->loop);

@@ -103,4 +103,12 @@ test_a_server_on_ipv6_gives_its_address_as_json() {
     verify_test tcp am-lat 8 5 --transport tcp --connect "$(jq -r .listening server.log)"
 }
 
+test_the_counters_setting_shows_the_traffic_of_both_sides() {
+    WEFT_COUNTERS=yes expect 0 weft perf tag-lat --size 8 --count 100 --transport shm
+    [[ $(grep -cE '^weft counters: pid=[0-9]+ transport=shm sent=[0-9]{3,} received=[0-9]{3,} ' errors) == 2 &&
+        $(wc -l <errors) == 2 ]] || fail "not one line from each side"
+    expect 0 weft perf tag-lat --size 8 --count 100
+    [[ ! -s errors ]] || fail "it printed unasked"
+}
+
 run_tests

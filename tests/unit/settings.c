@@ -50,6 +50,7 @@ static void a_bad_value_is_named_with_its_variable_and_the_valid_choices(void **
         {"WEFT_RECEIVE_BUDGET", "99999999999999999999G", "1024G"},
         {"WEFT_CONNECT_LIMIT", "0", "whole number"},
         {"WEFT_CONNECT_LIMIT", "1.5", "whole number"},
+        {"WEFT_COUNTERS", "maybe", "on or off"},
         {"WEFT_LOG", "loud", "debug"}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct settings settings;
@@ -71,6 +72,20 @@ static void lists_take_any_separator_and_letter_case(void **state)
     assert_false(settings_list_allows(settings.transports, "udp"));
     assert_true(settings_list_allows(settings.devices, "anything"));
     settings_free(&settings);
+}
+
+static void a_switch_is_read_as_people_type_it(void **state)
+{
+    (void)state;
+    static const char *const words[][2] = {{"0", "1"},        {"off", "ON"}, {"No", " yes\n"},
+                                           {"FALSE", "True"}, {"n", "Y"},    {"", "on"}};
+    for (size_t i = 0; i < 2 * COUNT_OF(words); i++) {
+        struct settings settings;
+        struct cause cause;
+        assert_int_equal(read_with("WEFT_COUNTERS", words[i / 2][i % 2], &settings, &cause), 0);
+        assert_int_equal(settings.counters, i % 2);
+        settings_free(&settings);
+    }
 }
 
 static void an_option_wins_over_its_variable(void **state)
@@ -145,6 +160,7 @@ int main(void)
         cmocka_unit_test(numbers_are_read_with_any_usual_unit),
         cmocka_unit_test(a_bad_value_is_named_with_its_variable_and_the_valid_choices),
         cmocka_unit_test(lists_take_any_separator_and_letter_case),
+        cmocka_unit_test(a_switch_is_read_as_people_type_it),
         cmocka_unit_test(an_option_wins_over_its_variable),
         cmocka_unit_test(socket_addresses_are_printed_as_they_are_read),
         cmocka_unit_test(a_bad_socket_address_says_what_is_wrong),
