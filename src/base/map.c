@@ -38,7 +38,7 @@ void *map_find(const struct map *map, uint64_t key)
 
 bool map_put(struct map *map, uint64_t key, void *value)
 {
-    if (map->count >= map->capacity / 4 * 3 &&
+    if (map->count >= map->capacity / 4 * 3 && !map_find(map, key) &&
         !resize(map, map->capacity ? 2 * map->capacity : SMALLEST))
         return false;
     struct map_slot *slot = probe(map, key);

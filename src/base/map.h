@@ -26,7 +26,7 @@ static inline uint64_t hash_mix(uint64_t value)
 
 void *map_find(const struct map *map, uint64_t key);
 
-/* Adds or replaces. Returns false if memory ran out. */
+/* Adds or replaces. Returns false if memory ran out, which a replacement does not need. */
 bool map_put(struct map *map, uint64_t key, void *value);
 
 /* Returns the value that was removed, or NULL. */

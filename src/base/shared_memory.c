@@ -14,29 +14,46 @@ static size_t page_size(void)
     return (size_t)sysconf(_SC_PAGESIZE);
 }
 
+static char *map_part(int fd, size_t offset, size_t length, void *address, struct cause *cause)
+{
+    char *start = mmap(address, length, PROT_READ | PROT_WRITE,
+                       MAP_SHARED | (address ? MAP_FIXED : 0), fd, (off_t)offset);
+    if (start != MAP_FAILED)
+        return start;
+    if (address)
+        cause_errno(cause, errno, "cannot map %zu bytes of shared memory at %p", length, address);
+    else
+        cause_errno(cause, errno, "cannot map %zu bytes of shared memory", length);
+    return NULL;
+}
+
 static void *map_file(int fd, size_t length, struct cause *cause)
 {
-    char *start = mmap(NULL, page_size() + length, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    if (start == MAP_FAILED) {
-        cause_errno(cause, errno, "cannot map %zu bytes of shared memory", length);
-        return NULL;
+    char *start = map_part(fd, 0, page_size() + length, NULL, cause);
+    return start ? start + page_size() : NULL;
+}
+
+/* Returns the descriptor, or -1. */
+static int create_file(size_t length, struct cause *cause)
+{
+    if (length > PTRDIFF_MAX - page_size()) {
+        cause_errno(cause, ENOMEM, "cannot make %zu bytes of shared memory", length);
+        return -1;
     }
-    return start + page_size();
+    int fd = memfd_create("weft", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (fd >= 0 && ftruncate(fd, (off_t)(page_size() + length)) == 0 &&
+        fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0)
+        return fd;
+    cause_errno(cause, errno, "cannot make %zu bytes of shared memory", length);
+    if (fd >= 0)
+        close(fd);
+    return -1;
 }
 
 void *shared_memory_create(size_t length, int *fd, struct cause *cause)
 {
-    if (length > PTRDIFF_MAX - page_size()) {
-        cause_errno(cause, ENOMEM, "cannot make %zu bytes of shared memory", length);
-        return NULL;
-    }
-    void *memory = NULL;
-    *fd = memfd_create("weft", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    if (*fd < 0 || ftruncate(*fd, (off_t)(page_size() + length)) != 0 ||
-        fcntl(*fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0)
-        cause_errno(cause, errno, "cannot make %zu bytes of shared memory", length);
-    else
-        memory = map_file(*fd, length, cause);
+    *fd = create_file(length, cause);
+    void *memory = *fd >= 0 ? map_file(*fd, length, cause) : NULL;
     if (!memory && *fd >= 0) {
         close(*fd);
         *fd = -1;
@@ -70,6 +87,59 @@ void shared_memory_unmap(void *memory, size_t length)
     munmap((char *)memory - page_size(), page_size() + length);
 }
 
+void *shared_memory_alias(void *memory, size_t length, struct cause *cause)
+{
+    void *alias = mremap(memory, 0, length, MREMAP_MAYMOVE);
+    if (alias != MAP_FAILED)
+        return alias;
+    cause_errno(cause, errno, "cannot map %zu bytes of shared memory", length);
+    return NULL;
+}
+
+/* ---- Blocks ---- */
+
+static void block_release(struct shared_block *block)
+{
+    if (block->base && block->length)
+        munmap(block->base, block->length);
+    if (block->hidden_page)
+        munmap(block->hidden_page, page_size());
+    close(block->fd);
+    block->fd = -1;
+}
+
+weft_status shared_block_open(struct shared_block *block, void *address, size_t length,
+                              struct cause *cause)
+{
+    *block = (struct shared_block){.length = length, .fd = create_file(length, cause)};
+    if (block->fd < 0)
+        return cause->status;
+    /* The memory goes first, or the kernel might put the hidden page in its range. */
+    if (!length || (block->base = map_part(block->fd, page_size(), length, address, cause)))
+        block->hidden_page = map_part(block->fd, 0, page_size(), NULL, cause);
+    if (!block->hidden_page) {
+        block_release(block);
+        return cause->status;
+    }
+    if (!length)
+        block->base = address ? address : block->hidden_page + page_size();
+    return WEFT_OK;
+}
+
+static void block_withdraw(struct shared_block *block)
+{
+    block->withdrawn = true;
+    atomic_store(shared_memory_flag(block->hidden_page + page_size()), 1);
+}
+
+void shared_block_close(struct shared_block *block)
+{
+    if (block->fd < 0)
+        return;
+    block_withdraw(block);
+    block_release(block);
+}
+
 /* Reading a hole would make a page of it. The file's offset is shared, but nobody relies on it. */
 static void copy_used_pages(char *to, const char *from, size_t length, int fd)
 {
@@ -85,26 +155,26 @@ static void copy_used_pages(char *to, const char *from, size_t length, int fd)
     }
 }
 
-weft_status shared_memory_replace(void *memory, size_t length, int *fd, struct cause *cause)
+weft_status shared_block_replace(struct shared_block *block, struct cause *cause)
 {
     /* The flag goes first, and system calls come between it and the copy. So an access that ends
      * without seeing the flag is in the copy, although its maker pays for no fence. */
-    shared_memory_withdraw(memory);
-    int new_fd;
-    char *copy = shared_memory_create(length, &new_fd, cause);
-    if (!copy)
+    block_withdraw(block);
+    size_t length = block->length;
+    struct shared_block copy;
+    if (shared_block_open(&copy, NULL, length, cause) != WEFT_OK)
         return cause->status;
 
-    copy_used_pages(copy, memory, length, *fd);
-    size_t whole = page_size() + length;
-    if (mremap(copy - page_size(), whole, whole, MREMAP_MAYMOVE | MREMAP_FIXED,
-               (char *)memory - page_size()) == MAP_FAILED) {
+    copy_used_pages(copy.base, block->base, length, block->fd);
+    if (mremap(copy.base, length, length, MREMAP_MAYMOVE | MREMAP_FIXED, block->base) ==
+        MAP_FAILED) {
         cause_errno(cause, errno, "cannot replace %zu bytes of shared memory", length);
-        shared_memory_unmap(copy, length);
-        close(new_fd);
+        block_release(&copy);
         return cause->status;
     }
-    close(*fd);
-    *fd = new_fd;
+    copy.base = block->base;
+    block->base = NULL;
+    block_release(block);
+    *block = copy;
     return WEFT_OK;
 }

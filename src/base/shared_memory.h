@@ -18,18 +18,33 @@ void shared_memory_keep_from_children(void *memory, size_t length);
 
 void shared_memory_unmap(void *memory, size_t length);
 
-/* Withdraws the memory from all other processes, and puts a copy at the same address.
- * Replaces *fd. Pages that were never touched cost nothing. */
-weft_status shared_memory_replace(void *memory, size_t length, int *fd, struct cause *cause);
+/* Maps the same pages once more, to be ended by munmap(). Returns NULL on failure. */
+void *shared_memory_alias(void *memory, size_t length, struct cause *cause);
+
+/* Shared memory that its maker can withdraw. The maker has the hidden page elsewhere, so that the
+ * memory may lie anywhere. */
+struct shared_block {
+    void *base;
+    size_t length;
+    char *hidden_page;
+    int fd;         /* -1 unless it is open */
+    bool withdrawn; /* as the flag, which peers can write */
+};
+
+/* Makes zeroed memory, in place of whatever is at `address` unless that is NULL. */
+weft_status shared_block_open(struct shared_block *block, void *address, size_t length,
+                              struct cause *cause);
+
+/* Withdraws the memory from all other processes, and puts a copy at the same address, with a new
+ * descriptor. Pages that were never touched cost nothing. */
+weft_status shared_block_replace(struct shared_block *block, struct cause *cause);
+
+/* Withdraws and unmaps it, if it is open. */
+void shared_block_close(struct shared_block *block);
 
 static inline atomic_uint *shared_memory_flag(void *memory)
 {
     return (atomic_uint *)memory - 32; /* on a cache line that nobody else writes */
-}
-
-static inline void shared_memory_withdraw(void *memory)
-{
-    atomic_store(shared_memory_flag(memory), 1);
 }
 
 static inline bool shared_memory_withdrawn(void *memory)

@@ -1,5 +1,7 @@
 #include "connection/body.h"
 
+#include "base/guard.h"
+
 #include <stdlib.h>
 
 bool body_borrow(struct connection *conn)
@@ -40,6 +42,15 @@ void body_abort(struct connection *conn, weft_status cause)
         body_finish(conn, cause);
 }
 
+/* Returns false, and drops the rest, if the memory has been withdrawn. */
+static bool enter_guard(struct body *body)
+{
+    if (guard_enter(body->guard))
+        return true;
+    body_discard(body);
+    return false;
+}
+
 void body_take(struct connection *conn, const void *bytes, size_t length)
 {
     struct body *body = conn->body;
@@ -47,12 +58,15 @@ void body_take(struct connection *conn, const void *bytes, size_t length)
         connection_protocol_error(conn, "more bytes than it announced");
         return;
     }
+    bool guarded = unlikely(body->guard) && (!bytes || enter_guard(body));
     if (bytes)
         cursor_write(body->cursor, bytes, length);
     else
         cursor_skip(body->cursor, length);
+    if (guarded)
+        guard_leave(body->guard);
     body->remaining -= length;
-    conn->progress += body->op || body->offer;
+    conn->progress += (bytes || length) && (body->op || body->offer);
     if (!body->remaining)
         body_finish(conn, WEFT_OK);
 }
@@ -61,6 +75,8 @@ void *body_place(struct connection *conn, size_t *room)
 {
     struct body *body = conn->body;
     *room = body->finish ? min_size(body->remaining, cursor_span(body->cursor)) : 0;
+    if (*room && body->guard && !enter_guard(body))
+        *room = 0;
     return *room ? body->cursor->at : NULL;
 }
 

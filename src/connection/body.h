@@ -4,7 +4,8 @@
 
 #include "connection/connection.h"
 
-/* More of the body; NULL if the link has put it where body_place() said. */
+/* More of the body; NULL if the link has put it where body_place() said. That call must follow each
+ * place at once, since the body's guard is held between the two. */
 void body_take(struct connection *conn, const void *bytes, size_t length);
 void *body_place(struct connection *conn, size_t *room);
 

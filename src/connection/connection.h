@@ -105,11 +105,24 @@ struct connection_hooks {
     /* Sends one frame for the parked sends, if one is due. */
     bool (*advance_parked)(struct connection *conn);
     void (*unpark)(struct connection *conn, struct op *op);
+    /* Empties `withdrawn_views`. */
+    void (*settle_regions)(weft_worker *worker);
 };
 
 static inline const struct connection_hooks *hooks_of(const struct connection *conn)
 {
     return conn->worker->connections->hooks;
+}
+
+/* Comes before whatever the program starts, so that a peer which hears from us after a key was
+ * withdrawn has heard of that too. Returns true if it may have sent something. */
+static inline bool tell_of_withdrawals(weft_worker *worker)
+{
+    struct connections *all = worker->connections;
+    if (likely(!atomic_load_explicit(&all->withdrawn_views, memory_order_relaxed)))
+        return false;
+    all->hooks->settle_regions(worker);
+    return true;
 }
 
 static inline bool connection_is_up(const struct connection *conn)
@@ -190,7 +203,7 @@ struct body {
     struct op *op;
     struct offer *offer;
     struct message *message;
-    weft_region *region;
+    struct guard *guard; /* of a put: its cursor is touched only inside this */
     uint64_t scratch[5]; /* the opener's */
 };
 

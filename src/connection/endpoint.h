@@ -73,8 +73,9 @@ struct connections {
     struct list failed;  /* connections to reap */
     struct list retired; /* links to disconnect */
     struct body *spare_body;
-    struct cause loss; /* the first since the last drain */
-    unsigned drains;   /* under way */
+    _Atomic(struct view *) withdrawn_views; /* any thread adds to them; see memory/view.h */
+    struct cause loss;                      /* the first since the last drain */
+    unsigned drains;                        /* under way */
     uint64_t failures;
     weft_counters past[TRANSPORT_COUNT + 1]; /* of connections that have ended; last, of all */
 };

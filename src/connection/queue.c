@@ -125,6 +125,7 @@ static weft_status check_sendable(struct endpoint *endpoint)
 
 weft_status queue_submit(struct op *op)
 {
+    tell_of_withdrawals(op->worker);
     weft_status status = check_sendable(op->endpoint);
     bool internal = op->internal;
     if (status != WEFT_OK) {

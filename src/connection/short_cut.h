@@ -12,6 +12,8 @@ static inline uint8_t *short_cut_reserve(struct connection *conn, size_t length,
     struct link *link = conn->link;
     if (likely(link->is_ring) && ring_fits(&ring_link_of(link)->writer, length))
         return ring_at(&ring_link_of(link)->writer);
+    if (tell_of_withdrawals(conn->worker))
+        return NULL;
     return link->ops->reserve(link, length, outer ? LINK_MAY_HOLD : LINK_NOW);
 }
 

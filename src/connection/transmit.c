@@ -1,5 +1,6 @@
 #include "connection/transmit.h"
 
+#include "base/guard.h"
 #include "connection/links.h"
 
 #include <stdlib.h>
@@ -227,15 +228,40 @@ bool transmit_op(struct connection *conn, struct op *op, const uint8_t *head, co
     return true;
 }
 
+static struct guard *guard_of_op(const struct op *op)
+{
+    return op->kind == OP_ANSWER ? op->out.guard : NULL;
+}
+
+/* An answer to a get reads its memory only inside the guard. Returns false, having ended it, if
+ * that has been withdrawn. */
+static bool begin_reading(struct op *op, struct guard *guard)
+{
+    if (!guard || guard_enter(guard))
+        return true;
+    op_abort(op, WEFT_ERR_ACCESS);
+    return false;
+}
+
+static void end_reading(struct guard *guard)
+{
+    if (guard)
+        guard_leave(guard);
+}
+
 bool transmit_stream(struct connection *conn)
 {
     static const uint8_t plain[MORE_HEAD] = {FRAME_MORE, MORE_HEAD - 2};
     static const uint8_t aligned[MORE_HEAD_ALIGNED] = {FRAME_MORE, MORE_HEAD_ALIGNED - 2};
     struct op *op = conn->queue.stream;
+    struct guard *guard = guard_of_op(op);
     enum link_result result;
     do {
+        if (!begin_reading(op, guard))
+            return true;
         const uint8_t *head = conn->link->frame_limit >= LONG_FRAME ? aligned : plain;
         result = send_frame(conn->link, head, head[1] + 2U, &op->cursor, &conn->queue.stream_left);
+        end_reading(guard);
         if (result == LINK_REFUSED)
             return false;
         count_frame(&conn->delivery);
@@ -256,7 +282,12 @@ bool transmit_slice(struct connection *conn)
     uint8_t *at =
         write_u32(write_u32(head, is_message ? FRAME_SLICE : FRAME_DATA), (uint32_t)slice);
     at = write_u64(write_u64(at, is_message ? op->id : op->out.get_id), op->out.sent);
-    if (!transmit_op(conn, op, head, at, slice))
+    struct guard *guard = guard_of_op(op);
+    if (!begin_reading(op, guard))
+        return true;
+    bool sent = transmit_op(conn, op, head, at, slice);
+    end_reading(guard);
+    if (!sent)
         return false;
     conn->counters.bytes_sent += slice;
     conn->delivery.offered |= is_message; /* a flush that saw only the offer has not seen this */

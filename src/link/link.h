@@ -73,8 +73,8 @@ struct link_events {
     /* A frame came; the bytes are valid during the call. A byte-stream link may give only its
      * start, at least LINK_FRAME_MIN bytes, and then the rest through `body`. */
     void (*frame)(struct link *link, const void *bytes, size_t length);
-    /* Where the next bytes of the current frame belong, and how many fit there; or NULL. The answer
-     * is good until the next event or return to the loop, so ask before each read. */
+    /* Where the next bytes of the current frame belong, and how many fit there; or NULL. A place is
+     * lent for one read that does not block. `body` must be the next event, even for 0 bytes. */
     void *(*place)(struct link *link, size_t *room);
     /* More bytes of the current frame: at `bytes`, or already in place if that is NULL. */
     void (*body)(struct link *link, const void *bytes, size_t length);

@@ -46,6 +46,9 @@ struct memory_ops {
     weft_status (*memory_register)(struct link *link, const struct link_memory *memory,
                                    void **registration, struct cause *cause);
     void (*memory_deregister)(struct transport *transport, void *registration);
+    /* True if it may be called on any thread, while the worker is in any call that does not name
+     * that registration. Otherwise the regions of a domain are not registered. */
+    bool any_thread_deregisters;
     /* At the owner: writes the descriptor for this link's peer and returns its length, or 0 to have
      * accesses emulated. `registration` is NULL if there is no memory_register. */
     size_t (*share)(struct link *link, const struct link_memory *memory, void *registration,

@@ -1,60 +1,57 @@
-/* Regions: memory that peers may access, as its owner sees it. */
+/* Regions: memory that peers may access, and the domains that hold them.
+ *
+ * A worker's own regions are in a domain of its own, which the worker's lock guards. Any other
+ * domain has a mutex. It is held across no callback, and comes after a worker's lock and before a
+ * guard. Workers reach regions only through their views (view.h). */
 #ifndef WEFT_MEMORY_REGION_H
 #define WEFT_MEMORY_REGION_H
 
-#include "base/map.h"
-#include "connection/connection.h"
-#include "link/memory.h"
+#include "base/shared_memory.h"
+#include "memory/ranges.h"
+#include "op/runtime.h"
 
-struct weft_region {
-    uint8_t *base;
-    size_t length;
-    unsigned access;
-    int fd; /* of the shared memory that we allocated, or -1 */
+/* What a region offers to peers. */
+struct region_terms {
     weft_key key;
+    unsigned access;
     bool device_atomics;
-    bool shared; /* a peer was given `fd` */
     void (*on_put)(void *context, const weft_envelope *put, uint64_t offset);
     void *context;
-    weft_worker *worker;
+};
+
+struct weft_region {
+    struct range range;
+    struct region_terms terms;
+    struct shared_block block; /* its fd is -1 unless we allocated the memory */
+    bool mapped;               /* a peer was given that fd, by a view that has been withdrawn */
+    weft_domain *domain;
     struct list node;
-    struct {
-        struct transport *transport;
-        void *handle; /* or NULL */
-    } registrations[TRANSPORT_COUNT];
+    struct list views;
 };
 
-/* This room's part of a worker. */
-struct regions {
-    struct list all; /* lately used first */
+struct weft_domain {
+    weft_worker *owner; /* NULL if the program opened it */
+    pthread_mutex_t mutex;
+    unsigned users; /* the program, until it closes the domain, and each worker */
+    struct list all;
     struct map by_key;
-    struct list accessors; /* for rma/: the connections that have used a region */
+    struct ranges by_address;
 };
 
-static inline bool range_fits(uint64_t offset, uint64_t length, uint64_t limit)
+static inline void domain_lock(weft_domain *domain)
 {
-    return offset <= limit && length <= limit - offset;
+    if (domain->owner)
+        worker_enter(domain->owner);
+    else
+        pthread_mutex_lock(&domain->mutex);
 }
 
-/* The check on every remote access: returns the region if key, right and range are good. */
-static inline weft_region *region_resolve(const weft_worker *worker, weft_key key, uint64_t offset,
-                                          uint64_t length, unsigned right)
+static inline void domain_unlock(weft_domain *domain)
 {
-    weft_region *region = map_find(&worker->regions->by_key, key);
-    return region && region->access & right && range_fits(offset, length, region->length) ? region
-                                                                                          : NULL;
+    if (domain->owner)
+        worker_leave(domain->owner);
+    else
+        pthread_mutex_unlock(&domain->mutex);
 }
-
-/* Returns a lately used region that holds all of a local buffer, or NULL. */
-weft_region *region_holding(weft_worker *worker, const void *buffer, size_t length);
-
-/* Describes the region for the peer's device. Returns the length, or 0 if it cannot use one. */
-size_t region_share(weft_region *region, struct connection *conn, uint8_t *descriptor);
-
-/* Ends all access through devices. */
-void region_deregister(weft_region *region);
-
-/* Gives an access to the device, with the operation's buffer. Returns as the link's `access`. */
-weft_status device_access(struct connection *conn, struct op *op, struct link_access *access);
 
 #endif

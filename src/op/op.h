@@ -104,7 +104,7 @@ struct __attribute__((may_alias)) op {
                 };
                 struct {
                     uint64_t get_id;
-                    weft_region *region;
+                    struct guard *guard; /* of the memory that it reads */
                 };
             };
         } out;

@@ -167,32 +167,36 @@ struct accumulation {
     uint8_t bytes[]; /* of a frame that comes in pieces */
 };
 
-static weft_status check(const weft_region *region, const struct accumulation *part)
+static weft_status check(const struct view *view, const struct accumulation *part)
 {
     bool writes = needs_operands(part->reduction);
     unsigned rights =
         (writes ? WEFT_ACCESS_WRITE : 0) | (part->fetches || !writes ? WEFT_ACCESS_READ : 0);
-    if (!region || !range_fits(part->offset, part->extent, region->length) ||
-        (!(region->access & WEFT_ACCESS_ATOMIC) && (region->access & rights) != rights) ||
-        ((uintptr_t)region->base + part->offset) % reduce_alignment(part->type))
+    if (!view || !range_fits(part->offset, part->extent, view->length) ||
+        (!(view->terms.access & WEFT_ACCESS_ATOMIC) && (view->terms.access & rights) != rights) ||
+        ((uintptr_t)view->base + part->offset) % reduce_alignment(part->type))
         return WEFT_ERR_ACCESS;
-    return region->device_atomics ? WEFT_ERR_UNSUPPORTED : WEFT_OK;
+    return view->terms.device_atomics ? WEFT_ERR_UNSUPPORTED : WEFT_OK;
 }
 
 static void serve(struct connection *conn, const struct accumulation *part, const uint8_t *bytes)
 {
-    const weft_region *region = map_find(&conn->worker->regions->by_key, part->key);
-    weft_status status = check(region, part);
+    struct view *view = view_find(conn, part->key);
+    weft_status status = check(view, part);
+    if (status == WEFT_OK && !guard_enter(&view->guard))
+        status = WEFT_ERR_ACCESS;
     size_t length = status == WEFT_OK ? part->length : 0;
     uint8_t reply[REPLY_HEAD + FETCH_MAX];
     uint8_t *old = write_status(write_u8(reply, FRAME_REPLY), status);
     old = write_u64(write_u64(old, part->id), 0);
     if (length)
-        reduce_apply(region->base + part->offset, bytes,
+        reduce_apply(view->base + part->offset, bytes,
                      needs_compares(part->reduction) ? bytes + length : NULL,
                      part->fetches ? old : NULL,
                      length / weft_accumulate_width(part->type, part->reduction), part->type,
                      part->reduction);
+    if (status == WEFT_OK)
+        guard_leave(&view->guard);
     transmit_answer(conn, reply, old + (part->fetches ? length : 0));
 }
 

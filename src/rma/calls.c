@@ -3,6 +3,9 @@
 #include "connection/short_cut.h"
 #include "rma/ways.h"
 
+#include <inttypes.h>
+#include <sys/mman.h>
+
 enum { ATOMIC_FRAME = 43 };
 
 /* Returns the region if the endpoint can take an access right now and has it attached. */
@@ -226,4 +229,41 @@ weft_status weft_key_import(weft_endpoint *endpoint, weft_key key, weft_op *op)
         return op_invalid(op, "the endpoint or the operation is NULL");
     struct endpoint *owner = endpoint_enter(endpoint);
     return endpoint_leave(owner, queue_submit(begin(op, owner, OP_IMPORT, key, 0, NULL, 0)));
+}
+
+static weft_status map_remote(struct endpoint *endpoint, weft_key key, void **base, size_t *length)
+{
+    const struct remote *remote = endpoint->conn ? remote_find(endpoint->conn, key) : NULL;
+    if (!remote || (remote->link.mapped && shared_memory_withdrawn(remote->link.mapped)))
+        return api_error(WEFT_ERR_UNREACHABLE,
+                         "cannot map the key %#" PRIx64
+                         ": it was revoked, its endpoint has failed, "
+                         "or weft_key_import() has not ended yet",
+                         key);
+    if (!remote->link.mapped)
+        return api_error(WEFT_ERR_UNREACHABLE,
+                         "cannot map the key %#" PRIx64 ": that needs the transport shm, and an "
+                         "allocated region that peers may read and write",
+                         key);
+    *base = shared_memory_alias(remote->link.mapped, remote->link.length, last_error());
+    if (!*base)
+        return last_error()->status;
+    *length = remote->link.length;
+    return WEFT_OK;
+}
+
+weft_status weft_key_map(weft_endpoint *endpoint, weft_key key, void **base, size_t *length)
+{
+    if (!endpoint || !base || !length)
+        return api_null(endpoint ? "the place for the base or the length" : "the endpoint");
+    *base = NULL;
+    *length = 0;
+    struct endpoint *owner = endpoint_enter(endpoint);
+    return endpoint_leave(owner, map_remote(owner, key, base, length));
+}
+
+void weft_key_unmap(void *base, size_t length)
+{
+    if (base)
+        munmap(base, length);
 }

@@ -3,7 +3,7 @@
 #include "base/shared_memory.h"
 #include "connection/queue.h"
 #include "connection/transmit.h"
-#include "memory/region.h"
+#include "memory/view.h"
 
 #include <stdlib.h>
 

@@ -26,16 +26,17 @@ static void put_finished(struct connection *conn, weft_status status)
 {
     struct body *body = conn->body;
     struct put *put = (struct put *)body->scratch;
-    weft_region *region = body->region;
-    body->region = NULL;
-    answer(conn, put->id, region ? status : WEFT_ERR_ACCESS, 0);
-    if (!region || status != WEFT_OK)
+    struct view *view =
+        body->guard && !guard_is_withdrawn(body->guard) ? view_of(body->guard) : NULL;
+    body->guard = NULL;
+    answer(conn, put->id, view ? status : WEFT_ERR_ACCESS, 0);
+    if (!view || status != WEFT_OK)
         return;
     conn->counters.bytes_received += put->length;
-    if (put->flags & WEFT_WITH_DATA && region->on_put) {
-        weft_envelope envelope = {conn->handle, region->key,    put->data,
-                                  put->length,  WEFT_WITH_DATA, 0};
-        region->on_put(region->context, &envelope, put->offset);
+    if (put->flags & WEFT_WITH_DATA && view->terms.on_put) {
+        weft_envelope envelope = {conn->handle, view->terms.key, put->data,
+                                  put->length,  WEFT_WITH_DATA,  0};
+        view->terms.on_put(view->terms.context, &envelope, put->offset);
     }
 }
 
@@ -52,9 +53,9 @@ void target_on_put(struct connection *conn, struct reader *frame)
     put->data = read_u64(frame);
     if (!rma_start(conn))
         return;
-    weft_region *region = region_resolve(conn->worker, key, offset, length, WEFT_ACCESS_WRITE);
-    body->region = region;
-    body->own = region && length ? cursor_of(region->base + offset, length) : (struct cursor){0};
+    struct view *view = view_resolve(conn, key, offset, length, WEFT_ACCESS_WRITE);
+    body->guard = view ? &view->guard : NULL;
+    body->own = view && length ? cursor_of(view->base + offset, length) : (struct cursor){0};
     body_open(conn, &body->own, length, frame, put_finished);
 }
 
@@ -65,9 +66,9 @@ void target_on_get(struct connection *conn, struct reader *frame)
     uint64_t offset = read_u64(frame), length = read_u64(frame);
     if (!rma_start(conn))
         return;
-    weft_region *region = region_resolve(conn->worker, key, offset, length, WEFT_ACCESS_READ);
-    if (!region || !length) {
-        transmit_reply(conn, id, region ? WEFT_OK : WEFT_ERR_ACCESS, 0);
+    struct view *view = view_resolve(conn, key, offset, length, WEFT_ACCESS_READ);
+    if (!view || !length) {
+        transmit_reply(conn, id, view ? WEFT_OK : WEFT_ERR_ACCESS, 0);
         return;
     }
     struct op *op = op_new(conn->worker, conn->endpoint, OP_ANSWER, 0);
@@ -75,11 +76,11 @@ void target_on_get(struct connection *conn, struct reader *frame)
         transmit_reply(conn, id, WEFT_ERR_NO_MEMORY, 0);
         return;
     }
-    op->cursor = cursor_of(region->base + offset, length);
+    op->cursor = cursor_of(view->base + offset, length);
     op->length = length;
     op->sequence = conn->queue.sequence++;
     op->out.get_id = id;
-    op->out.region = region;
+    op->out.guard = &view->guard;
     queue_transfer(conn, op, length);
 }
 
@@ -93,14 +94,17 @@ void target_on_atomic(struct connection *conn, struct reader *frame)
         connection_protocol_error(conn, "a bad atomic");
         return;
     }
-    weft_region *region = region_resolve(conn->worker, key, offset, width, WEFT_ACCESS_ATOMIC);
-    if (!region || (uintptr_t)(region->base + offset) % width)
-        answer(conn, id, WEFT_ERR_ACCESS, 0);
-    else if (region->device_atomics)
-        answer(conn, id, WEFT_ERR_UNSUPPORTED, 0);
-    else
-        answer(conn, id, WEFT_OK,
-               atomic_apply(region->base + offset, width, kind, operand, compare));
+    struct view *view = view_resolve(conn, key, offset, width, WEFT_ACCESS_ATOMIC);
+    weft_status status = !view || (uintptr_t)(view->base + offset) % width ? WEFT_ERR_ACCESS
+                         : view->terms.device_atomics                      ? WEFT_ERR_UNSUPPORTED
+                         : guard_enter(&view->guard)                       ? WEFT_OK
+                                                                           : WEFT_ERR_ACCESS;
+    uint64_t old = 0;
+    if (status == WEFT_OK) {
+        old = atomic_apply(view->base + offset, width, kind, operand, compare);
+        guard_leave(&view->guard);
+    }
+    answer(conn, id, status, old);
 }
 
 void target_on_attach(struct connection *conn, struct reader *frame)
@@ -112,41 +116,45 @@ void target_on_attach(struct connection *conn, struct reader *frame)
     }
     if (!rma_start(conn))
         return;
-    weft_region *region = map_find(&conn->worker->regions->by_key, key);
-    weft_status status = !region                                     ? WEFT_ERR_ACCESS
-                         : map_put(&conn->rma->granted, key, region) ? WEFT_OK
-                                                                     : WEFT_ERR_NO_MEMORY;
+    struct view *view = view_find(conn, key);
+    weft_status status = !view                                     ? WEFT_ERR_ACCESS
+                         : map_put(&conn->rma->granted, key, view) ? WEFT_OK
+                                                                   : WEFT_ERR_NO_MEMORY;
     uint8_t reply[16 + LINK_DESCRIPTOR_MAX];
     uint8_t *at = write_status(write_u8(reply, FRAME_ATTACHED), status);
     if (status == WEFT_OK) {
         /* A device checks the offset of an atomic, which is right only if the base is aligned. */
-        bool aligned = (uintptr_t)region->base % 8 == 0;
-        at = write_u8(at, (uint8_t)(region->access & (aligned ? ~0 : ~WEFT_ACCESS_ATOMIC)));
-        at = write_u64(write_u8(at, region->device_atomics), region->length);
-        at += region_share(region, conn, at);
+        bool aligned = (uintptr_t)view->base % 8 == 0;
+        at = write_u8(at, (uint8_t)(view->terms.access & (aligned ? ~0 : ~WEFT_ACCESS_ATOMIC)));
+        at = write_u64(write_u8(at, view->terms.device_atomics), view->length);
+        at += view_share(view, conn, at);
     }
     transmit_answer(conn, reply, at);
 }
 
-static bool reads(const struct op *op, uint64_t region)
+static bool reads(const struct op *op, uint64_t guard)
 {
-    return op->kind == OP_ANSWER && (uintptr_t)op->out.region == region;
+    return op->kind == OP_ANSWER && (uintptr_t)op->out.guard == guard;
 }
 
-void target_forget_region(weft_region *region)
+void target_forget_view(struct view *view)
 {
-    struct list *accessors = &region->worker->regions->accessors;
+    struct list *accessors = &view->worker->regions->accessors;
+    weft_key key = view->terms.key;
     for (struct list *at = accessors->next; at != accessors; at = at->next) {
         struct connection *conn = container_of(at, struct rma_state, node)->conn;
-        if (conn->body->region == region) {
-            conn->body->region = NULL;
+        if (conn->body->guard == &view->guard) {
+            conn->body->guard = NULL;
             body_discard(conn->body);
         }
+        /* The peer may have attached a newer region with this key. */
+        if (map_find(&conn->rma->granted, key) == view) {
+            map_remove(&conn->rma->granted, key);
+            transmit_number(conn, FRAME_DETACH, key);
+        }
         if (conn->queue.answers) {
-            sweep_transfers(conn, reads, (uintptr_t)region, WEFT_ERR_ACCESS);
+            sweep_transfers(conn, reads, (uintptr_t)&view->guard, WEFT_ERR_ACCESS);
             queue_pump(conn);
         }
-        if (map_remove(&conn->rma->granted, region->key))
-            transmit_number(conn, FRAME_DETACH, region->key);
     }
 }

@@ -2,14 +2,15 @@
 #ifndef WEFT_RMA_TARGET_H
 #define WEFT_RMA_TARGET_H
 
-#include "memory/region.h"
+#include "memory/view.h"
 
 void target_on_put(struct connection *conn, struct reader *frame);
 void target_on_get(struct connection *conn, struct reader *frame);
 void target_on_atomic(struct connection *conn, struct reader *frame);
 void target_on_attach(struct connection *conn, struct reader *frame);
 
-/* Fails the accesses to a region that are under way, and tells the peers that have attached it. */
-void target_forget_region(weft_region *region);
+/* Fails the accesses through a view that are under way, and tells the peers that have attached it.
+ */
+void target_forget_view(struct view *view);
 
 #endif

@@ -5,7 +5,7 @@
 #include "base/shared_memory.h"
 #include "connection/probe.h"
 #include "memory/atomic.h"
-#include "memory/region.h"
+#include "memory/view.h"
 #include "rma/remote.h"
 
 struct atomic {

@@ -1,7 +1,7 @@
 #include "tagged/rendezvous.h"
 
 #include "connection/queue.h"
-#include "memory/region.h"
+#include "memory/view.h"
 #include "tagged/envelope.h"
 #include "tagged/sightings.h"
 #include "tagged/unexpected.h"

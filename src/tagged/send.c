@@ -4,7 +4,7 @@
 #include "connection/short_cut.h"
 #include "connection/transmit.h"
 #include "flow/sender.h"
-#include "memory/region.h"
+#include "memory/view.h"
 
 enum { SEND_FLAGS = WEFT_WITH_DATA | WEFT_SYNCHRONOUS | WEFT_DELIVERED };
 
@@ -16,12 +16,12 @@ static uint8_t *expose(struct connection *conn, struct op *op, uint8_t *at)
     if (!link_has_device(link) || op->cursor.count ||
         op->length <= link->transport->driver->eager_limit)
         return at;
-    weft_region *region = region_holding(conn->worker, op->cursor.at, op->length);
+    struct view *view = view_holding(conn->worker, op->cursor.at, op->length);
     size_t length =
-        region && region->access & WEFT_ACCESS_READ ? region_share(region, conn, at + 8) : 0;
+        view && view->terms.access & WEFT_ACCESS_READ ? view_share(view, conn, at + 8) : 0;
     if (!length)
         return at;
-    return write_u64(at, (uint64_t)(op->cursor.at - region->base)) + length;
+    return write_u64(at, (uint64_t)(op->cursor.at - view->base)) + length;
 }
 
 static bool start_offer(struct connection *conn, struct op *op)

@@ -5,7 +5,8 @@
 #include "connect/transports.h"
 #include "flow/credit.h"
 #include "match/matcher.h"
-#include "memory/region.h"
+#include "memory/view.h"
+#include "rma/regions.h"
 #include "worker/block.h"
 #include "worker/dispatch.h"
 #include "worker/teardown.h"
@@ -40,9 +41,9 @@ static void assemble(struct whole_worker *whole, const weft_worker_options *opti
     worker->op_hooks = &op_hooks;
 
     struct connect *connect = &whole->connect;
-    struct list *lists[] = {&worker->ended,      &worker->polled,           &worker->timers,
-                            &whole->regions.all, &whole->regions.accessors, &connect->queue,
-                            &connect->incoming,  &connect->requests,        &connect->listeners};
+    struct list *lists[] = {&worker->ended,     &worker->polled,    &worker->timers,
+                            &connect->queue,    &connect->incoming, &connect->requests,
+                            &connect->listeners};
     for (size_t i = 0; i < sizeof lists / sizeof(void *); i++)
         list_init(lists[i]);
     connect->worker = worker;
@@ -54,6 +55,7 @@ static void assemble(struct whole_worker *whole, const weft_worker_options *opti
     matcher_init(worker->matcher);
     budget_init(worker->budget, &flow_hooks);
     announcements_init(worker);
+    regions_init(worker);
 }
 
 static bool told_to_stop(void *context)
@@ -95,7 +97,8 @@ static weft_status worker_start(weft_worker *worker, const weft_worker_options *
                                             .log = &worker->log,
                                             .worker_id = secret_worker_id(&connect->secret),
                                             .listed_rings = &worker->listed_rings};
-    if (transports_open(worker, cause) != WEFT_OK)
+    if (transports_open(worker, cause) != WEFT_OK ||
+        (options->domain && regions_join(worker, options->domain, cause) != WEFT_OK))
         return cause->status;
     if (options->thread_safe || options->progress_thread)
         return threads_start(worker, options->progress_thread ? progress_thread_main : NULL, cause);

@@ -10,6 +10,7 @@
 #include "flow/credit.h"
 #include "rma/access.h"
 #include "rma/accumulate.h"
+#include "rma/regions.h"
 #include "tagged/give_back.h"
 #include "tagged/lookahead.h"
 #include "tagged/parked.h"
@@ -60,6 +61,7 @@ const struct connection_hooks connection_hooks = {
     .end_receives = end_receives,
     .advance_parked = parked_advance,
     .unpark = parked_remove,
+    .settle_regions = regions_settle,
 };
 
 const struct flow_hooks flow_hooks = {

@@ -30,7 +30,8 @@ static size_t next_length(void)
 static void on_body(struct link *link, const void *bytes, size_t length)
 {
     (void)link;
-    REQUIRE(length && length <= stream.frame_left && length <= stream.sent - stream.checked);
+    REQUIRE((length || !bytes) && length <= stream.frame_left &&
+            length <= stream.sent - stream.checked);
     REQUIRE(memcmp(bytes ? bytes : stream.placed, stream.bytes + stream.checked, length) == 0);
     stream.checked += length;
     stream.frame_left -= length;

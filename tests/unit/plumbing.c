@@ -118,23 +118,22 @@ static void replaced_memory_keeps_its_bytes_and_loses_its_other_mappings(void **
 {
     (void)state;
     struct cause cause;
-    int fd;
-    char *own = shared_memory_create(100, &fd, &cause);
-    char *other = own ? shared_memory_map(fd, 100, &cause) : NULL;
+    struct shared_block block;
+    assert_int_equal(shared_block_open(&block, NULL, 100, &cause), WEFT_OK);
+    char *own = block.base, *other = shared_memory_map(block.fd, 100, &cause) : NULL;
     if (!other) {
         fail_msg("%s", cause.text);
         return;
     }
     other[99] = 'a';
-    assert_int_equal(shared_memory_replace(own, 100, &fd, &cause), WEFT_OK);
-    assert_true(shared_memory_withdrawn(other) && !shared_memory_withdrawn(own));
+    assert_int_equal(shared_block_replace(&block, &cause), WEFT_OK);
+    assert_true(shared_memory_withdrawn(other) && !block.withdrawn);
     other[99] = 'b';
     assert_int_equal(own[99], 'a');
-    assert_null(shared_memory_map(fd, 101, &cause));
-    assert_int_not_equal(ftruncate(fd, 0), 0);
-    shared_memory_unmap(own, 100);
+    assert_null(shared_memory_map(block.fd, 101, &cause));
+    assert_int_not_equal(ftruncate(block.fd, 0), 0);
+    shared_block_close(&block);
     shared_memory_unmap(other, 100);
-    close(fd);
 }
 
 static void memory_that_could_shrink_is_not_mapped(void **state)

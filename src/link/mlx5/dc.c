@@ -215,6 +215,7 @@ static size_t dc_share(struct link *link, const struct link_memory *memory, void
 static const struct memory_ops memory_ops = {
     .memory_register = dc_register,
     .memory_deregister = verbs_region_deregister,
+    .any_thread_deregisters = true,
     .share = dc_share,
     .attach = verbs_region_attach,
     .access = dc_access,

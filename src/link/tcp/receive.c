@@ -72,10 +72,13 @@ static size_t read_once(struct tcp_link *link, bool *more)
                       : recv(link->socket.fd, inbox, room, MSG_DONTWAIT);
     *more = got == (ssize_t)(direct + room);
     if (got <= 0) {
+        int error = got ? errno : 0;
+        if (direct)
+            link->link.events->body(&link->link, NULL, 0);
         /* A kernel that closes a socket with unread bytes resets it, and sends no end. */
         link->link.all_read = got == 0 && !link->write_failed && !tcp_in_transit(&link->link);
-        if (got == 0 || (errno != EAGAIN && errno != EINTR))
-            tcp_fail_errno(link, link->write_failed ? link->error : got ? errno : 0);
+        if (got == 0 || (error != EAGAIN && error != EINTR))
+            tcp_fail_errno(link, link->write_failed ? link->error : error);
         return 0;
     }
 

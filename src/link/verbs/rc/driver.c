@@ -212,6 +212,7 @@ static void rc_unlisten(struct transport *transport, struct link_port *port)
 static const struct memory_ops memory_ops = {
     .memory_register = rc_memory_register,
     .memory_deregister = verbs_region_deregister,
+    .any_thread_deregisters = true,
     .share = rc_share,
     .attach = verbs_region_attach,
     .access = rc_access,

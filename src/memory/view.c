@@ -1,0 +1,180 @@
+#include "memory/view.h"
+
+#include <stdlib.h>
+#include <sys/eventfd.h>
+
+/* Every device copies so short a buffer by itself, for less than a domain's lock costs. */
+enum { SHORT_BUFFER = 4096 };
+
+/* With the domain's lock. Returns NULL if memory ran out. */
+static struct view *view_for(weft_worker *worker, weft_region *region)
+{
+    for (struct list *at = region->views.next; at != &region->views; at = at->next)
+        if (container_of(at, struct view, of_region)->worker == worker)
+            return container_of(at, struct view, of_region);
+    struct view *view = malloc(sizeof *view);
+    if (!view)
+        return NULL;
+    *view = (struct view){.guard = guard_of(!region->domain->owner),
+                          .base = region->range.base,
+                          .length = region->range.length,
+                          .terms = region->terms,
+                          .fd = region->block.withdrawn ? -1 : region->block.fd,
+                          .worker = worker,
+                          .region = region};
+    list_append(&worker->regions->views, &view->node);
+    list_append(&region->views, &view->of_region);
+    return view;
+}
+
+struct view *view_find_slowly(struct connection *conn, weft_key key)
+{
+    struct regions *regions = conn->worker->regions;
+    weft_domain *domain =
+        regions->shared && !map_find(&regions->own.by_key, key) ? regions->shared : &regions->own;
+    domain_lock(domain);
+    weft_region *region = map_find(&domain->by_key, key);
+    struct view *view = region ? view_for(conn->worker, region) : NULL;
+    domain_unlock(domain);
+    if (view && map_put(&regions->by_key, key, view))
+        return view;
+    if (region)
+        connection_no_memory(conn);
+    return NULL;
+}
+
+static struct view *holding_in(weft_worker *worker, weft_domain *domain, const void *buffer,
+                               size_t length)
+{
+    domain_lock(domain);
+    struct range *range = ranges_find(&domain->by_address, buffer, length);
+    struct view *view = range ? view_for(worker, container_of(range, weft_region, range)) : NULL;
+    domain_unlock(domain);
+    return view;
+}
+
+struct view *view_holding(weft_worker *worker, const void *buffer, size_t length)
+{
+    struct regions *regions = worker->regions;
+    struct view *view = regions->recent;
+    if (view && !guard_is_withdrawn(&view->guard) &&
+        range_fits((uintptr_t)buffer - (uintptr_t)view->base, length, view->length))
+        return view;
+    view = holding_in(worker, &regions->own, buffer, length);
+    if (!view && regions->shared && length > SHORT_BUFFER)
+        view = holding_in(worker, regions->shared, buffer, length);
+    if (view)
+        regions->recent = view;
+    return view;
+}
+
+/* A device may do the atomics only if the region chose that; see weft_region_options. */
+static struct link_memory as_memory(const struct view *view)
+{
+    unsigned access = view->terms.access & (view->terms.device_atomics ? ~0 : ~WEFT_ACCESS_ATOMIC);
+    return (struct link_memory){view->base, view->length, access, view->fd};
+}
+
+/* Inside the guard: registers the memory with the connection's transport, once. Returns NULL if
+ * that is not possible, and sets the cause if that is a failure. */
+static void *registration_of(struct view *view, struct connection *conn, struct cause *cause)
+{
+    void **registration = &view->registrations[conn->transport_id].handle;
+    view->registrations[conn->transport_id].transport = conn->link->transport;
+    const struct memory_ops *ops = conn->link->ops->memory;
+    struct link_memory memory = as_memory(view);
+    if (*registration || !ops->memory_register || !view->length ||
+        (view->guard.locks && !ops->any_thread_deregisters))
+        return *registration;
+    if (ops->memory_register(conn->link, &memory, registration, cause) == WEFT_OK)
+        cause->status = WEFT_OK;
+    else
+        *registration = NULL;
+    return *registration;
+}
+
+/* The log may be a callback, so it waits until the guard is free. */
+static void leave_and_log(struct view *view, const struct cause *cause)
+{
+    guard_leave(&view->guard);
+    if (cause->status != WEFT_OK)
+        log_line(&view->worker->log, LOG_LEVEL_ERROR, "%s; copying instead", cause->text);
+}
+
+size_t view_share(struct view *view, struct connection *conn, uint8_t *descriptor)
+{
+    const struct memory_ops *ops = conn->link->ops->memory;
+    if (!ops || !view->length || !view->terms.access || !guard_enter(&view->guard))
+        return 0;
+    struct cause cause;
+    cause.status = WEFT_OK;
+    void *registration = registration_of(view, conn, &cause);
+    struct link_memory memory = as_memory(view);
+    size_t length = registration || !ops->memory_register
+                        ? ops->share(conn->link, &memory, registration, descriptor)
+                        : 0;
+    view->mapped |= length && !ops->access && view->fd >= 0;
+    leave_and_log(view, &cause);
+    return length;
+}
+
+weft_status device_access(struct connection *conn, struct op *op, struct link_access *access)
+{
+    access->length = op->length;
+    access->token = op;
+    struct view *view = NULL;
+    if (access->verb != LINK_ATOMIC) {
+        access->buffer = op->cursor.at;
+        view = view_holding(conn->worker, access->buffer, access->length);
+    }
+    struct cause cause;
+    cause.status = WEFT_OK;
+    bool guarded = view && guard_enter(&view->guard);
+    access->registration = guarded ? registration_of(view, conn, &cause) : NULL;
+    weft_status status = conn->link->ops->memory->access(conn->link, access);
+    if (guarded)
+        leave_and_log(view, &cause);
+    if (status == WEFT_PENDING) {
+        await_answer(conn, op, OP_ON_DEVICE);
+        conn->queue.unordered += op->kind != OP_RECV;
+    }
+    return status;
+}
+
+void view_withdraw(struct view *view)
+{
+    guard_withdraw(&view->guard);
+    for (unsigned id = 0; id < TRANSPORT_COUNT; id++) {
+        struct transport *transport = view->registrations[id].transport;
+        void *handle = view->registrations[id].handle;
+        if (handle)
+            transport->driver->links->memory->memory_deregister(transport, handle);
+    }
+    view->region->mapped |= view->mapped;
+    view->region = NULL;
+    list_remove(&view->of_region);
+
+    /* The worker may free the view as soon as it is in the list. It cannot close meanwhile, since
+     * that takes the domain's lock. */
+    weft_worker *worker = view->worker;
+    bool from_afar = view->guard.locks;
+    struct view *first = atomic_load(&worker->connections->withdrawn_views);
+    do
+        view->next_withdrawn = first;
+    while (!atomic_compare_exchange_weak(&worker->connections->withdrawn_views, &first, view));
+    if (from_afar)
+        eventfd_write(worker->regions->bell.fd, 1);
+}
+
+void view_free(struct view *view)
+{
+    struct regions *regions = view->worker->regions;
+    /* A newer region may have the key by now. */
+    if (map_find(&regions->by_key, view->terms.key) == view)
+        map_remove(&regions->by_key, view->terms.key);
+    if (regions->recent == view)
+        regions->recent = NULL;
+    list_remove(&view->node);
+    pthread_mutex_destroy(&view->guard.mutex);
+    free(view);
+}
