@@ -143,6 +143,9 @@ FI_EXT_INI
     /* libfabric skips a provider that is older than the version a program asks for. Claiming the
      * library's own is safe because we refuse every capability and flag that we do not know. */
     provider.fi_version = fi_version();
+    /* MPICH may have loaded us from a newer copy of its own. Up to 1.19 the structs are alike. */
+    if (FI_VERSION_LT(provider.fi_version, FI_VERSION(1, 19)))
+        provider.fi_version = FI_VERSION(1, 19);
     fi_param_define(&provider, "counters", FI_PARAM_BOOL,
                     "Print the traffic of each transport when an endpoint closes (default: no)");
     mpi_choose_windows();
