@@ -223,6 +223,9 @@ static int describe_addresses(struct fi_info *info, const char *node, const char
     return 0;
 }
 
+/* Defined only under `weft run`, for which a program that just asks has used Weft too. */
+void weft_run_saw_provider(void) __attribute__((weak));
+
 int info_get(uint32_t version, const char *node, const char *service, uint64_t flags,
              const struct fi_info *hints, struct fi_info **result)
 {
@@ -255,5 +258,7 @@ int info_get(uint32_t version, const char *node, const char *service, uint64_t f
         fi_freeinfo(info);
     else
         *result = info;
+    if (weft_run_saw_provider)
+        weft_run_saw_provider();
     return error;
 }

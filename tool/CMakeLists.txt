@@ -7,7 +7,18 @@ target_include_directories(weft_tool_objects PRIVATE .)
 target_link_libraries(weft_tool_objects PUBLIC Weft::weft PkgConfig::JANSSON)
 target_compile_options(weft_tool_objects PRIVATE -fno-plt)
 
+# What `weft run` preloads into every process of a job. It needs only libc, whatever the build.
+add_library(weft-run MODULE run/job.c run/guard/fetch.c run/guard/rank.c run/guard/sightings.c)
+target_include_directories(weft-run PRIVATE .)
+target_link_libraries(weft-run PRIVATE ${CMAKE_DL_LIBS})
+target_compile_options(weft-run PRIVATE -fno-sanitize=all)
+target_link_options(weft-run PRIVATE -fno-sanitize=all)
+set_target_properties(weft-run PROPERTIES
+                      LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/weft)
+install(TARGETS weft-run DESTINATION ${CMAKE_INSTALL_LIBDIR}/weft)
+
 add_executable(weft_tool)
+add_dependencies(weft_tool weft-run)
 target_link_libraries(weft_tool PRIVATE weft_tool_objects)
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_target_properties(weft_tool PROPERTIES OUTPUT_NAME weft INSTALL_RPATH "$ORIGIN/${bin_to_lib}")

@@ -36,6 +36,8 @@ _weft() {
     elif [[ $option == --transport ]]; then
         [[ $word != *,* ]] || prefix=${word%,*},
         choices=$("$tool" info --json 2>/dev/null | grep -oE '"transport": "[^"]+' | cut -d '"' -f 4)
+    elif [[ $option == --via ]]; then
+        choices='auto ucx ofi'
     elif [[ $option ]]; then
         return 0
     elif [[ $command == run ]] && ((operand && operand < COMP_CWORD)); then

@@ -16,6 +16,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+/* Defined only under `weft run`, which must know whether a job has used Weft. */
+void weft_run_saw_worker(void) __attribute__((weak));
+
 /* A worker and each room's part of it, in one allocation. */
 struct whole_worker {
     weft_worker worker;
@@ -129,6 +132,8 @@ weft_status weft_worker_open(const weft_worker_options *options, weft_worker **w
         worker_destroy(opened);
         return api_error(cause.status, "%s", cause.text);
     }
+    if (weft_run_saw_worker)
+        weft_run_saw_worker();
     *worker = opened;
     return WEFT_OK;
 }

@@ -68,7 +68,8 @@ test_the_settings_page_has_each_setting_with_its_default_and_its_option() {
         <(paste <(cells settings.md "$setting" 1) <(cells settings.md "$setting" 2) | sort) \
         <(sed -nE "s|.*[ *]([a-z_]+); +/\* ($setting):.*|\2\t\1|p" "$root/include/weft.h" | sort)
     agree variables <(cells settings.md "$setting" 1 | sort) \
-        <(grep -rhoE "\"$setting\"" "$root"/{src,tool,provider} | tr -d '"' | sort -u)
+        <(grep -rhoE "\"$setting\"" "$root"/{src,tool,provider} | tr -d '"' |
+            grep -v ^WEFT_RUN_ | sort -u)
 }
 
 test_the_transports_page_has_each_transport_in_rank_and_how_it_was_tested() {

@@ -61,6 +61,11 @@ test_transports_are_those_that_the_library_takes() {
     offers 'shm,tcp' run --transport shm,t
 }
 
+test_doors_are_those_that_run_takes() {
+    expect 2 weft run --via nonsense
+    offers "$(choices_in_errors)" run --via ''
+}
+
 test_other_values_are_left_to_the_user() {
     offers '' perf --size ''
     offers '' ping --count ''

@@ -1,4 +1,4 @@
-# The libfabric provider, through libfabric's own interface, and `weft run`.
+# The libfabric provider, through libfabric's own interface.
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_executable(weft-provider-test ${sources})
 target_link_libraries(weft-provider-test PRIVATE PkgConfig::FABRIC PkgConfig::CMOCKA Threads::Threads)
@@ -11,6 +11,3 @@ foreach(transport shm tcp)
     set_tests_properties(provider-${transport} PROPERTIES TIMEOUT 300 ENVIRONMENT
         "FI_PROVIDER=weft;FI_PROVIDER_PATH=$<TARGET_FILE_DIR:weft-fi>;WEFT_TRANSPORTS=self,${transport}")
 endforeach()
-
-add_test(NAME provider-run COMMAND ${PROJECT_SOURCE_DIR}/scripts/isolate
-         ${CMAKE_CURRENT_SOURCE_DIR}/run.sh ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})

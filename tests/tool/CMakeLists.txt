@@ -1,4 +1,4 @@
-foreach(script usage info perf namespaces failures ping bench)
+foreach(script usage info perf namespaces failures ping run bench)
     add_test(NAME tool-${script}
              COMMAND ${PROJECT_SOURCE_DIR}/scripts/isolate ${CMAKE_CURRENT_SOURCE_DIR}/${script}.sh
                      ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
