@@ -119,6 +119,19 @@ static void compare_and_swap_has_one_winner(void)
     window_close(memory);
 }
 
+static void compare_and_swap_takes_narrow_types(void)
+{
+    int16_t *memory = window_open(), wide[] = {0, -300, -1};
+    int8_t narrow[] = {0, -5, -1};
+    MPI_Win_fence(0, window);
+    MPI_Compare_and_swap(&wide[1], &wide[0], &wide[2], MPI_INT16_T, partner, 2, window);
+    MPI_Compare_and_swap(&narrow[1], &narrow[0], &narrow[2], MPI_INT8_T, partner, 5, window);
+    MPI_Win_fence(0, window);
+    CHECK(wide[2] == 0 && memory[0] == 0 && memory[1] == -300);
+    CHECK(narrow[2] == 0 && ((int8_t *)memory)[4] == 0 && ((int8_t *)memory)[5] == -5);
+    window_close(memory);
+}
+
 static void memory_attaches_to_a_dynamic_window(void)
 {
     enum { LENGTH = 5000 };
@@ -140,9 +153,54 @@ static void memory_attaches_to_a_dynamic_window(void)
     window_close(memory);
 }
 
+static void neighbours_meet_in_an_allocated_window(void)
+{
+    int *memory, mine = rank + 1, theirs = 0;
+    MPI_Group world, pair;
+    MPI_Win_allocate(2 * sizeof(int), sizeof(int), MPI_INFO_NULL, WORLD, &memory, &window);
+    MPI_Comm_group(WORLD, &world);
+    MPI_Group_incl(world, 1, &partner, &pair);
+    memory[0] = 0;
+    memory[1] = -mine;
+    MPI_Win_post(pair, 0, window);
+    MPI_Win_start(pair, 0, window);
+    MPI_Put(&mine, 1, MPI_INT, partner, 0, 1, MPI_INT, window);
+    MPI_Get(&theirs, 1, MPI_INT, partner, 1, 1, MPI_INT, window);
+    MPI_Win_complete(window);
+    MPI_Win_wait(window);
+    CHECK(memory[0] == partner + 1 && theirs == -(partner + 1));
+    MPI_Group_free(&pair);
+    MPI_Group_free(&world);
+    MPI_Win_free(&window);
+}
+
+/* Only the MPI's own shared memory can serve this, so `weft run` must leave it that. */
+static void ranks_of_one_host_share_memory(void)
+{
+    MPI_Comm host;
+    MPI_Aint length;
+    int *own, *first, place, unit;
+    MPI_Comm_split_type(WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
+    MPI_Comm_rank(host, &place);
+    MPI_Win_allocate_shared(sizeof(int), sizeof(int), MPI_INFO_NULL, host, &own, &window);
+    MPI_Win_shared_query(window, 0, &length, &unit, &first);
+    *own = place + 7;
+    MPI_Win_fence(0, window);
+    CHECK(*first == 7 && first[place] == place + 7);
+    MPI_Win_free(&window);
+    MPI_Comm_free(&host);
+}
+
 const struct step window_steps[] = {
-    STEP(put_and_get_between_fences),           STEP(a_flushed_put_is_visible),
-    STEP(fetch_and_add_gives_each_ticket_once), STEP(accumulate_adds_arrays),
-    STEP(an_exclusive_lock_guards_an_update),   STEP(compare_and_swap_has_one_winner),
-    STEP(memory_attaches_to_a_dynamic_window),  {NULL, NULL},
+    STEP(put_and_get_between_fences),
+    STEP(a_flushed_put_is_visible),
+    STEP(fetch_and_add_gives_each_ticket_once),
+    STEP(accumulate_adds_arrays),
+    STEP(an_exclusive_lock_guards_an_update),
+    STEP(compare_and_swap_has_one_winner),
+    STEP(compare_and_swap_takes_narrow_types),
+    STEP(memory_attaches_to_a_dynamic_window),
+    STEP(neighbours_meet_in_an_allocated_window),
+    STEP(ranks_of_one_host_share_memory),
+    {NULL, NULL},
 };
