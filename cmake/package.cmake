@@ -10,12 +10,13 @@ set(CPACK_DEBIAN_PACKAGE_SECTION libs)
 set(CPACK_DEBIAN_PACKAGE_DESCRIPTION
     "Weft is a communication library for shared memory, TCP, UDP and RDMA.
 This package has the library, its header and manual, the RDMA modules,
-the libfabric provider and the weft tool.")
+the libfabric provider, a libucp for `weft run`, and the weft tool.")
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 if(TARGET weft-fi) # an older libfabric has its symbols, but not its interface
     set(CPACK_DEBIAN_PACKAGE_DEPENDS "libfabric1 (>= 1.17)")
 endif()
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS libsodium-dev) # to link libweft.a
+# Written by hand, since a generated one would offer our libucp to the packages that need UCX's.
 file(CONFIGURE OUTPUT shlibs CONTENT "libweft 0 weft (>= ${PROJECT_VERSION})\n")
 set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${PROJECT_BINARY_DIR}/shlibs)
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)

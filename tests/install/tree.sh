@@ -47,7 +47,7 @@ test_the_archive_defines_only_the_headers_functions() {
 }
 
 test_the_modules_and_the_provider_export_only_their_entries() {
-    expect 0 nm --dynamic --defined-only --just-symbols "$lib"/weft/* "$lib"/libfabric/*
+    expect 0 nm --dynamic --defined-only --just-symbols "$lib"/weft/libweft-{rdma,mlx5}.so "$lib"/libfabric/*
     diff <(sort output) <(printf '%s\n' fi_prov_ini weft_{dc,rc,ud_mlx5,ud}_driver | sort) ||
         fail "other exports than expected"
 }
@@ -126,6 +126,30 @@ test_weft_run_leads_libfabric_to_the_provider() {
         loads "$lib/$file" "$prefix/bin/weft" run -- fi_info
     done
     output_has '^provider: weft$'
+}
+
+test_weft_run_leads_a_ucx_program_to_libucp() {
+    local file
+    for file in libweft.so weft/libweft-run.so weft/ucx/libucp.so.0; do
+        loads "$lib/$file" "$prefix/bin/weft" run --counters -- ucx_perftest -l -t tag_bw -n 10 -w 0
+    done
+    errors_have '^weft counters: .* transport=self sent=[1-9]'
+}
+
+# Both are preloaded, so each name that they export hides one of the program's.
+test_libucp_and_the_guard_export_only_what_they_replace() {
+    expect 0 nm --dynamic --defined-only --just-symbols "$lib/weft/ucx/libucp.so.0"
+    ! grep -v ^ucp_ output || fail "libucp exports those"
+    expect 0 nm --dynamic --defined-only --just-symbols "$lib/weft/libweft-run.so"
+    diff <(sort output) <(printf '%s\n' {,P}MPI_{Init,Init_thread,Fetch_and_op} \
+        weft_run_saw_{worker,provider} | sort) || fail "other exports than expected"
+}
+
+test_libucp_is_where_no_loader_or_linker_looks() {
+    [[ $(find "$prefix" -name 'libucp*') == "$lib/weft/ucx/libucp.so.0" ]] || fail "it is elsewhere too"
+    expect 0 readelf --dynamic "$lib/weft/ucx/libucp.so.0"
+    output_has 'soname: \[libucp\.so\.0\]'
+    ! grep -E 'NEEDED.*libuc[mst]' output || fail "it needs UCX"
 }
 
 test_no_file_leads_back_to_the_build() {

@@ -42,6 +42,8 @@ tree_works() {
     examples_talk .
     expect 0 "${user[@]}" "$1/bin/weft" run -- fi_info
     output_has '^provider: weft$'
+    expect 0 "${user[@]}" "$1/bin/weft" run --counters -- ucx_perftest -l -t tag_bw -n 10 -w 0
+    errors_have '^weft counters: .* transport=self sent=[1-9]'
 }
 
 test_from_the_deb() {
@@ -88,11 +90,21 @@ test_the_deb_has_the_product_and_nothing_else() {
     local file lib
     lib=lib/$(cc -print-multiarch)
     for file in include/weft.h share/man/man{1/weft.1,3/weft_send.3} "$lib"/libweft.{a,so.0} \
-        "$lib"/{weft/libweft-{rdma,mlx5}.so,libfabric/libweft-fi.so,cmake/Weft/WeftConfig.cmake}; do
+        "$lib"/{weft/libweft-{rdma,mlx5,run}.so,weft/ucx/libucp.so.0,libfabric/libweft-fi.so} \
+        "$lib/cmake/Weft/WeftConfig.cmake"; do
         [[ -f root/usr/$file ]] || fail "it lacks $file"
     done
     [[ $(ls root/usr/bin) == weft ]] || fail "it has other programs: $(ls root/usr/bin)"
     ! grep -rlF "$checkout/" root || fail "those name the checkout"
+}
+
+test_the_deb_leaves_the_systems_libucp_alone() {
+    expect 0 dpkg-deb --raw-extract "${deb[@]}" root
+    [[ $(find root -name 'libucp*') == root/usr/lib/*/weft/ucx/libucp.so.0 && ! -e root/etc ]] ||
+        fail "the loader could find it"
+    grep -q '^libweft ' root/DEBIAN/shlibs || fail "it has no shlibs"
+    ! grep -E '^(libucp|(Provides|Conflicts|Replaces):)' root/DEBIAN/{shlibs,control} ||
+        fail "it claims UCX's name"
 }
 
 test_the_source_archive_has_every_file_of_the_checkout_and_no_build() {
