@@ -1,0 +1,415 @@
+#include "active.h"
+
+#include "endpoint.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { WEFT_HANDLER_ID = 0, WORD = 8 };
+enum head_flags { WANTS_REPLY = 1, BY_RENDEZVOUS = 2, HEADER_IN_PAYLOAD = 4 };
+
+/* The program's header follows it, or starts the payload; either is padded to a word. */
+struct head {
+    uint16_t id, flags;
+    uint32_t header_length;
+    uint64_t length, tag; /* only BY_RENDEZVOUS */
+};
+
+struct handler {
+    ucp_am_recv_callback_t callback;
+    ucp_am_callback_t older; /* in its place */
+    void *argument;
+    bool persistent;
+};
+
+/* Data that the program may keep, or fetch. The program's pointer is to the end of this. */
+struct descriptor {
+    LIST_ENTRY(descriptor) in_worker;
+    void *allocation;
+    struct peer *sender; /* NULL if the data is here */
+    uint64_t tag;
+    size_t length;
+    bool in_handler, spent;
+};
+
+static size_t head_size(unsigned flags)
+{
+    return flags & BY_RENDEZVOUS ? sizeof(struct head) : offsetof(struct head, length);
+}
+
+static size_t round_up(size_t length, size_t unit)
+{
+    return (length + unit - 1) & ~(unit - 1);
+}
+
+/* ---- Sending ---- */
+
+static uint8_t *write_header(uint8_t *at, const void *header, size_t length)
+{
+    if (length) {
+        memset(at + round_up(length, WORD) - WORD, 0, WORD);
+        memcpy(at, header, length);
+    }
+    return at + round_up(length, WORD);
+}
+
+/* Sends the headers, with `length` bytes from the buffer or the request's packing. What Weft cannot
+ * take where it lies is copied to request->owned. */
+static weft_status send_whole(ucp_ep_h ep, struct request *request, struct head head,
+                              const void *header, const void *buffer, size_t length, weft_op *op)
+{
+    size_t start = head_size(head.flags), padded = round_up(head.header_length, WORD);
+    bool is_long = start + padded > WEFT_AM_HEADER_MAX, copies = is_long || request->packing;
+    uint8_t *first = request->head;
+    request->owned = NULL;
+    if (unlikely(copies || start + padded > REQUEST_HEAD_MAX) &&
+        !(first = request->owned = malloc(sizeof head + padded + (copies ? length : 0))))
+        return WEFT_ERR_NO_MEMORY;
+    head.flags |= is_long ? HEADER_IN_PAYLOAD : 0;
+    memcpy(first, &head, sizeof head);
+    uint8_t *rest = write_header(first + start, header, head.header_length);
+    if (unlikely(request->packing))
+        request->packing->packer.pack(&request->packing->packer, 0, rest, length);
+    else if (unlikely(copies && length))
+        memcpy(rest, buffer, length);
+    if (unlikely(is_long))
+        return weft_am_send(ep->handle, WEFT_HANDLER_ID, first, start, first + start,
+                            padded + length, op);
+    return weft_am_send(ep->handle, WEFT_HANDLER_ID, first, start + padded, copies ? rest : buffer,
+                        length, op);
+}
+
+static weft_status send_by_rendezvous(ucp_ep_h ep, struct request *request, struct head head,
+                                      const void *header, const void *buffer)
+{
+    request->owned = NULL;
+    struct request *first = request_open(ep->worker, &no_param);
+    if (!first)
+        return WEFT_ERR_NO_MEMORY;
+    head.flags |= BY_RENDEZVOUS;
+    head.tag = ep->worker->bodies++;
+    first->flags |= REQUEST_RELEASED;
+    first->packing = NULL;
+    weft_status status = send_whole(ep, first, head, header, NULL, 0, &first->op);
+    ep_started(ep, first, &no_param, status);
+    return status < 0 ? status
+                      : data_send(request, ep->handle, head.tag, buffer, head.length,
+                                  &(weft_send_options){.channel = CHANNEL_ACTIVE}, &request->op);
+}
+
+ucs_status_ptr_t ucp_am_send_nbx(ucp_ep_h ep, unsigned id, const void *header, size_t header_length,
+                                 const void *buffer, size_t count, const ucp_request_param_t *param)
+{
+    ucp_worker_h worker = ep->worker;
+    uint32_t flags = flags_of(param), both = UCP_AM_SEND_FLAG_EAGER | UCP_AM_SEND_FLAG_RNDV;
+    if (unlikely(id > UINT16_MAX || header_length > ACTIVE_HEADER_MAX || (flags & both) == both))
+        return status_pointer(complain(UCS_ERR_INVALID_PARAM,
+                                       "an active message needs an id below 65536, at most "
+                                       "65536 bytes of header, and not both protocols"));
+    struct request *request = call_begin(worker, param);
+    if (unlikely(!request))
+        return status_pointer(UCS_ERR_NO_MEMORY);
+    size_t length;
+    ucs_status_t status = data_open(request, buffer, count, param, false, &length);
+    if (unlikely(status != UCS_OK))
+        return call_end(worker, request_answer(request, &no_param, status, ENDS_SENT));
+
+    struct head head = {(uint16_t)id, flags & UCP_AM_SEND_FLAG_REPLY ? WANTS_REPLY : 0,
+                        (uint32_t)header_length, length, 0};
+    weft_op *op = op_for(request, param);
+    bool by_rendezvous =
+        flags & both ? flags & UCP_AM_SEND_FLAG_RNDV : length >= worker->context->rendezvous_from;
+    weft_status sent = by_rendezvous && length && op
+                           ? send_by_rendezvous(ep, request, head, header, buffer)
+                           : send_whole(ep, request, head, header, buffer, length, op);
+    return call_end(worker, ep_started(ep, request, param, sent));
+}
+
+/* ---- Descriptors ---- */
+
+static struct descriptor *descriptor_new(ucp_worker_h worker, size_t length, size_t room)
+{
+    size_t before = round_up(sizeof(struct descriptor), worker->alignment);
+    void *allocation;
+    if (posix_memalign(&allocation,
+                       worker->alignment < alignof(max_align_t) ? alignof(max_align_t)
+                                                                : worker->alignment,
+                       before + room) != 0)
+        return NULL;
+    struct descriptor *descriptor = (struct descriptor *)((char *)allocation + before) - 1;
+    *descriptor =
+        (struct descriptor){.allocation = allocation, .length = length, .in_handler = true};
+    LIST_INSERT_HEAD(&worker->descriptors, descriptor, in_worker);
+    return descriptor;
+}
+
+static void descriptor_spend(struct descriptor *descriptor)
+{
+    descriptor->spent = true;
+    if (descriptor->in_handler)
+        return;
+    LIST_REMOVE(descriptor, in_worker);
+    free(descriptor->allocation);
+}
+
+static void on_fetched(weft_op *op)
+{
+    struct request *request = request_with(op);
+    peer_leave(request->sender, NULL);
+    request_end(request, data_close(request, status_of(op->status)), ENDS_WITH_BYTES);
+}
+
+/* The request takes over the use of the peer. */
+static ucs_status_t fetch(struct request *request, struct peer *sender, uint64_t tag)
+{
+    weft_filter filter = {sender->handle, tag, WEFT_TAG_EXACT, CHANNEL_ACTIVE, 0};
+    request->sender = sender;
+    request->op.callback = on_fetched;
+    weft_status status = data_receive(request, &filter, NULL, request->buffer, request->capacity);
+    if (status != WEFT_PENDING)
+        peer_leave(sender, NULL);
+    return status_of(status);
+}
+
+/* A receive with no room lets the sender go on. */
+static void drop_body(struct peer *sender, uint64_t tag)
+{
+    struct request *request = request_open(sender->worker, &no_param);
+    if (!request) {
+        weft_endpoint_abort(sender->handle);
+        peer_leave(sender, NULL);
+        return;
+    }
+    request->flags |= REQUEST_RELEASED;
+    request->packing = NULL;
+    request->buffer = NULL;
+    request->capacity = 0;
+    request_keep(request, &no_param);
+    if (fetch(request, sender, tag) != UCS_INPROGRESS)
+        request_recycle(request);
+}
+
+static void descriptor_release(struct descriptor *descriptor)
+{
+    if (descriptor->sender && !descriptor->spent)
+        drop_body(descriptor->sender, descriptor->tag);
+    descriptor_spend(descriptor);
+}
+
+void ucp_am_data_release(ucp_worker_h worker, void *data)
+{
+    worker_lock(worker);
+    descriptor_release((struct descriptor *)data - 1);
+    worker_unlock(worker);
+}
+
+ucs_status_ptr_t ucp_am_recv_data_nbx(ucp_worker_h worker, void *data, void *buffer, size_t count,
+                                      const ucp_request_param_t *param)
+{
+    struct descriptor *descriptor = (struct descriptor *)data - 1;
+    struct request *request = call_begin(worker, param);
+    if (!request)
+        return status_pointer(UCS_ERR_NO_MEMORY);
+    request->buffer = buffer;
+    request->length = 0;
+    ucs_status_t status = data_open(request, buffer, count, param, true, &request->capacity);
+    if (status != UCS_OK)
+        return call_end(worker, request_answer(request, &no_param, status, ENDS_WITH_BYTES));
+    if (descriptor->sender) {
+        request->length = min_size(descriptor->length, request->capacity);
+        status = fetch(request, descriptor->sender, descriptor->tag);
+    } else if (data_append(request, data, descriptor->length) < descriptor->length) {
+        status = UCS_ERR_MESSAGE_TRUNCATED;
+    }
+    descriptor_spend(descriptor);
+    return call_end(
+        worker, status == UCS_INPROGRESS
+                    ? request_keep(request, param)
+                    : request_answer(request, param, data_close(request, status), ENDS_WITH_BYTES));
+}
+
+/* ---- Receiving ---- */
+
+/* A message as it came. */
+struct arrival {
+    struct head head;
+    weft_endpoint *sender;
+    const void *header;
+    uint8_t *data;
+    size_t length;
+};
+
+static bool parse(const weft_message *message, struct arrival *arrival)
+{
+    struct head *head = &arrival->head;
+    if (message->header_length < head_size(0))
+        return false;
+    memcpy(head, message->header, head_size(0));
+    size_t start = head_size(head->flags), padded = round_up(head->header_length, WORD);
+    size_t skipped = head->flags & HEADER_IN_PAYLOAD ? padded : 0;
+    if (message->header_length != start + padded - skipped || message->envelope.length < skipped)
+        return false;
+    if (head->flags & BY_RENDEZVOUS)
+        memcpy(head, message->header, sizeof *head);
+    arrival->sender = message->envelope.sender;
+    arrival->header = skipped ? message->payload : (const char *)message->header + start;
+    arrival->data = (uint8_t *)message->payload + skipped;
+    arrival->length =
+        head->flags & BY_RENDEZVOUS ? head->length : message->envelope.length - skipped;
+    return true;
+}
+
+/* Returns false if memory ran out. */
+static inline bool call(ucp_worker_h worker, struct handler handler, const struct arrival *arrival,
+                        void *data, uint64_t attributes, ucs_status_t *answer)
+{
+    ucp_am_recv_param_t param = {attributes, NULL};
+    if (arrival->head.flags & WANTS_REPLY) {
+        param.recv_attr |= UCP_AM_RECV_ATTR_FIELD_REPLY_EP;
+        if (!(param.reply_ep = ep_for_reply(worker, arrival->sender)))
+            return false;
+    }
+    if (handler.callback)
+        *answer =
+            handler.callback(handler.argument, arrival->head.header_length ? arrival->header : NULL,
+                             arrival->head.header_length, data, arrival->length, &param);
+    else if (handler.older)
+        *answer = handler.older(handler.argument, data, arrival->length, param.reply_ep,
+                                attributes ? UCP_CB_PARAM_FLAG_DATA : 0);
+    return true;
+}
+
+static __attribute__((noinline)) bool
+call_with_descriptor(ucp_worker_h worker, struct handler handler, const struct arrival *arrival)
+{
+    bool by_rendezvous = arrival->head.flags & BY_RENDEZVOUS;
+    struct descriptor *descriptor =
+        descriptor_new(worker, arrival->length, by_rendezvous ? 0 : arrival->length);
+    if (!descriptor)
+        return false;
+    bool ready = true;
+    if (by_rendezvous) {
+        descriptor->tag = arrival->head.tag;
+        ready = (descriptor->sender = peer_use(worker, arrival->sender));
+    } else if (arrival->length) {
+        memcpy(descriptor + 1, arrival->data, arrival->length);
+    }
+    ucs_status_t answer = UCS_OK;
+    ready = ready &&
+            call(worker, handler, arrival, descriptor + 1,
+                 by_rendezvous ? UCP_AM_RECV_ATTR_FLAG_RNDV : UCP_AM_RECV_ATTR_FLAG_DATA, &answer);
+    descriptor->in_handler = false;
+    if (answer != UCS_INPROGRESS || descriptor->spent)
+        descriptor_release(descriptor);
+    return ready;
+}
+
+static bool deliver(ucp_worker_h worker, const struct arrival *arrival)
+{
+    unsigned id = arrival->head.id;
+    bool by_rendezvous = arrival->head.flags & BY_RENDEZVOUS;
+    struct handler handler = id < worker->handler_count && !worker->destroyed ? worker->handlers[id]
+                                                                              : (struct handler){0};
+    if (unlikely(!handler.callback && (!handler.older || by_rendezvous))) {
+        if (!worker->destroyed)
+            complain(UCS_OK, "active message %u is dropped: %s", id,
+                     handler.older ? "it came by rendezvous, which its handler cannot take"
+                                   : "it has no handler");
+        handler = (struct handler){0};
+    }
+    ucs_status_t answer;
+    if (likely(!by_rendezvous && !handler.persistent &&
+               !((uintptr_t)arrival->data & (worker->alignment - 1))))
+        return call(worker, handler, arrival, arrival->data, 0, &answer);
+    return call_with_descriptor(worker, handler, arrival);
+}
+
+static void on_message(void *context, const weft_message *message)
+{
+    struct arrival arrival;
+    bool sound = parse(message, &arrival);
+    /* Its sender must not take it for handled. */
+    if (unlikely(!sound || !deliver(context, &arrival))) {
+        complain(UCS_OK, "an active message fails its sender: %s",
+                 sound ? "out of memory" : "it is not of UCP");
+        weft_endpoint_abort(message->envelope.sender);
+    }
+    if (unlikely(message->envelope.flags & WEFT_PLACED))
+        free((void *)message->payload);
+}
+
+static void *place(void *context UNUSED, const weft_message *message)
+{
+    return message->envelope.length > WEFT_AM_UNPLACED_MAX ? malloc(message->envelope.length)
+                                                           : NULL;
+}
+
+static void abandon(void *context UNUSED, void *buffer)
+{
+    free(buffer);
+}
+
+/* ---- Handlers ---- */
+
+static ucs_status_t set_handler(ucp_worker_h worker, unsigned id, struct handler handler)
+{
+    if (id > UINT16_MAX)
+        return complain(UCS_ERR_INVALID_PARAM, "active message id %u is past 65535", id);
+    worker_lock(worker);
+    size_t count = round_up(id + 1, 64);
+    struct handler *grown =
+        id < worker->handler_count ? NULL : realloc(worker->handlers, count * sizeof *grown);
+    if (grown) {
+        memset(grown + worker->handler_count, 0, (count - worker->handler_count) * sizeof *grown);
+        worker->handlers = grown;
+        worker->handler_count = count;
+    }
+    bool fits = id < worker->handler_count;
+    if (fits)
+        worker->handlers[id] = handler;
+    worker_unlock(worker);
+    return fits ? UCS_OK : UCS_ERR_NO_MEMORY;
+}
+
+ucs_status_t ucp_worker_set_am_recv_handler(ucp_worker_h worker,
+                                            const ucp_am_handler_param_t *param)
+{
+    uint64_t needed = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_CB;
+    if ((param->field_mask & needed) != needed)
+        return complain(UCS_ERR_INVALID_PARAM, "a handler needs an id and a callback");
+    return set_handler(
+        worker, param->id,
+        (struct handler){.callback = param->cb,
+                         .argument = FIELD_OR(param, UCP_AM_HANDLER_PARAM_FIELD_ARG, arg, NULL),
+                         .persistent = FIELD_OR(param, UCP_AM_HANDLER_PARAM_FIELD_FLAGS, flags, 0) &
+                                       UCP_AM_FLAG_PERSISTENT_DATA});
+}
+
+ucs_status_t ucp_worker_set_am_handler(ucp_worker_h worker, uint16_t id, ucp_am_callback_t callback,
+                                       void *argument, uint32_t flags)
+{
+    return set_handler(worker, id,
+                       (struct handler){.older = callback,
+                                        .argument = argument,
+                                        .persistent = flags & UCP_AM_FLAG_PERSISTENT_DATA});
+}
+
+weft_status active_start(ucp_worker_h worker)
+{
+    return weft_am_set_handler(
+        worker->weft, WEFT_HANDLER_ID,
+        &(weft_am_handler){
+            .handle = on_message, .place = place, .abandon = abandon, .context = worker});
+}
+
+void active_stop(ucp_worker_h worker)
+{
+    for (struct descriptor *descriptor; (descriptor = LIST_FIRST(&worker->descriptors));) {
+        if (descriptor->sender)
+            peer_leave(descriptor->sender, NULL);
+        descriptor_spend(descriptor);
+    }
+    free(worker->handlers);
+    worker->handlers = NULL;
+    worker->handler_count = 0;
+}

@@ -1,0 +1,117 @@
+/* Tagged messages. They are Weft's own, from any source. */
+#include "endpoint.h"
+
+/* ---- Sending ---- */
+
+ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h ep, const void *buffer, size_t count, ucp_tag_t tag,
+                                  const ucp_request_param_t *param)
+{
+    if (unlikely(!is_plain(param) || has(param, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL)))
+        return ep_send(ep, buffer, count, tag, NULL, param);
+    ucp_worker_h worker = ep->worker;
+    struct request *request = call_begin(worker, param);
+    if (unlikely(!request))
+        return status_pointer(UCS_ERR_NO_MEMORY);
+    weft_status status =
+        weft_send(ep->handle, tag, buffer, count * element_size(param), &request->op);
+    return call_end(worker, ep_started_plain(ep, request, param, status));
+}
+
+ucs_status_ptr_t ucp_tag_send_sync_nbx(ucp_ep_h ep, const void *buffer, size_t count, ucp_tag_t tag,
+                                       const ucp_request_param_t *param)
+{
+    return ep_send(ep, buffer, count, tag, &(weft_send_options){.flags = WEFT_SYNCHRONOUS}, param);
+}
+
+/* ---- Receiving ---- */
+
+static void on_unpacked(weft_op *op)
+{
+    struct request *request = request_with(op);
+    request_end(request, data_close(request, status_of(op->status)), ENDS_WITH_TAG);
+}
+
+static __attribute__((noinline)) ucs_status_ptr_t
+receive_any(ucp_worker_h worker, void *buffer, size_t count, const weft_filter *filter,
+            weft_message *claimed, const ucp_request_param_t *param)
+{
+    struct request *request = call_begin(worker, param);
+    if (!request)
+        return status_pointer(UCS_ERR_NO_MEMORY);
+    request->flags |= REQUEST_TAG_RECEIVE;
+    request->op.received = (weft_envelope){0};
+    request->op.callback = on_unpacked;
+    size_t length;
+    ucs_status_t status = data_open(request, buffer, count, param, true, &length);
+    if (status == UCS_OK && has(param, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL))
+        status = data_close(request, UCS_ERR_NO_RESOURCE);
+    if (status != UCS_OK)
+        return call_end(worker, request_answer(request, &no_param, status, ENDS_WITH_TAG));
+    status = status_of(data_receive(request, filter, claimed, buffer, length));
+    return call_end(
+        worker, status == UCS_INPROGRESS
+                    ? request_keep(request, param)
+                    : request_answer(request, param, data_close(request, status), ENDS_WITH_TAG));
+}
+
+ucs_status_ptr_t ucp_tag_recv_nbx(ucp_worker_h worker, void *buffer, size_t count, ucp_tag_t tag,
+                                  ucp_tag_t mask, const ucp_request_param_t *param)
+{
+    if (unlikely(!is_plain(param) || has(param, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL)))
+        return receive_any(worker, buffer, count, &(weft_filter){.tag = tag, .mask = mask}, NULL,
+                           param);
+    struct request *request = call_begin(worker, param);
+    if (unlikely(!request))
+        return status_pointer(UCS_ERR_NO_MEMORY);
+    request->flags |= REQUEST_TAG_RECEIVE;
+    weft_status status =
+        weft_recv(worker->weft, NULL, tag, mask, buffer, count * element_size(param), &request->op);
+    if (unlikely(status != WEFT_PENDING))
+        return call_end(worker, request_answer(request, param, status_of(status), ENDS_WITH_TAG));
+    void *handle = request_keep(request, param);
+    request->op.callback = request->on_tag ? request_on_tag_received : NULL;
+    request->flags |= request->on_tag ? 0 : REQUEST_BARE;
+    return call_end(worker, handle);
+}
+
+ucp_tag_message_h ucp_tag_probe_nb(ucp_worker_h worker, ucp_tag_t tag, ucp_tag_t mask, int claim,
+                                   ucp_tag_recv_info_t *info)
+{
+    weft_filter filter = {.tag = tag, .mask = mask};
+    weft_envelope envelope;
+    weft_message *message;
+    if ((claim ? weft_claim(worker->weft, &filter, &message)
+               : weft_probe(worker->weft, &filter, &envelope)) != WEFT_OK)
+        return NULL;
+    const weft_envelope *found = claim ? &message->envelope : &envelope;
+    *info = (ucp_tag_recv_info_t){found->tag, found->length};
+    /* A message that is not claimed cannot be received by its handle, so any will do. */
+    return claim ? (ucp_tag_message_h)message : (ucp_tag_message_h)worker;
+}
+
+ucs_status_ptr_t ucp_tag_msg_recv_nbx(ucp_worker_h worker, void *buffer, size_t count,
+                                      ucp_tag_message_h message, const ucp_request_param_t *param)
+{
+    if (!message || message == (ucp_tag_message_h)worker)
+        return status_pointer(complain(UCS_ERR_INVALID_PARAM,
+                                       "ucp_tag_msg_recv: the probe has not removed this message"));
+    return receive_any(worker, buffer, count, NULL, (weft_message *)message, param);
+}
+
+/* Only a receive that has not matched is canceled, and its callback runs before this returns. */
+void ucp_request_cancel(ucp_worker_h worker, void *request)
+{
+    struct request *ours = request_of(request);
+    worker_lock(worker);
+    if (ours->flags & REQUEST_TAG_RECEIVE && ucp_request_check_status(request) == UCS_INPROGRESS) {
+        void (*callback)(weft_op *) = ours->op.callback;
+        ours->op.callback = NULL;
+        bool canceled = weft_cancel_unstarted(worker->weft, &ours->op);
+        ours->op.callback = callback;
+        if (canceled)
+            ours->op.received = (weft_envelope){0};
+        if (canceled && callback)
+            callback(&ours->op);
+    }
+    worker_unlock(worker);
+}

@@ -1,0 +1,186 @@
+/* A worker: its life, its progress, and sleeping until it has work. */
+#include "active.h"
+#include "endpoint.h"
+#include "stream.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <unistd.h>
+
+enum { DEBUG_TEXT_SIZE = 160 };
+
+static ucs_status_t signal_to(ucp_worker_h worker, const ucp_worker_params_t *params)
+{
+    bool on_edge = FIELD_OR(params, UCP_WORKER_PARAM_FIELD_EVENTS, events, 0) & UCP_WAKEUP_EDGE;
+    struct epoll_event event = {
+        .events = EPOLLIN | (on_edge ? EPOLLET : 0),
+        .data.ptr = FIELD_OR(params, UCP_WORKER_PARAM_FIELD_USER_DATA, user_data, NULL)};
+    worker->signals_elsewhere = true;
+    if (epoll_ctl(params->event_fd, EPOLL_CTL_ADD, weft_worker_fd(worker->weft), &event) != 0)
+        return complain(UCS_ERR_IO_ERROR, "cannot add a worker to the epoll set %d: %s",
+                        params->event_fd, strerror(errno));
+    return UCS_OK;
+}
+
+static ucs_status_t start(ucp_worker_h worker, const ucp_worker_params_t *params)
+{
+    /* Only a thread-safe worker stays armed through other calls, as UCX's does. */
+    bool sleeps = worker->context->features & UCP_FEATURE_WAKEUP;
+    worker->locks = worker->thread_mode == UCS_THREAD_MODE_MULTI || sleeps;
+    weft_status status = weft_worker_open(
+        &(weft_worker_options){.thread_safe = worker->locks, .domain = worker->context->domain},
+        &worker->weft);
+    if (status == WEFT_OK)
+        status = active_start(worker);
+    if (status != WEFT_OK)
+        return status_explained(status);
+    /* This tells Weft that the messages of a client that has gone can still be received. */
+    if (worker->context->features & UCP_FEATURE_TAG)
+        weft_probe(worker->weft, &(weft_filter){0}, NULL);
+    return sleeps && params->field_mask & UCP_WORKER_PARAM_FIELD_EVENT_FD
+               ? signal_to(worker, params)
+               : UCS_OK;
+}
+
+ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t *params,
+                               ucp_worker_h *result)
+{
+    ucs_thread_mode_t mode =
+        FIELD_OR(params, UCP_WORKER_PARAM_FIELD_THREAD_MODE, thread_mode, UCS_THREAD_MODE_SINGLE);
+    size_t alignment = FIELD_OR(params, UCP_WORKER_PARAM_FIELD_AM_ALIGNMENT, am_alignment, 1);
+    if ((unsigned)mode > UCS_THREAD_MODE_MULTI || alignment & (alignment - 1))
+        return complain(
+            UCS_ERR_INVALID_PARAM,
+            "a worker needs a known thread mode, and an alignment that is a power of two");
+    ucp_worker_h worker = malloc(sizeof *worker);
+    if (!worker)
+        return UCS_ERR_NO_MEMORY;
+    *worker = (struct ucp_worker){
+        .context = context,
+        .thread_mode = mode,
+        .alignment = alignment ? alignment : 1,
+        .client_id = FIELD_OR(params, UCP_WORKER_PARAM_FIELD_CLIENT_ID, client_id, 0)};
+    TAILQ_INIT(&worker->departed);
+    TAILQ_INIT(&worker->ready_streams);
+    const char *name = FIELD_OR(params, UCP_WORKER_PARAM_FIELD_NAME, name, NULL);
+    if (name)
+        snprintf(worker->name, sizeof worker->name, "%s", name);
+    else
+        snprintf(worker->name, sizeof worker->name, "weft:%d", getpid());
+
+    ucs_status_t status = start(worker, params);
+    if (status == UCS_OK) {
+        *result = worker;
+    } else {
+        weft_worker_abort(worker->weft);
+        free(worker);
+    }
+    return status;
+}
+
+/* What the program was told is done, or has released, is delivered. It gets no more callbacks. */
+void ucp_worker_destroy(ucp_worker_h worker)
+{
+    worker_lock(worker);
+    worker->destroyed = true;
+    for (ucp_ep_h ep = LIST_FIRST(&worker->eps); ep; ep = LIST_NEXT(ep, in_worker)) {
+        stream_close(ep);
+        ep_cancel(ep, REQUEST_OPTIONAL, true);
+        ep_cancel(ep, REQUEST_RELEASED, false);
+    }
+    worker_unlock(worker);
+    bool stuck = weft_worker_drain(worker->weft) == WEFT_ERR_TIMEOUT;
+    if (stuck)
+        complain(UCS_OK, "%s", weft_last_error());
+
+    active_stop(worker);
+    for (ucp_ep_h ep = LIST_FIRST(&worker->eps); ep; ep = LIST_NEXT(ep, in_worker))
+        if (ep->peer)
+            peer_leave(ep_detach(ep), NULL);
+    (stuck ? weft_worker_abort : weft_worker_close)(worker->weft);
+    while (!LIST_EMPTY(&worker->eps))
+        ep_free(LIST_FIRST(&worker->eps));
+    pool_free(worker);
+    free(worker);
+}
+
+ucs_status_t ucp_worker_query(ucp_worker_h worker, ucp_worker_attr_t *attr)
+{
+    if (attr->field_mask & UCP_WORKER_ATTR_FIELD_ADDRESS) {
+        weft_address *address = malloc(sizeof *address);
+        if (!address)
+            return UCS_ERR_NO_MEMORY;
+        weft_worker_address(worker->weft, address);
+        attr->address = (ucp_address_t *)address;
+        attr->address_length = sizeof *address;
+    }
+    if (attr->field_mask & UCP_WORKER_ATTR_FIELD_THREAD_MODE)
+        attr->thread_mode = worker->thread_mode;
+    if (attr->field_mask & UCP_WORKER_ATTR_FIELD_MAX_AM_HEADER)
+        attr->max_am_header = ACTIVE_HEADER_MAX;
+    if (attr->field_mask & UCP_WORKER_ATTR_FIELD_NAME)
+        memcpy(attr->name, worker->name, sizeof attr->name);
+    if (attr->field_mask & UCP_WORKER_ATTR_FIELD_MAX_INFO_STRING)
+        attr->max_debug_string = DEBUG_TEXT_SIZE;
+    return UCS_OK;
+}
+
+void ucp_worker_release_address(ucp_worker_h worker UNUSED, ucp_address_t *address)
+{
+    free(address);
+}
+
+/* A worker's address never changes, and part of it is random. */
+ucs_status_t ucp_worker_address_query(ucp_address_t *address, ucp_worker_address_attr_t *attr)
+{
+    if (!(attr->field_mask & UCP_WORKER_ADDRESS_ATTR_FIELD_UID))
+        return UCS_OK;
+    attr->worker_uid = 0;
+    for (size_t i = 0; i < WEFT_ADDRESS_SIZE; i++)
+        attr->worker_uid =
+            (attr->worker_uid ^ ((const uint8_t *)address)[i]) * UINT64_C(0x100000001b3);
+    return UCS_OK;
+}
+
+/* ---- Progress and sleep ---- */
+
+unsigned ucp_worker_progress(ucp_worker_h worker)
+{
+    return weft_progress(worker->weft);
+}
+
+ucs_status_t ucp_worker_get_efd(ucp_worker_h worker, int *fd)
+{
+    if (worker->signals_elsewhere)
+        return UCS_ERR_UNSUPPORTED;
+    *fd = weft_worker_fd(worker->weft);
+    return UCS_OK;
+}
+
+ucs_status_t ucp_worker_arm(ucp_worker_h worker)
+{
+    return weft_worker_arm(worker->weft) == WEFT_OK ? UCS_OK : UCS_ERR_BUSY;
+}
+
+/* It runs no callback, which weft_worker_wait() would. */
+ucs_status_t ucp_worker_wait(ucp_worker_h worker)
+{
+    struct pollfd ready = {.fd = weft_worker_fd(worker->weft), .events = POLLIN};
+    if (ucp_worker_arm(worker) == UCS_OK && poll(&ready, 1, -1) < 0 && errno != EINTR)
+        return UCS_ERR_IO_ERROR;
+    return UCS_OK;
+}
+
+/* It may always return early, and the store that it waits for may need our progress. */
+void ucp_worker_wait_mem(ucp_worker_h worker UNUSED, void *address UNUSED)
+{
+}
+
+ucs_status_t ucp_worker_signal(ucp_worker_h worker)
+{
+    weft_worker_wake(worker->weft);
+    return UCS_OK;
+}
