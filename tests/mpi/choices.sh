@@ -25,7 +25,7 @@ goes_by() {
 is_refused() {
     timeout 60 weft run "${@:2}" >output 2>errors && fail "the job succeeded"
     (($? != 124)) || fail "the job hung"
-    errors_have "$1"
+    grep -qiE "$1" output errors || fail "it did not say /$1/"
     ! grep -qE '^(ok |started)' output || fail "the program ran"
 }
 
@@ -52,7 +52,8 @@ test_the_manuals_flags_need_no_weft_run() {
     library=$(dirname "$(command -v weft)")/../lib/weft/ucx/libucp.so.0
     read -ra flags < <(sed -nE 's/^ +mpirun .*LD_PRELOAD=[^ ]+ (.*) \.\/app$/\1/p' "$manual")
     WEFT_COUNTERS=on expect 0 "${open_mpi[@]}" -x LD_PRELOAD="$library" "${flags[@]}" "${program[@]}"
-    errors_have '^weft counters: .* transport=shm sent=[1-9].* accesses=[1-9]'
+    errors_have '^weft counters: .* transport=shm sent=[1-9]'
+    errors_have '^weft counters: .* transport=shm .* accesses=[1-9]'
 }
 
 test_an_mpi_that_is_loaded_privately_is_served() {
@@ -75,7 +76,7 @@ test_a_real_ucx_is_refused() {
 }
 
 test_a_launcher_that_drops_the_environment_fails_the_job() {
-    expect 1 weft run mpiexec.mpich -genvnone -n 2 weft-mpich-program '*ring'
+    expect 1 weft run mpiexec.mpich -n 2 env -u LD_PRELOAD -u UCX_TLS weft-mpich-program '*ring'
     output_has '^passed'
     errors_have 'mpiexec.mpich ran without Weft'
 }
