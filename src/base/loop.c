@@ -24,10 +24,14 @@ enum {
     QUIET_CYCLES = 1 << 23,
 };
 
-static void drain_counter(int fd)
+/* The waker counts posted tasks in its low half, and calls of loop_wake() in its high one. */
+#define WAKE_UNIT (UINT64_C(1) << 32)
+
+static eventfd_t drain_counter(int fd)
 {
-    eventfd_t count;
+    eventfd_t count = 0;
     eventfd_read(fd, &count);
+    return count;
 }
 
 static void alarm_ready(struct watch *watch, uint32_t events)
@@ -40,8 +44,11 @@ static void alarm_ready(struct watch *watch, uint32_t events)
 static void waker_ready(struct watch *watch, uint32_t events)
 {
     (void)events;
-    drain_counter(watch->fd);
-    container_of(watch, struct loop, waker)->woken = true;
+    struct loop *loop = container_of(watch, struct loop, waker);
+    eventfd_t count = drain_counter(watch->fd);
+    loop->woken |= count >= WAKE_UNIT;
+    if (count % WAKE_UNIT)
+        loop_run_posted(loop);
 }
 
 static int watch_new(struct loop *loop, struct watch *watch, int fd)
@@ -83,11 +90,13 @@ weft_status loop_open(struct loop *loop, struct cause *cause)
         .waker = {.ready = waker_ready, .fd = -1},
         .alarm_deadline = NEVER,
         .handover = {.list = list_handover, .rouse = ring_alarm},
+        .posted_mutex = PTHREAD_MUTEX_INITIALIZER,
         .epoll_fd = epoll_create1(EPOLL_CLOEXEC),
     };
     list_init(&loop->pollers);
     list_init(&loop->tasks);
     list_init(&loop->watches);
+    list_init(&loop->posted);
 
     int error = loop->epoll_fd < 0 ? errno : 0;
     if (!error)
@@ -325,6 +334,39 @@ bool loop_arm(struct loop *loop)
 void loop_wake(struct loop *loop)
 {
     int saved = errno;
-    eventfd_write(loop->waker.fd, 1);
+    eventfd_write(loop->waker.fd, WAKE_UNIT);
     errno = saved;
+}
+
+/* The loop may close as soon as it has seen the task, so the mutex also covers the write. */
+void loop_post(struct loop *loop, struct task *task)
+{
+    pthread_mutex_lock(&loop->posted_mutex);
+    if (!list_linked(&task->node))
+        list_append(&loop->posted, &task->node);
+    eventfd_write(loop->waker.fd, 1);
+    pthread_mutex_unlock(&loop->posted_mutex);
+}
+
+void loop_cancel_posted(struct loop *loop, struct task *task)
+{
+    pthread_mutex_lock(&loop->posted_mutex);
+    task_cancel(task);
+    pthread_mutex_unlock(&loop->posted_mutex);
+}
+
+static struct list *take_posted(struct loop *loop)
+{
+    pthread_mutex_lock(&loop->posted_mutex);
+    struct list *node = list_pop(&loop->posted);
+    pthread_mutex_unlock(&loop->posted_mutex);
+    return node;
+}
+
+void loop_run_posted(struct loop *loop)
+{
+    for (struct list *node; (node = take_posted(loop));) {
+        struct task *task = container_of(node, struct task, node);
+        task->run(task);
+    }
 }

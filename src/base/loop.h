@@ -16,6 +16,7 @@
 #include "base/list.h"
 #include "base/timer.h"
 
+#include <pthread.h>
 #include <sys/epoll.h>
 
 /* A descriptor, level-triggered. */
@@ -67,6 +68,8 @@ struct loop {
     int batch_length;
     unsigned listeners;
     struct handover handover;
+    pthread_mutex_t posted_mutex;
+    struct list posted; /* tasks from other threads */
 };
 
 weft_status loop_open(struct loop *loop, struct cause *cause);
@@ -124,6 +127,14 @@ bool loop_arm(struct loop *loop);
 
 /* Makes epoll_fd readable. Safe from any thread and from a signal handler. */
 void loop_wake(struct loop *loop);
+
+/* Has the loop run a task when it next looks at its descriptors, and ends its sleep. Safe from any
+ * thread that knows the loop to be open, and may be repeated. Such a task is never deferred. */
+void loop_post(struct loop *loop, struct task *task);
+
+/* For the loop's own thread: takes a posted task back; and runs them all now. */
+void loop_cancel_posted(struct loop *loop, struct task *task);
+void loop_run_posted(struct loop *loop);
 
 /* Starts to watch watch->fd, or changes the events; 0 stops. Returns 0 or an errno value. */
 int loop_watch(struct loop *loop, struct watch *watch, uint32_t events);

@@ -53,6 +53,24 @@ void attempts_add_routes(struct connector *connector, unsigned first, unsigned e
     }
 }
 
+bool attempts_are_proving(const struct connector *connector)
+{
+    for (struct list *at = connector->attempts.next; at != &connector->attempts; at = at->next)
+        if (attempt_at(at)->state == ATTEMPT_PROVING)
+            return true;
+    return false;
+}
+
+void attempts_free(struct connector *connector)
+{
+    for (struct list *node; (node = list_pop(&connector->attempts));) {
+        attempt_hang_up(attempt_at(node), ATTEMPT_FAILED);
+        free(attempt_at(node));
+    }
+    link_retire(connector->conn->worker, connector->anchor);
+    connector->anchor = NULL;
+}
+
 static void learn(struct connector *connector, const struct attempt *from,
                   const struct locator *locator)
 {
@@ -164,11 +182,42 @@ char *attempts_explain_path(struct connector *connector, const struct attempt *w
     return strdup(*text ? text : "the best transport here");
 }
 
+/* ---- An anchor that no attempt has ---- */
+
+/* The server lets go of it when it welcomes us elsewhere, and that news may come first. */
+static void on_anchor_failed(struct link *link, const struct cause *cause)
+{
+    const struct connector *connector = link->owner;
+    if (!attempts_are_proving(connector))
+        endpoint_fail(connector->conn->endpoint, cause->status, "%s", cause->text);
+}
+
+static void on_anchor_frame(struct link *link, const void *frame, size_t length)
+{
+    struct cause cause = {WEFT_ERR_PROTOCOL, "a welcome after a redirect"};
+    greeting_read_verdict(&(struct greeting){0}, &(struct secret){0}, frame, length,
+                          &(struct private_data){0}, &cause);
+    on_anchor_failed(link, &cause);
+}
+
+static const struct link_events anchor_events = {
+    .frame = on_anchor_frame,
+    .place = no_place,
+    .body = ignore_bytes,
+    .writable = ignore_event,
+    .failed = on_anchor_failed,
+};
+
 /* ---- The steps ---- */
 
 void attempt_hang_up(struct attempt *attempt, enum attempt_state state)
 {
-    link_retire(worker_of(attempt), attempt->link);
+    if (attempt->link && attempt->link == attempt->connector->anchor) {
+        attempt->link->events = &anchor_events;
+        attempt->link->owner = attempt->connector;
+    } else {
+        link_retire(worker_of(attempt), attempt->link);
+    }
     attempt->link = NULL;
     attempt->state = state;
 }
@@ -221,13 +270,14 @@ void attempt_say_hello(struct attempt *attempt)
 static const struct secret *pass_of(const struct attempt *attempt)
 {
     const struct connector *connector = attempt->connector;
-    return connector->where ? &worker_of(attempt)->connect->key : &connector->secret;
+    return connector->where && !connector->anchor ? &worker_of(attempt)->connect->key
+                                                  : &connector->secret;
 }
 
 void attempt_prove(struct attempt *attempt)
 {
     const struct connector *connector = attempt->connector;
-    struct private_data data = {connector->data, connector->data_length};
+    struct private_data data = {connector->data, connector->anchor ? 0 : connector->data_length};
     uint8_t frame[GREETING_FRAME_MAX];
     link_send(attempt->link, frame,
               greeting_write_proof(&attempt->greeting, &worker_of(attempt)->connect->secret,
@@ -294,4 +344,45 @@ weft_status attempt_take_frame(struct attempt *attempt, const void *frame, size_
 {
     return (attempt->state < ATTEMPT_CHALLENGED ? take_challenge : take_verdict)(attempt, frame,
                                                                                  length, cause);
+}
+
+/* A transport that the program named stays the first choice, if that worker has it too. */
+static void add_redirected_routes(struct connector *connector, unsigned transport_id)
+{
+    bool named = connector->where->has_scheme &&
+                 transports_routes(connector->conn->worker, transport_id, &connector->locator);
+    attempts_add_routes(connector, named ? transport_id : TRANSPORT_SELF + 1, TRANSPORT_COUNT);
+}
+
+weft_status attempt_follow(struct attempt *attempt, const void *frame, size_t length,
+                           struct cause *cause)
+{
+    struct connector *connector = attempt->connector;
+    struct redirect redirect;
+    if (attempt->state != ATTEMPT_PROVING || !connector->where || connector->anchor)
+        return cause_set(cause, WEFT_ERR_PROTOCOL, "a redirect out of place");
+    if (greeting_read_redirect(&attempt->greeting, pass_of(attempt), frame, length, &redirect,
+                               cause) != WEFT_OK)
+        return cause->status;
+
+    list_remove(&attempt->node);
+    attempts_free(connector);
+    connector->secret = greeting_ticket_key(&attempt->greeting, pass_of(attempt));
+    connector->anchor = attempt->link;
+    connector->locator = redirect.locator;
+    connector->listener = redirect.ticket;
+    connector->learnt = !redirect.link_moves;
+    connector->first_challenge = 0;
+    connector->cause.status = WEFT_OK;
+    *connector->failures = '\0';
+    if (redirect.link_moves) {
+        list_append(&connector->attempts, &attempt->node);
+        attempt->to_port = false;
+        attempt_say_hello(attempt);
+    } else {
+        add_redirected_routes(connector, attempt->transport_id);
+        attempt_hang_up(attempt, ATTEMPT_FAILED);
+        free(attempt);
+    }
+    return WEFT_OK;
 }

@@ -35,9 +35,12 @@ struct connector {
     bool has_turn;        /* counts against WEFT_CONNECT_LIMIT */
     struct list attempts; /* best first */
     struct locator locator;
-    bool learnt; /* the locator came from a challenge */
-    struct secret secret;
+    bool learnt;          /* the locator came from a challenge */
+    struct secret secret; /* the address's, or the key of a ticket */
     uint64_t listener;
+    /* The link that brought a redirect, or NULL. It stays open to the end, even if no attempt has
+     * it, since the server waits for us for as long as it does. */
+    struct link *anchor;
 
     struct timer timer;
     uint64_t last_look, last_start, first_challenge;
@@ -61,6 +64,12 @@ bool attempts_add(struct connector *connector, unsigned transport_id, unsigned r
 /* Adds the locator's routes on the transports from `first` to before `end` that have none yet. */
 void attempts_add_routes(struct connector *connector, unsigned first, unsigned end);
 
+/* True if the other side may be about to welcome us. */
+bool attempts_are_proving(const struct connector *connector);
+
+/* Gives up all of them, and the anchor. */
+void attempts_free(struct connector *connector);
+
 /* Gets a link, whose owner it is and whose events are `events`; or stops. */
 void attempt_start(struct attempt *attempt, const struct link_events *events);
 void attempt_say_hello(struct attempt *attempt);
@@ -69,6 +78,11 @@ void attempt_prove(struct attempt *attempt);
 /* Takes the challenge, or after that the verdict. */
 weft_status attempt_take_frame(struct attempt *attempt, const void *frame, size_t length,
                                struct cause *cause);
+
+/* Takes a redirect, and replaces all attempts with ones that lead to the worker that it names. On
+ * success, `attempt` may be gone. */
+weft_status attempt_follow(struct attempt *attempt, const void *frame, size_t length,
+                           struct cause *cause);
 
 /* It has failed, or must rest since the server is busy. */
 void attempt_stop(struct attempt *attempt, const struct cause *cause);

@@ -20,8 +20,9 @@ struct connect {
     struct task task;
     struct list incoming; /* links that came in and have not finished the greeting; oldest first */
     size_t incoming_count;
-    struct list requests; /* handed to the program and not yet answered */
+    struct list requests; /* the others, but for those in a listener's queue */
     struct list listeners;
+    struct list tickets; /* of the clients that this worker awaits */
     uint64_t dropped;
 
     pid_t process; /* that opened it or, as a daemon's child does, last made a connection with it */

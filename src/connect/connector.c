@@ -176,11 +176,6 @@ static void look_again(struct timer *timer)
     advance(container_of(timer, struct connector, timer));
 }
 
-bool connector_is_proving(const struct connector *connector)
-{
-    return survey((struct connector *)connector).proving;
-}
-
 static void succeed(struct connector *connector, struct attempt *attempt)
 {
     struct connection *conn = connector->conn;
@@ -197,6 +192,8 @@ static void succeed(struct connector *connector, struct attempt *attempt)
 
     struct link *link = attempt->link;
     attempt->link = NULL;
+    if (connector->anchor == link)
+        connector->anchor = NULL;
     connector_hand_over(conn, link, EVENT_CONNECTED);
 }
 
@@ -232,13 +229,16 @@ static void on_failed(struct link *link, const struct cause *cause)
 static void on_frame(struct link *link, const void *frame, size_t length)
 {
     struct attempt *attempt = link->owner;
+    struct connector *connector = attempt->connector;
     struct cause cause;
-    if (attempt_take_frame(attempt, frame, length, &cause) != WEFT_OK)
+    bool redirected = greeting_is_redirect(frame, length);
+    if ((redirected ? attempt_follow : attempt_take_frame)(attempt, frame, length, &cause) !=
+        WEFT_OK)
         on_failed(link, &cause);
-    else if (attempt->state == ATTEMPT_CHALLENGED)
-        advance(attempt->connector);
+    else if (redirected || attempt->state == ATTEMPT_CHALLENGED)
+        advance(connector);
     else
-        succeed(attempt->connector, attempt);
+        succeed(connector, attempt);
 }
 
 static const struct link_events attempt_events = {
@@ -314,10 +314,7 @@ void connector_free(struct connection *conn)
     list_remove(&connector->queue_node);
     end_turn(connector);
     loop_stop_timer(&conn->worker->loop, &connector->timer);
-    for (struct list *node; (node = list_pop(&connector->attempts));) {
-        link_retire(conn->worker, attempt_at(node)->link);
-        free(attempt_at(node));
-    }
+    attempts_free(connector);
     free(connector->where);
     free(connector);
     conn->connector = NULL;

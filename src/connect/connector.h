@@ -16,9 +16,6 @@ void connector_start(struct connection *conn);
 void connector_dial(struct connection *conn, struct listen_address *where,
                     const weft_dial_options *options);
 
-/* True if the other side may be about to welcome us. */
-bool connector_is_proving(const struct connector *connector);
-
 /* Gives up all attempts, if the connection has any. */
 void connector_free(struct connection *conn);
 

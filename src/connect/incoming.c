@@ -24,26 +24,32 @@ static void turn_away(weft_request *incoming, enum verdict verdict, const char *
     request_refuse(incoming, verdict, no_data);
 }
 
+static void refuse_link(struct link *link, enum verdict verdict)
+{
+    uint8_t frame[GREETING_FRAME_MAX];
+    link_send(link, frame, greeting_write_verdict(NULL, verdict, NULL, no_data, frame), LINK_ASIDE);
+    link_retire(worker_of_link(link), link);
+}
+
 static void deadline_passed(struct timer *timer)
 {
     turn_away(container_of(timer, weft_request, deadline), VERDICT_BUSY,
               "it did not finish the greeting in time");
 }
 
-/* Welcomes the client into `endpoint`, or into a new one if that is NULL. Returns NULL, having
- * refused, if memory ran out. */
-static struct endpoint *welcome(weft_request *request, struct endpoint *endpoint,
-                                struct private_data data)
+/* Readies `endpoint` for the client, or a new one if that is NULL. Returns NULL if memory ran out.
+ */
+static struct endpoint *prepare(weft_worker *worker, const weft_request *request,
+                                struct endpoint *endpoint)
 {
     bool fresh = !endpoint;
     if (fresh)
-        endpoint = endpoint_new(request->worker, request->greeting.client_id);
+        endpoint = endpoint_new(worker, request->greeting.client_id);
     bool dialed = request->greeting.listener != 0;
     if (!endpoint || (fresh && !dialed && !endpoint_register(endpoint, NULL)) ||
         (!endpoint->conn && !flow_open(endpoint))) {
         if (endpoint)
             endpoint_check_unused(endpoint);
-        request_refuse(request, VERDICT_FAILED, no_data);
         return NULL;
     }
     if (fresh && dialed) {
@@ -53,23 +59,48 @@ static struct endpoint *welcome(weft_request *request, struct endpoint *endpoint
     if (!endpoint->has_address)
         endpoint->identity = request->greeting.other;
     endpoint->conn->dialed = dialed;
+    return endpoint;
+}
 
+/* With no endpoint, it refuses for lack of memory. */
+static void welcome(weft_request *request, struct endpoint *endpoint, struct private_data data)
+{
+    if (!endpoint) {
+        request_refuse(request, VERDICT_FAILED, no_data);
+        return;
+    }
     request_send_verdict(request, VERDICT_WELCOME, data);
     struct link *link = request->link;
     request->link = NULL;
     request_free(request);
-    connector_hand_over(endpoint->conn, link, dialed ? EVENT_CONNECTED : EVENT_WELCOMED);
+    connector_hand_over(endpoint->conn, link,
+                        endpoint->conn->dialed ? EVENT_CONNECTED : EVENT_WELCOMED);
     link_push(link);
-    return endpoint;
 }
 
 /* Returns the endpoint that we have for the client, unless the client only claims to be that. */
-static struct endpoint *known_endpoint(const weft_request *request, bool *impostor)
+static struct endpoint *known_endpoint(weft_worker *worker, const weft_request *request,
+                                       bool *impostor)
 {
-    struct endpoint *endpoint = endpoint_find(request->worker, request->greeting.client_id);
+    struct endpoint *endpoint = endpoint_find(worker, request->greeting.client_id);
     *impostor = endpoint && endpoint->has_address &&
                 !address_made(&endpoint->address, &request->greeting.other);
     return *impostor ? NULL : endpoint;
+}
+
+struct endpoint *incoming_endpoint(weft_worker *worker, const weft_request *request)
+{
+    /* A handle from weft_connect() that was never used takes this connection. */
+    bool impostor;
+    struct endpoint *known = known_endpoint(worker, request, &impostor);
+    bool reuse = known && known->addressed && !known->conn &&
+                 known->worker_id != worker->connect->host.worker_id;
+    struct endpoint *endpoint = prepare(worker, request, reuse ? known : NULL);
+    if (endpoint) {
+        endpoint->handles++;
+        endpoint->owned = true;
+    }
+    return endpoint;
 }
 
 weft_status incoming_accept(weft_request *request, struct private_data data,
@@ -80,16 +111,10 @@ weft_status incoming_accept(weft_request *request, struct private_data data,
         request_free(request);
         return WEFT_ERR_PEER_LOST;
     }
-    /* A handle from weft_connect() that was never used takes this connection. */
-    bool impostor;
-    struct endpoint *known = known_endpoint(request, &impostor);
-    bool reuse = known && known->addressed && !known->conn &&
-                 known->worker_id != known->worker->connect->host.worker_id;
-    struct endpoint *accepted = welcome(request, reuse ? known : NULL, data);
+    struct endpoint *accepted = incoming_endpoint(request->worker, request);
+    welcome(request, accepted, data);
     if (!accepted)
         return cause_no_memory(last_error());
-    accepted->handles++;
-    accepted->owned = true;
     *endpoint = accepted->handle;
     return WEFT_OK;
 }
@@ -98,19 +123,60 @@ weft_status incoming_accept(weft_request *request, struct private_data data,
 static void accept_worker(weft_request *incoming)
 {
     bool impostor;
-    struct endpoint *known = known_endpoint(incoming, &impostor);
+    weft_worker *worker = incoming->worker;
+    struct endpoint *known = known_endpoint(worker, incoming, &impostor);
     const struct connection *conn = known ? known->conn : NULL;
     if (impostor) {
         turn_away(incoming, VERDICT_DENIED, "it claims the id of another worker");
     } else if (conn && conn->dialed) {
-        welcome(incoming, NULL, no_data);
+        welcome(incoming, prepare(worker, incoming, NULL), no_data);
     } else if (conn && (!conn->connector ||
-                        (connector_is_proving(conn->connector) &&
+                        (attempts_are_proving(conn->connector) &&
                          incoming->greeting.server_id < incoming->greeting.client_id))) {
         request_refuse(incoming, VERDICT_BUSY, no_data);
     } else {
-        welcome(incoming, known, no_data);
+        welcome(incoming, prepare(worker, incoming, known), no_data);
     }
+}
+
+static void stop_awaiting(struct ticket *ticket)
+{
+    if (ticket->moved) {
+        ticket->moved->ticket = NULL;
+        request_refuse(ticket->moved, VERDICT_WITHDRAWN, no_data);
+    }
+    struct transport *transport = ticket->transport;
+    struct link *on_its_way = ticket_give_up(ticket);
+    if (on_its_way) {
+        transport->driver->adopt(transport, on_its_way, &(struct cause){0});
+        refuse_link(on_its_way, VERDICT_WITHDRAWN);
+    }
+}
+
+void incoming_stop_awaiting(struct connection *conn)
+{
+    if (conn->awaited)
+        stop_awaiting(ticket_of(conn));
+}
+
+static void accept_awaited(weft_request *incoming)
+{
+    struct ticket *ticket = ticket_find(incoming->worker, &incoming->greeting);
+    if (!ticket) {
+        request_refuse(incoming, VERDICT_WITHDRAWN, no_data);
+        return;
+    }
+    if (ticket->moved == incoming) {
+        ticket->moved = NULL;
+        incoming->ticket = NULL;
+    }
+
+    /* The welcome may fail the connection at once, and so the ticket must be gone before it. */
+    struct endpoint *endpoint = ticket->conn->endpoint;
+    incoming->data_length = ticket->data_length;
+    copy_bytes(incoming->data, ticket->data, ticket->data_length);
+    stop_awaiting(ticket);
+    welcome(incoming, endpoint, (struct private_data){incoming->data, incoming->data_length});
 }
 
 /* Gives a request that has passed the greeting to its listener. */
@@ -120,7 +186,7 @@ static void listener_offer(weft_request *request)
     if (!listener || listener->queued == QUEUE_LIMIT) {
         request_refuse(request, listener ? VERDICT_BUSY : VERDICT_NOBODY, (struct private_data){0});
     } else if (listener->on_request) {
-        list_append(&request->worker->connect->requests, &request->node);
+        request_hand_out(request);
         listener->on_request(listener->context, request);
     } else {
         list_append(&listener->queue, &request->node);
@@ -134,12 +200,21 @@ static void take_hello(weft_request *incoming, const void *frame, size_t length)
     weft_worker *worker = incoming->worker;
     struct cause cause;
     weft_status status = greeting_read_hello(&incoming->greeting, frame, length, &cause);
+    const struct ticket *ticket =
+        status == WEFT_OK ? ticket_find(worker, &incoming->greeting) : NULL;
     if (status != WEFT_OK) {
         turn_away(incoming, status == WEFT_ERR_VERSION ? VERDICT_VERSION : VERDICT_NOBODY,
                   cause.text);
-    } else if (incoming->greeting.listener && !listener_find(worker, incoming->greeting.listener)) {
+    } else if (incoming->ticket && incoming->ticket != ticket) {
+        turn_away(incoming, VERDICT_DENIED, "it does not show the ticket that it was given");
+    } else if (incoming->greeting.listener && !ticket &&
+               !listener_find(worker, incoming->greeting.listener)) {
         turn_away(incoming, VERDICT_NOBODY, "it wants a listener that is not here");
     } else {
+        incoming->shows_ticket = ticket != NULL;
+        incoming->pass = ticket                        ? ticket->key
+                         : incoming->greeting.listener ? worker->connect->key
+                                                       : worker->connect->secret;
         uint8_t answer[GREETING_FRAME_MAX];
         link_send(incoming->link, answer,
                   greeting_write_challenge(&incoming->greeting, &worker->connect->secret,
@@ -153,13 +228,15 @@ static void take_proof(weft_request *incoming, const void *frame, size_t length)
 {
     struct cause cause;
     struct private_data data;
-    if (greeting_read_proof(&incoming->greeting, request_pass(incoming), frame, length, &data,
-                            &cause) != WEFT_OK) {
+    if (greeting_read_proof(&incoming->greeting, &incoming->pass, frame, length, &data, &cause) !=
+        WEFT_OK) {
         turn_away(incoming, VERDICT_DENIED, cause.text);
     } else if (!incoming->greeting.carries_data) {
         turn_away(incoming, VERDICT_WRONG_TRANSPORT, "its transport is not in WEFT_TRANSPORTS");
     } else if (!incoming->greeting.listener) {
         accept_worker(incoming);
+    } else if (incoming->shows_ticket) {
+        accept_awaited(incoming);
     } else {
         request_unlist(incoming);
         incoming->state = REQUEST_ASKING;
@@ -174,7 +251,7 @@ static void on_failed(struct link *link, const struct cause *cause)
     weft_request *incoming = link->owner;
     weft_worker *worker = incoming->worker;
     bool ordinary = cause->status == WEFT_ERR_PEER_LOST; /* a client drops the routes that lost */
-    worker->connect->dropped += !ordinary || incoming->state == REQUEST_NEW;
+    worker->connect->dropped += !ordinary || (incoming->state == REQUEST_NEW && !incoming->ticket);
     log_line(&worker->log, ordinary ? LOG_LEVEL_DEBUG : LOG_LEVEL_ERROR, "%s: %s", incoming->name,
              cause->text);
     if (incoming->state == REQUEST_ASKING && !incoming->queued_on) {
@@ -206,26 +283,21 @@ static const struct link_events incoming_events = {
     .failed = on_failed,
 };
 
-void incoming_link(struct link *link, struct link_port *port)
+/* Returns a request that is in no list; or NULL, having refused the link. */
+static weft_request *request_new(struct link *link)
 {
     weft_worker *worker = worker_of_link(link);
-    if (worker->connect->incoming_count == INCOMING_LIMIT)
-        turn_away(container_of(worker->connect->incoming.next, weft_request, node), VERDICT_BUSY,
-                  "too many greetings at once");
     weft_request *incoming = calloc(1, sizeof *incoming);
     if (!incoming) {
-        uint8_t frame[GREETING_FRAME_MAX];
-        link_send(link, frame, greeting_write_verdict(NULL, VERDICT_FAILED, NULL, no_data, frame),
-                  LINK_ASIDE);
-        link_retire(worker, link);
-        return;
+        refuse_link(link, VERDICT_FAILED);
+        return NULL;
     }
     incoming->worker = worker;
     incoming->link = link;
+    incoming->transport_id = transports_id(worker, link);
     incoming->greeting = (struct greeting){
         .server_id = worker->connect->host.worker_id,
-        .listener = port ? ((const weft_listener *)port->owner)->token : 0,
-        .carries_data = worker->connect->transports[transports_id(worker, link)].serves,
+        .carries_data = worker->connect->transports[incoming->transport_id].serves,
         .keyed = worker->connect->keyed,
     };
     snprintf(incoming->name, sizeof incoming->name, "a client");
@@ -233,9 +305,39 @@ void incoming_link(struct link *link, struct link_port *port)
         link->transport->driver->name(link, incoming->name, sizeof incoming->name);
     link->events = &incoming_events;
     link->owner = incoming;
+    return incoming;
+}
+
+void incoming_link(struct link *link, struct link_port *port)
+{
+    weft_worker *worker = worker_of_link(link);
+    if (worker->connect->incoming_count == INCOMING_LIMIT)
+        turn_away(container_of(worker->connect->incoming.next, weft_request, node), VERDICT_BUSY,
+                  "too many greetings at once");
+    weft_request *incoming = request_new(link);
+    if (!incoming)
+        return;
+    incoming->greeting.listener = port ? ((const weft_listener *)port->owner)->token : 0;
     list_append(&worker->connect->incoming, &incoming->node);
     worker->connect->incoming_count++;
+    incoming->counted = true;
     incoming->deadline.fire = deadline_passed;
     loop_start_timer(&worker->loop, &incoming->deadline,
                      min_size(GREETING_TIMEOUT, worker->settings.peer_timeout));
+}
+
+/* Its client was accepted and may be computing, so it has no deadline and cannot be pushed out. */
+void incoming_adopt(struct ticket *ticket, struct link *link)
+{
+    struct connection *conn = ticket->conn;
+    struct cause cause;
+    if (ticket->transport->driver->adopt(ticket->transport, link, &cause) != WEFT_OK) {
+        refuse_link(link, VERDICT_FAILED);
+        endpoint_fail(conn->endpoint, cause.status, "%s", cause.text);
+    } else if ((ticket->moved = request_new(link))) {
+        ticket->moved->ticket = ticket;
+        list_append(&conn->worker->connect->requests, &ticket->moved->node);
+    } else {
+        connection_no_memory(conn);
+    }
 }

@@ -2,6 +2,7 @@
 
 #include "connect/incoming.h"
 #include "connect/listen_address.h"
+#include "connect/redirect.h"
 #include "connect/transports.h"
 
 #include <sodium.h>
@@ -114,37 +115,9 @@ const char *weft_request_peer(const weft_request *request)
     return request ? request->name : "";
 }
 
-/* Accepts if `endpoint` is given. */
-static weft_status answer(weft_request *request, const void *data, size_t length,
-                          weft_endpoint **endpoint)
+static weft_status check_answer(const weft_request *request, const void *data, size_t length)
 {
-    if (!request)
-        return api_null("the request");
-    if (private_data_check(data, length) != WEFT_OK)
-        return WEFT_ERR_INVALID;
-    weft_worker *worker = request->worker;
-    worker_enter(worker);
-    weft_status status = endpoint ? worker_check_open(worker) : WEFT_OK;
-    if (endpoint && status == WEFT_OK)
-        status = incoming_accept(request, (struct private_data){data, length}, endpoint);
-    else
-        request_refuse(request, VERDICT_REJECTED, (struct private_data){data, length});
-    worker_leave(worker);
-    return status;
-}
-
-weft_status weft_accept(weft_request *request, const void *data, size_t length,
-                        weft_endpoint **endpoint)
-{
-    if (!endpoint)
-        return api_null("the place for the endpoint");
-    *endpoint = NULL;
-    return answer(request, data, length, endpoint);
-}
-
-weft_status weft_reject(weft_request *request, const void *data, size_t length)
-{
-    return answer(request, data, length, NULL);
+    return request ? private_data_check(data, length) : api_null("the request");
 }
 
 weft_status weft_accept_on(weft_worker *worker, weft_request *request, const void *data,
@@ -153,9 +126,42 @@ weft_status weft_accept_on(weft_worker *worker, weft_request *request, const voi
     if (!endpoint)
         return api_null("the place for the endpoint");
     *endpoint = NULL;
+    if (check_answer(request, data, length) != WEFT_OK)
+        return WEFT_ERR_INVALID;
     if (!worker)
         return api_null("the worker");
-    if (request && request->worker != worker)
-        return api_error(WEFT_ERR_INVALID, "the request is that of another worker");
-    return answer(request, data, length, endpoint);
+    struct private_data answer = {data, length};
+    bool own = worker == request->worker;
+    worker_enter(worker);
+    weft_status status = worker_check_open(worker);
+    if (status != WEFT_OK)
+        (own ? request_refuse : request_post_refusal)(request, VERDICT_REJECTED, answer);
+    else if (own)
+        status = incoming_accept(request, answer, endpoint);
+    else
+        status = redirect_accept(worker, request, answer, endpoint);
+    worker_leave(worker);
+    return status;
+}
+
+weft_status weft_accept(weft_request *request, const void *data, size_t length,
+                        weft_endpoint **endpoint)
+{
+    return weft_accept_on(request ? request->worker : NULL, request, data, length, endpoint);
+}
+
+weft_status weft_reject(weft_request *request, const void *data, size_t length)
+{
+    if (check_answer(request, data, length) != WEFT_OK)
+        return WEFT_ERR_INVALID;
+    struct private_data answer = {data, length};
+    weft_worker *worker = request->worker;
+    if (!worker->lock && !pthread_equal(request->taker, pthread_self())) {
+        request_post_refusal(request, VERDICT_REJECTED, answer);
+        return WEFT_OK;
+    }
+    worker_enter(worker);
+    request_refuse(request, VERDICT_REJECTED, answer);
+    worker_leave(worker);
+    return WEFT_OK;
 }

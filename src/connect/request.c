@@ -2,6 +2,7 @@
 
 #include "connection/links.h"
 
+#include <sodium.h>
 #include <stdlib.h>
 
 weft_listener *listener_find(weft_worker *worker, uint64_t token)
@@ -17,8 +18,8 @@ weft_listener *listener_find(weft_worker *worker, uint64_t token)
 
 void request_unlist(weft_request *request)
 {
-    if (request->state != REQUEST_ASKING)
-        request->worker->connect->incoming_count--;
+    request->worker->connect->incoming_count -= request->counted;
+    request->counted = false;
     if (request->queued_on)
         request->queued_on->queued--;
     request->queued_on = NULL;
@@ -30,23 +31,26 @@ void request_free(weft_request *request)
 {
     request_unlist(request);
     link_retire(request->worker, request->link);
+    if (request->ticket)
+        ticket_lose_anchor(request->ticket, request->worker);
+    sodium_memzero(&request->pass, sizeof request->pass);
     free(request);
 }
 
-const struct secret *request_pass(const weft_request *request)
+void request_hand_out(weft_request *request)
 {
-    return request->greeting.listener ? &request->worker->connect->key
-                                      : &request->worker->connect->secret;
+    request_unlist(request);
+    list_append(&request->worker->connect->requests, &request->node);
+    request->taker = pthread_self();
 }
 
 void request_send_verdict(weft_request *request, enum verdict verdict, struct private_data data)
 {
     uint8_t frame[GREETING_FRAME_MAX];
     if (request->link)
-        link_send(
-            request->link, frame,
-            greeting_write_verdict(&request->greeting, verdict, request_pass(request), data, frame),
-            LINK_ASIDE);
+        link_send(request->link, frame,
+                  greeting_write_verdict(&request->greeting, verdict, &request->pass, data, frame),
+                  LINK_ASIDE);
 }
 
 void request_refuse(weft_request *request, enum verdict verdict, struct private_data data)
@@ -56,10 +60,30 @@ void request_refuse(weft_request *request, enum verdict verdict, struct private_
     request_free(request);
 }
 
+static void refuse_as_posted(struct task *task)
+{
+    weft_request *request = container_of(task, weft_request, refusal);
+    request_refuse(request, request->verdict,
+                   (struct private_data){request->data, request->data_length});
+}
+
+void request_post_refusal(weft_request *request, enum verdict verdict, struct private_data data)
+{
+    if (data.length)
+        memmove(request->data, data.bytes, data.length); /* it may be the client's own */
+    request->data_length = data.length;
+    request->verdict = verdict;
+    request->refusal.run = refuse_as_posted;
+    loop_post(&request->worker->loop, &request->refusal);
+}
+
 void requests_close_all(weft_worker *worker)
 {
+    loop_run_posted(&worker->loop);
     list_splice(&worker->connect->incoming, &worker->connect->requests);
-    for (struct list *node; (node = list_pop(&worker->connect->incoming));)
-        request_refuse(container_of(node, weft_request, node), VERDICT_NOBODY,
+    for (struct list *node; (node = list_pop(&worker->connect->incoming));) {
+        weft_request *request = container_of(node, weft_request, node);
+        request_refuse(request, request->ticket ? VERDICT_WITHDRAWN : VERDICT_NOBODY,
                        (struct private_data){0});
+    }
 }

@@ -3,9 +3,9 @@
 #ifndef WEFT_CONNECT_REQUEST_H
 #define WEFT_CONNECT_REQUEST_H
 
-#include "connect/connect.h"
+#include "connect/ticket.h"
 
-enum request_state { REQUEST_NEW, REQUEST_CHALLENGED, REQUEST_ASKING };
+enum request_state { REQUEST_NEW, REQUEST_CHALLENGED, REQUEST_ASKING, REQUEST_REDIRECTED };
 
 struct weft_request {
     weft_worker *worker;
@@ -13,8 +13,18 @@ struct weft_request {
     enum request_state state;
     struct list node; /* in connect->incoming, a listener's queue, or connect->requests */
     weft_listener *queued_on;
+    bool counted; /* in connect->incoming_count */
     struct timer deadline;
+    struct ticket *ticket; /* whose anchor it is, or NULL */
+    bool shows_ticket;     /* its hello has named one */
+
+    /* From REQUEST_ASKING on, the worker leaves these to the thread that has the request. */
+    pthread_t taker; /* that was handed it */
+    struct task refusal;
+    enum verdict verdict; /* of `refusal` */
+    unsigned transport_id;
     struct greeting greeting;
+    struct secret pass; /* that the client must prove */
     char name[NET_TEXT_SIZE];
     size_t data_length;
     uint8_t data[WEFT_PRIVATE_DATA_MAX];
@@ -40,12 +50,16 @@ weft_listener *listener_find(weft_worker *worker, uint64_t token);
 void request_unlist(weft_request *request);
 void request_free(weft_request *request);
 
-/* The secret that the client must prove. */
-const struct secret *request_pass(const weft_request *request);
+/* Gives it to the program, on this thread. */
+void request_hand_out(weft_request *request);
+
 void request_send_verdict(weft_request *request, enum verdict verdict, struct private_data data);
 
 /* Sends the verdict and frees the request. */
 void request_refuse(weft_request *request, enum verdict verdict, struct private_data data);
+
+/* The same from any thread, for one that was handed out. Its worker does that in a later round. */
+void request_post_refusal(weft_request *request, enum verdict verdict, struct private_data data);
 
 void requests_close_all(weft_worker *worker);
 

@@ -98,7 +98,7 @@ bool closing_advance(struct connection *conn)
         return closing_step(conn, EVENT_NEEDED);
     if (conn->state == CONNECTION_OPEN || conn->state == CONNECTION_CLOSE_RECEIVED)
         return drain(conn);
-    if (conn->state == CONNECTION_CONNECTING && !has_queued(conn))
+    if (conn->state == CONNECTION_CONNECTING && !has_queued(conn) && !conn->awaited)
         connection_finish(conn, "closed while connecting");
     else if (conn->state == CONNECTION_CLOSED && list_empty(&conn->queue.controls))
         connection_finish(conn, "the connection was closed");

@@ -75,6 +75,7 @@ struct connection {
     bool can_access;  /* the same for an access to mapped memory */
     bool wants_close; /* the program has closed its last handle */
     bool dialed : 1, aborted : 1;
+    bool awaited : 1;   /* accepted at another worker's listener, and its client has yet to come */
     bool attaching : 1; /* an ATTACH is unanswered */
     int16_t foreseen;   /* the failure that a look at the link foretold, before its event */
     uint32_t progress;  /* changes whenever bytes for a receive or an offer come */

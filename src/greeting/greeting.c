@@ -3,11 +3,20 @@
 #include <sodium.h>
 
 #define MAGIC "WEFT"
-enum frame_type { HELLO = 1, CHALLENGE, PROOF, VERDICT };
+enum frame_type { HELLO = 1, CHALLENGE, PROOF, VERDICT, REDIRECT };
 enum { CARRIES_DATA = 1, KEYED = 2 };
+enum { LINK_MOVES = 1 };
 
 /* What a hash is for, so that none can stand in for another. */
-enum purpose { FOR_ID = 1, FOR_CLIENT, FOR_SERVER, FOR_PASS, FOR_WELCOME };
+enum purpose {
+    FOR_ID = 1,
+    FOR_CLIENT,
+    FOR_SERVER,
+    FOR_PASS,
+    FOR_WELCOME,
+    FOR_REDIRECT,
+    FOR_TICKET
+};
 
 static void prove(uint8_t proof[GREETING_HASH], const struct secret *key, enum purpose purpose,
                   const uint8_t transcript[GREETING_HASH])
@@ -45,6 +54,13 @@ bool identity_fits(const struct identity *identity, const struct secret *secret)
 {
     return proves(identity->proof, secret, identity->of_server ? FOR_SERVER : FOR_CLIENT,
                   identity->transcript);
+}
+
+struct secret greeting_ticket_key(const struct greeting *greeting, const struct secret *pass)
+{
+    struct secret key;
+    prove(key.bytes, pass, FOR_TICKET, greeting->other.transcript);
+    return key;
 }
 
 static void make_transcript(struct greeting *greeting, const uint8_t *server_nonce)
@@ -86,6 +102,16 @@ static bool read_data(struct reader *reader, struct private_data *data)
     return !reader->overrun && data->length <= WEFT_PRIVATE_DATA_MAX;
 }
 
+static bool read_locator(struct reader *reader, uint64_t worker_id, struct locator *locator)
+{
+    if (reader->overrun || reader->remaining > LOCATOR_MAX)
+        return false;
+    locator->worker_id = worker_id;
+    locator->length = reader->remaining;
+    read_into(reader, locator->bytes, locator->length);
+    return true;
+}
+
 /* ---- The client ---- */
 
 size_t greeting_write_hello(struct greeting *greeting, uint8_t *frame)
@@ -122,6 +148,10 @@ static weft_status refusal(const struct greeting *greeting, unsigned verdict, st
                          GREETING_VERSION);
     case VERDICT_FAILED:
         return cause_set(cause, WEFT_ERR_LIMIT, "the peer is out of memory or descriptors");
+    case VERDICT_WITHDRAWN:
+        return cause_set(cause, WEFT_ERR_REFUSED,
+                         "accepted, but the server closed the endpoint or a worker before the "
+                         "connection was made");
     default:
         return malformed(cause);
     }
@@ -144,18 +174,15 @@ weft_status greeting_read_challenge(struct greeting *greeting, const void *frame
     bool as_asked = greeting->server_id
                         ? server_id == greeting->server_id && listener == greeting->listener
                         : server_id && listener;
-    if (type != CHALLENGE || !nonce || reader.overrun || reader.remaining > LOCATOR_MAX ||
-        !as_asked)
+    if (type != CHALLENGE || !nonce || !as_asked || !read_locator(&reader, server_id, locator))
         return malformed(cause);
 
-    greeting->server_id = locator->worker_id = server_id;
+    greeting->server_id = server_id;
     greeting->listener = listener;
     greeting->carries_data = flags & CARRIES_DATA;
     greeting->keyed = flags & KEYED;
     greeting->other.of_server = true;
     make_transcript(greeting, nonce);
-    locator->length = reader.remaining;
-    read_into(&reader, locator->bytes, locator->length);
     return WEFT_OK;
 }
 
@@ -165,6 +192,11 @@ size_t greeting_write_proof(const struct greeting *greeting, const struct secret
     uint8_t *at = write_proof(write_start(frame, PROOF), pass, FOR_PASS, greeting);
     at = write_proof(at, own, FOR_CLIENT, greeting);
     return (size_t)(write_bytes(at, data.bytes, data.length) - frame);
+}
+
+static weft_status unproven(struct cause *cause)
+{
+    return cause_set(cause, WEFT_ERR_DENIED, "the server could not prove the key");
 }
 
 weft_status greeting_read_verdict(const struct greeting *greeting, const struct secret *pass,
@@ -182,9 +214,36 @@ weft_status greeting_read_verdict(const struct greeting *greeting, const struct 
     if (type != VERDICT || !read_data(&reader, &sent))
         return malformed(cause);
     if (proof && !proves(proof, pass, FOR_WELCOME, greeting->other.transcript))
-        return cause_set(cause, WEFT_ERR_DENIED, "the server could not prove the key");
+        return unproven(cause);
     *data = sent;
     return proof ? WEFT_OK : refusal(greeting, verdict, cause);
+}
+
+bool greeting_is_redirect(const void *frame, size_t length)
+{
+    struct reader reader = reader_of(frame, length);
+    struct cause cause;
+    unsigned type;
+    return read_start(&reader, &type, &cause) == WEFT_OK && type == REDIRECT;
+}
+
+weft_status greeting_read_redirect(const struct greeting *greeting, const struct secret *pass,
+                                   const void *frame, size_t length, struct redirect *redirect,
+                                   struct cause *cause)
+{
+    struct reader reader = reader_of(frame, length);
+    unsigned type;
+    if (read_start(&reader, &type, cause) != WEFT_OK)
+        return cause->status;
+    const uint8_t *proof = read_bytes(&reader, GREETING_HASH);
+    uint64_t server_id = read_u64(&reader);
+    redirect->ticket = read_u64(&reader);
+    redirect->link_moves = read_u8(&reader) & LINK_MOVES;
+    if (type != REDIRECT || !proof || !server_id || !redirect->ticket ||
+        !read_locator(&reader, server_id, &redirect->locator))
+        return malformed(cause);
+    return proves(proof, pass, FOR_REDIRECT, greeting->other.transcript) ? WEFT_OK
+                                                                         : unproven(cause);
 }
 
 /* ---- The server ---- */
@@ -246,4 +305,13 @@ size_t greeting_write_verdict(const struct greeting *greeting, enum verdict verd
     if (verdict == VERDICT_WELCOME)
         at = write_proof(at, pass, FOR_WELCOME, greeting);
     return (size_t)(write_bytes(at, data.bytes, data.length) - frame);
+}
+
+size_t greeting_write_redirect(const struct greeting *greeting, const struct secret *pass,
+                               const struct redirect *redirect, uint8_t *frame)
+{
+    uint8_t *at = write_proof(write_start(frame, REDIRECT), pass, FOR_REDIRECT, greeting);
+    at = write_u64(write_u64(at, redirect->locator.worker_id), redirect->ticket);
+    at = write_u8(at, redirect->link_moves ? LINK_MOVES : 0);
+    return (size_t)(write_bytes(at, redirect->locator.bytes, redirect->locator.length) - frame);
 }

@@ -11,6 +11,10 @@
  * and with the shared key (zeros for none) if it dials a listener; a welcome is keyed the same way.
  * An identity is keyed with its maker's own secret, for whoever knows or later learns that address.
  *
+ * In place of a verdict, a listener whose owner has accepted the client onto another worker sends a
+ * REDIRECT. The client then greets that worker from the start, with a ticket for a listener's token
+ * and a key that comes of the first greeting.
+ *
  * Every frame starts with "WEFT", the version (2 bytes) and its type (1 byte). */
 #ifndef WEFT_GREETING_GREETING_H
 #define WEFT_GREETING_GREETING_H
@@ -45,7 +49,8 @@ enum verdict {
     VERDICT_NOBODY = 4, /* another worker, or no such listener */
     VERDICT_WRONG_TRANSPORT = 5,
     VERDICT_VERSION = 6,
-    VERDICT_FAILED = 7, /* the server is short of something */
+    VERDICT_FAILED = 7,    /* the server is short of something */
+    VERDICT_WITHDRAWN = 8, /* it was accepted onto a worker that no longer waits for it */
 };
 
 /* One side's state. The client fills in the first three fields; the server, `server_id`. */
@@ -64,6 +69,15 @@ struct private_data {
     size_t length;
 };
 
+struct redirect {
+    uint64_t ticket;
+    bool link_moves; /* the link that brought this now leads to that worker */
+    struct locator locator;
+};
+
+/* The key of the greeting that follows a redirect, from the first greeting and the key of that. */
+struct secret greeting_ticket_key(const struct greeting *greeting, const struct secret *pass);
+
 /* A writer returns the length of the frame, at most GREETING_FRAME_MAX. A reader returns WEFT_OK or
  * the reason to go no further; WEFT_ERR_AGAIN stands for VERDICT_BUSY. */
 
@@ -75,6 +89,10 @@ size_t greeting_write_proof(const struct greeting *greeting, const struct secret
 weft_status greeting_read_verdict(const struct greeting *greeting, const struct secret *pass,
                                   const void *frame, size_t length, struct private_data *data,
                                   struct cause *cause);
+bool greeting_is_redirect(const void *frame, size_t length);
+weft_status greeting_read_redirect(const struct greeting *greeting, const struct secret *pass,
+                                   const void *frame, size_t length, struct redirect *redirect,
+                                   struct cause *cause);
 
 /* Returns WEFT_ERR_UNREACHABLE if the client wants another worker. */
 weft_status greeting_read_hello(struct greeting *greeting, const void *frame, size_t length,
@@ -86,5 +104,7 @@ weft_status greeting_read_proof(struct greeting *greeting, const struct secret *
                                 struct cause *cause);
 size_t greeting_write_verdict(const struct greeting *greeting, enum verdict verdict,
                               const struct secret *pass, struct private_data data, uint8_t *frame);
+size_t greeting_write_redirect(const struct greeting *greeting, const struct secret *pass,
+                               const struct redirect *redirect, uint8_t *frame);
 
 #endif

@@ -70,6 +70,12 @@ struct driver {
     weft_status (*dial)(struct transport *transport, const struct net_address *address,
                         struct link **link, struct cause *cause);
 
+    /* Optional: they move a link that came in, and has carried only a greeting, to another worker
+     * of the process. `release` is never called inside an event. Between the two the link belongs
+     * to no thread. Even if `adopt` fails, it is then that transport's, to be disconnected. */
+    void (*release)(struct link *link);
+    weft_status (*adopt)(struct transport *transport, struct link *link, struct cause *cause);
+
     /* Optional: writes where the other side is, such as "10.0.0.7:4000". */
     void (*name)(struct link *link, char *text, size_t size);
 };

@@ -3,6 +3,7 @@
 #include "active/announcement.h"
 #include "active/unhandled.h"
 #include "connect/connector.h"
+#include "connect/incoming.h"
 #include "connection/body.h"
 #include "connection/close.h"
 #include "connection/queue.h"
@@ -17,6 +18,7 @@
 void connection_stopped(struct connection *conn)
 {
     connector_free(conn);
+    incoming_stop_awaiting(conn);
     credit_stop(conn);
 }
 

@@ -44,9 +44,9 @@ static void assemble(struct whole_worker *whole, const weft_worker_options *opti
     worker->op_hooks = &op_hooks;
 
     struct connect *connect = &whole->connect;
-    struct list *lists[] = {&worker->ended,     &worker->polled,    &worker->timers,
-                            &connect->queue,    &connect->incoming, &connect->requests,
-                            &connect->listeners};
+    struct list *lists[] = {&worker->ended,      &worker->polled,    &worker->timers,
+                            &connect->queue,     &connect->incoming, &connect->requests,
+                            &connect->listeners, &connect->tickets};
     for (size_t i = 0; i < sizeof lists / sizeof(void *); i++)
         list_init(lists[i]);
     connect->worker = worker;

@@ -29,8 +29,7 @@ static weft_status next_request(weft_listener *listener, int timeout_ms, weft_re
     }
     if (status == WEFT_OK && (status = worker_check_open(listener->worker)) == WEFT_OK) {
         *request = container_of(listener->queue.next, weft_request, node);
-        request_unlist(*request);
-        list_append(&listener->worker->connect->requests, &(*request)->node);
+        request_hand_out(*request);
     }
     return status;
 }

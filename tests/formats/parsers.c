@@ -241,13 +241,37 @@ static void a_greeting_by_address_is_read_and_written(void **state)
                                       .pass = secret_from(SERVER_SECRET)});
 }
 
+static void check_redirect(const struct exchange *exchange)
+{
+    struct record stored_frame = step_of(exchange, "redirect");
+    struct redirect redirect;
+    assert_true(greeting_is_redirect(stored_frame.bytes, stored_frame.length));
+    assert_int_equal(greeting_read_redirect(&exchange->client, &(struct secret){0},
+                                            stored_frame.bytes, stored_frame.length, &redirect,
+                                            &cause),
+                     WEFT_ERR_DENIED);
+    assert_ok(greeting_read_redirect(&exchange->client, &exchange->pass, stored_frame.bytes,
+                                     stored_frame.length, &redirect, &cause));
+    assert_int_equal(redirect.locator.worker_id, 0x8877665544332211);
+    assert_int_equal(redirect.ticket, 0x78695a4b3c2d1e0f);
+    assert_true(redirect.link_moves);
+    assert_route(&redirect.locator, LOCATOR_TCP, 0, "192.0.2.7:4001");
+
+    uint8_t frame[GREETING_FRAME_MAX];
+    assert_record(stored_frame, frame,
+                  greeting_write_redirect(&exchange->server, &exchange->pass, &redirect, frame));
+    struct secret key = greeting_ticket_key(&exchange->client, &exchange->pass);
+    assert_record(step_of(exchange, "ticket-key"), &key, sizeof key);
+}
+
 static void a_greeting_at_a_listener_is_read_and_written(void **state)
 {
     (void)state;
-    check_exchange(
-        &(struct exchange){"dial", .server = {.listener = 0x0123456789abcdef, .keyed = true},
-                           .pass = read_key("key.txt"), .asked = {(const void *)"knock", 5},
-                           .answered = {(const void *)"enter", 5}});
+    struct exchange dial = {"dial", .server = {.listener = 0x0123456789abcdef, .keyed = true},
+                            .pass = read_key("key.txt"), .asked = {(const void *)"knock", 5},
+                            .answered = {(const void *)"enter", 5}};
+    check_exchange(&dial);
+    check_redirect(&dial);
 }
 
 static void a_rejection_brings_its_private_data(void **state)
@@ -265,6 +289,13 @@ static weft_status take_challenge(struct record frame)
 {
     return greeting_read_challenge(&(struct greeting){0}, frame.bytes, frame.length,
                                    &(struct locator){0}, &cause);
+}
+
+static void a_withdrawal_says_that_the_client_was_accepted(void **state)
+{
+    (void)state;
+    assert_int_equal(take_challenge(stored(GREETINGS, "withdrawal")), WEFT_ERR_REFUSED);
+    assert_contains(cause.text, "accepted, but");
 }
 
 static void a_later_greeting_is_refused_by_either_side(void **state)
@@ -392,6 +423,7 @@ int main(void)
         cmocka_unit_test(a_greeting_by_address_is_read_and_written),
         cmocka_unit_test(a_greeting_at_a_listener_is_read_and_written),
         cmocka_unit_test(a_rejection_brings_its_private_data),
+        cmocka_unit_test(a_withdrawal_says_that_the_client_was_accepted),
         cmocka_unit_test(a_later_greeting_is_refused_by_either_side),
         cmocka_unit_test(a_server_may_refuse_our_version_in_our_version),
         cmocka_unit_test(a_worker_of_version_1_is_refused_with_both_versions),

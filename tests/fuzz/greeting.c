@@ -33,7 +33,26 @@ static void check_data(struct private_data data, const struct frame *frame)
     REQUIRE(!data.length || data.bytes + data.length == frame->arrived + frame->length);
 }
 
-/* Returns true if both sides came to a welcome. */
+/* Returns true if the client would follow. Both sides must then have the same key for the ticket.
+ */
+static bool redirect(const struct greeting *server, const struct greeting *client,
+                     const struct secret *key, const struct locator *locator, struct frame *frame,
+                     struct reader *input, struct cause *cause)
+{
+    struct redirect sent = {.ticket = 5, .locator = *locator}, got;
+    const uint8_t *bytes =
+        carry(frame, greeting_write_redirect(server, key, &sent, frame->bytes), input);
+    bool recognised = greeting_is_redirect(bytes, frame->length);
+    if (greeting_read_redirect(client, key, bytes, frame->length, &got, cause) != WEFT_OK)
+        return false;
+    REQUIRE(recognised && got.ticket && got.locator.worker_id && got.locator.length <= LOCATOR_MAX);
+    struct secret ours = greeting_ticket_key(server, key),
+                  theirs = greeting_ticket_key(client, key);
+    REQUIRE(!memcmp(&ours, &theirs, sizeof ours) && memcmp(&ours, key, sizeof ours));
+    return true;
+}
+
+/* Returns true if both sides came to a welcome or a redirect. */
 static bool greet(unsigned plan, struct frame *frame, struct reader *input, struct cause *cause)
 {
     static const struct secret client_secret = {{1}}, server_secret = {{2}}, wrong = {{3}};
@@ -65,6 +84,9 @@ static bool greet(unsigned plan, struct frame *frame, struct reader *input, stru
         REQUIRE(has_key && server.client_id == client.client_id);
         REQUIRE(server.server_id == client.server_id && server.listener == client.listener);
     }
+
+    if (admitted && plan & 32)
+        return redirect(&server, &client, pass, &locator, frame, input, cause);
 
     enum verdict verdict = admitted ? VERDICT_WELCOME : VERDICT_DENIED;
     bytes = carry(

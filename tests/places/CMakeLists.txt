@@ -1,12 +1,12 @@
-add_executable(test-places places.c containers.c corners.c networks.c processes.c)
+add_executable(test-places places.c containers.c corners.c networks.c one_port.c processes.c)
 target_link_libraries(test-places PRIVATE weft_raw)
 
 weft_add_suite(places-shm PROGRAM test-places TRANSPORT shm LISTEN unix:// LABELS shm
-               TESTS -*/networks/* -*_memfd_*)
+               TESTS -*/networks/* -*_memfd_* -*/one_port/*tcp*)
 weft_add_suite(places-tcp PROGRAM test-places TRANSPORT tcp LABELS tcp
                TESTS -*/shm_* -*shared_folder*)
 weft_add_suite(places-udp PROGRAM test-places TRANSPORT udp DATAGRAM LABELS udp
-               TESTS -*/shm_* -*shared_folder* -*_memfd_*)
+               TESTS -*/shm_* -*shared_folder* -*_memfd_* -*/one_port/*)
 
 add_executable(test-loading loading.c)
 target_include_directories(test-loading PRIVATE ${PROJECT_SOURCE_DIR}/include)

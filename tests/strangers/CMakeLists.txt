@@ -4,7 +4,7 @@ add_library(weft_raw STATIC raw.c ${PROJECT_SOURCE_DIR}/src/greeting/greeting.c
 target_include_directories(weft_raw PUBLIC .)
 target_link_libraries(weft_raw PUBLIC weft_harness weft_base)
 
-add_executable(test-strangers strays.c keys.c greetings.c talk.c frames.c stream.c rings.c)
+add_executable(test-strangers strays.c keys.c greetings.c tickets.c talk.c frames.c stream.c rings.c)
 target_link_libraries(test-strangers PRIVATE weft_raw)
 
 weft_add_suite(strangers-shm PROGRAM test-strangers TRANSPORT shm LISTEN unix:// LABELS shm

@@ -1,4 +1,5 @@
 /* Real clients and listeners that do or do not share a key. */
+#include "support/company.h"
 #include "support/traffic.h"
 
 #include <stdio.h>
@@ -26,23 +27,32 @@ static void open_worker(struct side *side, const char *key)
         side_open(side, NULL);
 }
 
+struct owner {
+    struct side *target;
+    unsigned requests;
+};
+
 static void count_and_accept(void *context, weft_request *request)
 {
-    ++*(unsigned *)context;
+    struct owner *owner = context;
     weft_endpoint *endpoint;
-    CHECK_OK(weft_accept(request, NULL, 0, &endpoint));
+    owner->requests++;
+    CHECK_OK(weft_accept_on(owner->target->worker, request, NULL, 0, &endpoint));
 }
 
 /* `complaint` is NULL if the client is to get in. */
-static void try_keys(struct side *side, const char *listeners, const char *clients,
-                     const char *complaint)
+static void try_keys_on(struct side *side, bool elsewhere, const char *listeners,
+                        const char *clients, const char *complaint)
 {
-    unsigned requests = 0;
     note("the listener has %s and the client %s", listeners ?: "no key", clients ?: "no key");
     open_worker(side, side->rank ? clients : listeners);
+    struct owner owner = {.target = side};
+    if (side->rank == 0 && elsewhere) {
+        owner.target = companion_open(side, &(weft_worker_options){.progress_thread = true});
+    }
     if (side->rank == 0)
         side_listen(side, NULL,
-                    &(weft_listen_options){.on_request = count_and_accept, .context = &requests});
+                    &(weft_listen_options){.on_request = count_and_accept, .context = &owner});
     meet(side);
     if (side->rank == 1) {
         weft_endpoint *endpoint;
@@ -52,8 +62,18 @@ static void try_keys(struct side *side, const char *listeners, const char *clien
             CHECK_CONTAINS(weft_last_error(), complaint);
     }
     meet(side);
-    CHECK_EQUAL(requests, side->rank == 0 && !complaint);
+    CHECK_EQUAL(owner.requests, side->rank == 0 && !complaint);
+    if (side->companion)
+        companion_dismiss(side->companion);
     side_close(side);
+}
+
+/* The other worker has no key: it is the listener's that counts. */
+static void try_keys(struct side *side, const char *listeners, const char *clients,
+                     const char *complaint)
+{
+    try_keys_on(side, false, listeners, clients, complaint);
+    try_keys_on(side, true, listeners, clients, complaint);
 }
 
 TEST(a_listener_admits_only_those_with_its_key, .manual = true)

@@ -79,7 +79,9 @@ void pass_descriptor(int socket_fd, uint8_t byte, int fd)
 
 static void let_worker_run(struct side *side)
 {
-    if (!weft_progress(side->worker))
+    if (side->companion)
+        run_for(side, 1);
+    else if (!weft_progress(side->worker))
         weft_worker_wait(side->worker, 1);
 }
 

@@ -157,6 +157,28 @@ static void shm_disconnect(struct link *base)
     free(link);
 }
 
+static weft_status watch_socket(struct shm_link *link, struct cause *cause)
+{
+    int error = loop_watch(loop_of(link), &link->socket, EPOLLIN);
+    return error ? cause_errno(cause, error, "cannot watch a socket") : WEFT_OK;
+}
+
+static void shm_release(struct link *base)
+{
+    struct shm_link *link = shm_link_of(base);
+    shm_traffic_stop(link);
+    loop_watch(loop_of(link), &link->socket, 0);
+}
+
+static weft_status shm_adopt(struct transport *transport, struct link *base, struct cause *cause)
+{
+    struct shm_link *link = shm_link_of(base);
+    link_init(base, transport, base->frame_limit);
+    link->state = SHM_RUNNING;
+    shm_heat(link);
+    return watch_socket(link, cause);
+}
+
 /* Takes over `fd`, also on failure. */
 static struct shm_link *link_new(struct transport *transport, int fd, struct cause *cause)
 {
@@ -169,10 +191,8 @@ static struct shm_link *link_new(struct transport *transport, int fd, struct cau
     *link = (struct shm_link){
         .socket = {.ready = socket_ready, .fd = fd}, .announce.run = announce, .passed_fd = -1};
     link_init(&link->ring.link, transport, SHM_NARROW_FRAME);
-    int error = loop_watch(transport->host->loop, &link->socket, EPOLLIN);
-    if (!error)
+    if (watch_socket(link, cause) == WEFT_OK)
         return link;
-    cause_errno(cause, error, "cannot watch a socket");
     shm_disconnect(&link->ring.link);
     return NULL;
 }
@@ -394,5 +414,7 @@ const struct driver shm_driver = {
     .listen = shm_listen,
     .unlisten = acceptor_unlisten,
     .dial = shm_dial,
+    .release = shm_release,
+    .adopt = shm_adopt,
     .name = shm_name,
 };

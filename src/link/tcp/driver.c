@@ -76,14 +76,22 @@ static void socket_ready(struct watch *watch, uint32_t events)
         tcp_readable(link);
 }
 
+static weft_status join_loop(struct tcp_link *link, struct cause *cause)
+{
+    struct tcp_transport *tcp = tcp_of(link->link.transport);
+    if (!tcp->inbox && !(tcp->inbox = malloc(TCP_INBOX)))
+        return cause_no_memory(cause);
+    tcp_silence_start(link);
+    int error = loop_watch(tcp_loop(link), &link->socket,
+                           link->state == TCP_LINK_RUNNING ? EPOLLIN : EPOLLOUT);
+    return error ? cause_errno(cause, error, "cannot watch a socket") : WEFT_OK;
+}
+
 /* Takes over `fd`, also on failure. */
 static struct tcp_link *tcp_link_new(struct transport *transport, int fd, enum tcp_state state,
                                      struct cause *cause)
 {
-    struct tcp_transport *tcp = tcp_of(transport);
-    if (!tcp->inbox)
-        tcp->inbox = malloc(TCP_INBOX);
-    struct tcp_link *link = tcp->inbox ? malloc(sizeof *link) : NULL;
+    struct tcp_link *link = malloc(sizeof *link);
     if (!link) {
         close(fd);
         cause_no_memory(cause);
@@ -94,14 +102,25 @@ static struct tcp_link *tcp_link_new(struct transport *transport, int fd, enum t
     link_init(&link->link, transport, TCP_FRAME_LIMIT);
     tcp_set_option(link, IPPROTO_TCP, TCP_NODELAY, 1);
     tcp_set_option(link, IPPROTO_TCP, TCP_NOTSENT_LOWAT, INT_MAX); /* whatever the host's setting */
-    tcp_silence_start(link);
-    int error =
-        loop_watch(tcp_loop(link), &link->socket, state == TCP_LINK_RUNNING ? EPOLLIN : EPOLLOUT);
-    if (!error)
+    if (join_loop(link, cause) == WEFT_OK)
         return link;
-    cause_errno(cause, error, "cannot watch a socket");
     tcp_link_ops.disconnect(&link->link);
     return NULL;
+}
+
+static void tcp_release(struct link *link)
+{
+    tcp_link_ops.push(link);
+    tcp_stop(tcp_link_of(link));
+}
+
+static weft_status tcp_adopt(struct transport *transport, struct link *base, struct cause *cause)
+{
+    struct tcp_link *link = tcp_link_of(base);
+    link_init(base, transport, TCP_FRAME_LIMIT);
+    link->state = TCP_LINK_RUNNING;
+    loop_defer(tcp_loop(link), &link->flush);
+    return join_loop(link, cause);
 }
 
 static void on_connection(struct transport *transport, int fd, struct link_port *port)
@@ -230,5 +249,7 @@ const struct driver tcp_driver = {
     .listen = tcp_listen,
     .unlisten = acceptor_unlisten,
     .dial = tcp_dial,
+    .release = tcp_release,
+    .adopt = tcp_adopt,
     .name = tcp_name,
 };
