@@ -233,7 +233,8 @@ weft_status weft_key_import(weft_endpoint *endpoint, weft_key key, weft_op *op)
 
 static weft_status map_remote(struct endpoint *endpoint, weft_key key, void **base, size_t *length)
 {
-    const struct remote *remote = endpoint->conn ? remote_find(endpoint->conn, key) : NULL;
+    struct connection *conn = endpoint->failure ? NULL : endpoint->conn;
+    const struct remote *remote = conn && !conn->foreseen ? remote_find(conn, key) : NULL;
     if (!remote || (remote->link.mapped && shared_memory_withdrawn(remote->link.mapped)))
         return api_error(WEFT_ERR_UNREACHABLE,
                          "cannot map the key %#" PRIx64
