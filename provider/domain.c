@@ -66,6 +66,8 @@ static int domain_close(struct fid *handle)
         return -FI_EBUSY;
     driver_stop(domain);
     requests_free_spare(domain);
+    weft_domain_close(domain->regions);
+    pthread_mutex_destroy(&domain->endpoints_lock);
     pthread_mutex_destroy(&domain->lock);
     domain->fabric->users--;
     free(domain);
@@ -101,9 +103,11 @@ int domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_doma
     domain->locking = automatic || info->domain_attr->threading != FI_THREAD_DOMAIN ||
                       !membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
     pthread_mutex_init(&domain->lock, NULL);
+    pthread_mutex_init(&domain->endpoints_lock, NULL);
     domain->fabric = (struct fabric *)fabric;
     domain->fabric->users++;
-    int error = automatic ? driver_start(domain) : 0;
+    weft_status status = weft_domain_open(&domain->regions);
+    int error = status != WEFT_OK ? error_logged(status) : automatic ? driver_start(domain) : 0;
     if (error)
         domain_close(&domain->handle.fid);
     else

@@ -113,9 +113,10 @@ static void disable(struct endpoint *endpoint)
     if (endpoint->state == ENDPOINT_NEW)
         return;
     endpoint->state = ENDPOINT_NEW;
+    pthread_mutex_lock(&endpoint->domain->endpoints_lock);
     LIST_REMOVE(endpoint, link);
+    pthread_mutex_unlock(&endpoint->domain->endpoints_lock);
     driver_detach(endpoint);
-    memories_withdraw(endpoint);
 }
 
 static int enable(struct endpoint *endpoint)
@@ -127,11 +128,11 @@ static int enable(struct endpoint *endpoint)
     if (!has_its_outlets(endpoint))
         return -FI_ENOCQ;
     endpoint->state = ENDPOINT_ENABLED;
+    pthread_mutex_lock(&endpoint->domain->endpoints_lock);
     LIST_INSERT_HEAD(&endpoint->domain->endpoints, endpoint, link);
+    pthread_mutex_unlock(&endpoint->domain->endpoints_lock);
 
     int error = driver_attach(endpoint);
-    if (!error)
-        error = memories_expose(endpoint);
     for (fi_addr_t address = 0; address < endpoint->vector->count && !error; address++)
         if (vector_holds(endpoint->vector, address))
             error = peer_inserted(endpoint, address);
@@ -372,6 +373,8 @@ static int open_worker(struct endpoint *endpoint, const union name *source)
                                    .on_failure = listener_hears_failure,
                                    .context = endpoint,
                                    .counters = counters};
+    if (endpoint->caps & (FI_REMOTE_READ | FI_REMOTE_WRITE))
+        options.domain = endpoint->domain->regions;
     weft_status status = weft_worker_open(&options, &endpoint->worker);
     if (status != WEFT_OK)
         return error_logged(status);
@@ -392,6 +395,8 @@ int endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep
     struct endpoint *endpoint = calloc(1, sizeof *endpoint);
     if (!endpoint)
         return -FI_ENOMEM;
+    endpoint->caps = info_complete_caps(info->caps);
+    endpoint->domain = (struct domain *)domain;
     int error = open_worker(endpoint, info->src_addr);
     if (error) {
         free(endpoint);
@@ -405,13 +410,11 @@ int endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep
                                        .tagged = &tagged_operations,
                                        .atomic = &atomic_operations,
                                        .collective = &collective_operations};
-    endpoint->caps = info_complete_caps(info->caps);
     endpoint->transmit_flags = info->tx_attr ? info->tx_attr->op_flags : 0;
     endpoint->receive_flags = info->rx_attr ? info->rx_attr->op_flags : 0;
     endpoint->overflow.wanted = mpi_insists_on_injects();
     endpoint->doubts_signs = mpi_may_drop_signs();
     endpoint->min_multi_receive = DEFAULT_MIN_MULTI_RECEIVE;
-    endpoint->domain = (struct domain *)domain;
     endpoint->domain->users++;
     *result = &endpoint->handle;
     return 0;

@@ -1,22 +1,13 @@
-/* Registered memory. It belongs to the domain, while a Weft region belongs to one worker, so memory
- * that peers may access is exposed under the same key on each of the domain's endpoints. */
+/* Registered memory. What peers may access is a region of the Weft domain that the workers of all
+ * endpoints share. */
 #include "provider.h"
 
 #include <stdlib.h>
 
-struct exposure {
-    struct exposure *next;
-    struct endpoint *endpoint;
-    weft_region *region;
-};
-
 struct memory {
     struct fid_mr handle;
     struct domain *domain;
-    struct iovec range;
-    unsigned rights; /* of peers; 0 for memory that is only used locally */
-    struct exposure *exposures;
-    LIST_ENTRY(memory) link;
+    weft_region *region; /* NULL for memory that is only used locally */
 };
 
 /* An accumulate needs only the rights for what it does. */
@@ -29,96 +20,39 @@ static unsigned rights_for(uint64_t access)
                                       : 0;
 }
 
+/* A closing endpoint drains outside the domain's lock, and is no longer in the list by then. */
 static void report_write(void *context, const weft_envelope *put, uint64_t offset UNUSED)
 {
-    queue_notify(context, put);
+    struct domain *domain = context;
+    const weft_worker *worker = weft_endpoint_worker(put->sender);
+    pthread_mutex_lock(&domain->endpoints_lock);
+    struct endpoint *endpoint = LIST_FIRST(&domain->endpoints);
+    while (endpoint && endpoint->worker != worker)
+        endpoint = LIST_NEXT(endpoint, link);
+    pthread_mutex_unlock(&domain->endpoints_lock);
+    if (endpoint)
+        queue_notify(endpoint, put);
 }
 
-static int expose(struct memory *memory, struct endpoint *endpoint)
+static int publish(struct memory *memory, const struct iovec *range, unsigned rights)
 {
-    if (!(endpoint->caps & (FI_REMOTE_READ | FI_REMOTE_WRITE)))
-        return 0;
-    struct exposure *exposure = malloc(sizeof *exposure);
-    if (!exposure)
-        return -FI_ENOMEM;
-    weft_region_options options = {
-        .on_put = report_write, .context = endpoint, .key = memory->handle.key, .has_key = true};
-    weft_status status =
-        weft_region_register(endpoint->worker, memory->range.iov_base, memory->range.iov_len,
-                             memory->rights, &options, &exposure->region);
-    if (status != WEFT_OK) {
-        free(exposure);
-        return status == WEFT_ERR_IN_USE ? -FI_ENOKEY : error_logged(status);
-    }
-    exposure->endpoint = endpoint;
-    exposure->next = memory->exposures;
-    memory->exposures = exposure;
-    return 0;
-}
-
-/* From one endpoint, or from all if it is NULL. */
-static void withdraw(struct memory *memory, const struct endpoint *endpoint)
-{
-    for (struct exposure **place = &memory->exposures; *place;) {
-        struct exposure *exposure = *place;
-        if (endpoint && exposure->endpoint != endpoint) {
-            place = &exposure->next;
-            continue;
-        }
-        *place = exposure->next;
-        weft_region_close(exposure->region);
-        free(exposure);
-    }
-}
-
-int memories_expose(struct endpoint *endpoint)
-{
-    int error = 0;
-    for (struct memory *memory = LIST_FIRST(&endpoint->domain->memories); memory && !error;
-         memory = LIST_NEXT(memory, link))
-        error = expose(memory, endpoint);
-    return error;
-}
-
-void memories_withdraw(struct endpoint *endpoint)
-{
-    for (struct memory *memory = LIST_FIRST(&endpoint->domain->memories); memory;
-         memory = LIST_NEXT(memory, link))
-        withdraw(memory, endpoint);
-}
-
-static bool key_is_taken(const struct domain *domain, uint64_t key)
-{
-    struct memory *memory = LIST_FIRST(&domain->memories);
-    while (memory && memory->handle.key != key)
-        memory = LIST_NEXT(memory, link);
-    return memory != NULL;
-}
-
-static int publish(struct memory *memory)
-{
-    struct domain *domain = memory->domain;
-    int error = 0;
-    for (struct endpoint *each = LIST_FIRST(&domain->endpoints); each && !error;
-         each = LIST_NEXT(each, link))
-        error = expose(memory, each);
-    /* A worker, where there is one, has checked the key faster than we can. */
-    if (!error && !memory->exposures && key_is_taken(domain, memory->handle.key))
-        error = -FI_ENOKEY;
-    if (error)
-        withdraw(memory, NULL);
-    else
-        LIST_INSERT_HEAD(&domain->memories, memory, link);
-    return error;
+    weft_region_options options = {.on_put = report_write,
+                                   .context = memory->domain,
+                                   .key = memory->handle.key,
+                                   .has_key = true};
+    weft_status status = weft_domain_register(memory->domain->regions, range->iov_base,
+                                              range->iov_len, rights, &options, &memory->region);
+    return status == WEFT_OK ? 0 : status == WEFT_ERR_IN_USE ? -FI_ENOKEY : error_logged(status);
 }
 
 static int memory_close(struct fid *handle)
 {
     struct memory *memory = (struct memory *)handle;
-    if (memory->rights) {
+    if (memory->region) {
+        weft_region_close(memory->region);
+        /* Peers should hear of it now, since programs use a key again. */
         domain_enter_control(memory->domain);
-        withdraw(memory, NULL);
-        LIST_REMOVE(memory, link);
+        domain_progress(memory->domain);
         domain_leave_control(memory->domain);
     }
     memory->domain->users--;
@@ -152,16 +86,9 @@ static int register_pieces(struct fid *domain, const struct iovec *pieces, size_
         return -FI_ENOMEM;
     *memory = (struct memory){
         .handle = {.fid = {FI_CLASS_MR, context, &object}, .mem_desc = memory, .key = key},
-        .domain = (struct domain *)domain,
-        .range = pieces[0],
-        .rights = rights_for(access)};
+        .domain = (struct domain *)domain};
 
-    int error = 0;
-    if (memory->rights) {
-        domain_enter_control(memory->domain);
-        error = publish(memory);
-        domain_leave_control(memory->domain);
-    }
+    int error = rights_for(access) ? publish(memory, pieces, rights_for(access)) : 0;
     if (error) {
         free(memory);
         return error;

@@ -87,8 +87,9 @@ struct domain {
     pthread_mutex_t lock;
     atomic_uint users;
     LIST_HEAD(, endpoint) endpoints; /* those enabled */
-    LIST_HEAD(, memory) memories;    /* those that peers may access */
-    struct driver *driver;           /* for FI_PROGRESS_AUTO */
+    pthread_mutex_t endpoints_lock;  /* a change to them takes both locks */
+    weft_domain *regions;
+    struct driver *driver; /* for FI_PROGRESS_AUTO */
 };
 
 struct queue {
@@ -430,8 +431,6 @@ weft_status partner_reach(struct endpoint *endpoint, const union name *name, str
 
 /* memory.c */
 extern struct fi_ops_mr memory_operations;
-int memories_expose(struct endpoint *endpoint);
-void memories_withdraw(struct endpoint *endpoint);
 
 /* message.c, access.c, atomic.c */
 extern struct fi_ops_msg untagged_operations;

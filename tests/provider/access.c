@@ -43,6 +43,34 @@ TEST(a_write_with_data_tells_the_target_once)
     expect_nothing(b);
 }
 
+TEST(a_write_with_data_tells_the_endpoint_that_it_came_through)
+{
+    pair((struct setup){0});
+    node_expose(b, scratch(), 8, FI_REMOTE_WRITE);
+    struct fid_ep *second;
+    struct fid_cq *cq;
+    char name[FI_NAME_MAX];
+    OK(fi_cq_open(b->domain, &(struct fi_cq_attr){.format = FI_CQ_FORMAT_DATA}, &cq, NULL));
+    OK(fi_endpoint(b->domain, b->info, &second, NULL));
+    OK(fi_ep_bind(second, &b->av->fid, 0));
+    OK(fi_ep_bind(second, &cq->fid, FI_TRANSMIT | FI_RECV));
+    OK(fi_enable(second));
+    OK(fi_getname(&second->fid, name, &(size_t){sizeof name}));
+
+    OK(fi_writedata(a->ep, "x", 1, NULL, 1, 0, 0, KEY, &context));
+    assert_int_equal(expect_success(b, NULL).data, 1);
+    expect_success(a, &context);
+    OK(fi_writedata(a->ep, "y", 1, NULL, 2, node_insert(a, name), 0, KEY, &context));
+    struct fi_cq_data_entry entry;
+    for (int64_t end = now_ms() + PATIENCE_MS; fi_cq_read(cq, &entry, 1) != 1; progress())
+        assert_true(now_ms() < end);
+    assert_int_equal(entry.data, 2);
+    assert_string_equal(scratch(), "y");
+    expect_nothing(b);
+    OK(fi_close(&second->fid));
+    OK(fi_close(&cq->fid));
+}
+
 TEST(an_injected_write_is_counted_only_when_it_has_landed)
 {
     pair((struct setup){0});
@@ -109,8 +137,10 @@ TEST(memory_registered_before_an_endpoint_is_enabled_is_reached_through_it)
 TEST(the_whole_address_space_cannot_be_registered)
 {
     struct fid_mr *memory;
-    assert_int_equal(fi_mr_reg(node_open((struct setup){0})->domain, NULL, SIZE_MAX, REMOTE, 0, KEY,
-                               0, &memory, NULL),
+    struct fid_domain *domain = node_open((struct setup){0})->domain;
+    assert_int_equal(fi_mr_reg(domain, NULL, SIZE_MAX, REMOTE, 0, KEY, 0, &memory, NULL),
+                     -FI_EINVAL);
+    assert_int_equal(fi_mr_reg(domain, scratch(), SIZE_MAX, REMOTE, 0, KEY, 0, &memory, NULL),
                      -FI_EINVAL);
 }
 

@@ -142,14 +142,25 @@ TEST(an_endpoint_works_only_once_bound_and_enabled)
     OK(fi_close(&bare->fid));
 }
 
+static bool arrays_cannot_grow;
+
+/* Takes the place of libc's, for the provider too. */
+__attribute__((visibility("default"))) void *reallocarray(void *array, size_t count, size_t size)
+{
+    size_t bytes;
+    return arrays_cannot_grow || __builtin_mul_overflow(count, size, &bytes)
+               ? NULL
+               : realloc(array, bytes ?: 1);
+}
+
 TEST(an_endpoint_that_could_not_be_enabled_stays_disabled)
 {
-    struct node *node = node_open((struct setup){.disabled = true});
-    node_expose(node, scratch(), SIZE_MAX, FI_REMOTE_READ);
-    assert_int_equal(fi_enable(node->ep), -FI_EINVAL);
-    assert_int_equal(fi_enable(node->ep), -FI_EINVAL);
-    OK(fi_close(&node->mr->fid));
-    node->mr = NULL;
+    struct node *node = node_open((struct setup){.caps = FI_MSG | FI_SOURCE, .disabled = true});
+    node_insert(node, node->name);
+    arrays_cannot_grow = true;
+    int first = fi_enable(node->ep), second = fi_enable(node->ep);
+    arrays_cannot_grow = false;
+    assert_true(first == -FI_ENOMEM && second == -FI_ENOMEM);
     OK(fi_enable(node->ep));
 }
 
