@@ -120,7 +120,7 @@ static void replaced_memory_keeps_its_bytes_and_loses_its_other_mappings(void **
     struct cause cause;
     struct shared_block block;
     assert_int_equal(shared_block_open(&block, NULL, 100, &cause), WEFT_OK);
-    char *own = block.base, *other = shared_memory_map(block.fd, 100, &cause) : NULL;
+    char *own = block.base, *other = shared_memory_map(block.fd, 100, &cause);
     if (!other) {
         fail_msg("%s", cause.text);
         return;

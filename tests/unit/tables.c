@@ -1,8 +1,10 @@
-/* The map, the id table and the timer heap against plain arrays; the byte reader and the cursor. */
+/* The map, the ranges, the id table and the timer heap against plain arrays; the byte reader and
+ * the cursor. */
 #include "base/bytes.h"
 #include "base/ids.h"
 #include "base/map.h"
 #include "base/timer.h"
+#include "memory/ranges.h"
 #include "op/cursor.h"
 #include "unit.h"
 
@@ -33,6 +35,39 @@ static void a_map_agrees_with_an_array_as_it_grows_and_shrinks(void **state)
         assert_true(*value);
     assert_null(memchr(present, true, sizeof present));
     map_free(&map);
+}
+
+static void a_buffer_is_found_if_any_range_holds_it(void **state)
+{
+    (void)state;
+    static uint8_t space[1 << 22];
+    static struct range all[SLOTS];
+    struct ranges ranges = {0};
+    unsigned hits = 0, turns = TURNS / 10;
+    for (uint64_t turn = 0; turn < turns; turn++) {
+        uint64_t dice = hash_mix(turn);
+        struct range *range = &all[dice % SLOTS];
+        ranges_remove(&ranges, range);
+        *range = (struct range){.base = space + (dice >> 10) % (sizeof space / 2),
+                                .length = (dice >> 32) % (2U << (dice >> 56) % 15)};
+        assert_true(ranges_add(&ranges, range));
+
+        dice = hash_mix(~turn);
+        const uint8_t *buffer = all[dice % SLOTS].base ? all[dice % SLOTS].base : space;
+        size_t length = (dice >> 32) % (2U << (dice >> 56) % 16);
+        buffer += (dice >> 10) % 200;
+        bool held = false;
+        for (size_t i = 0; i < SLOTS; i++)
+            held |= range_holds(&all[i], buffer, length);
+        const struct range *found = ranges_find(&ranges, buffer, length);
+        assert_int_equal(found && range_holds(found, buffer, length), held);
+        hits += held;
+    }
+    assert_in_range(hits, turns / 10, turns - turns / 10);
+    for (size_t i = 0; i < SLOTS; i++)
+        ranges_remove(&ranges, &all[i]);
+    assert_true(!ranges.blocks.count && !ranges.orders);
+    map_free(&ranges.blocks);
 }
 
 static void a_stale_or_made_up_id_finds_nothing(void **state)
@@ -111,6 +146,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_map_agrees_with_an_array_as_it_grows_and_shrinks),
+        cmocka_unit_test(a_buffer_is_found_if_any_range_holds_it),
         cmocka_unit_test(a_stale_or_made_up_id_finds_nothing),
         cmocka_unit_test(the_first_timer_is_always_the_earliest),
         cmocka_unit_test(numbers_are_little_endian_and_reading_past_the_end_is_noticed),
