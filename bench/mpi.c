@@ -82,11 +82,62 @@ static long all_to_all(char *buffer, int size, long count)
     return count * ranks * (ranks - 1);
 }
 
+/* Rank 0 accesses rank 1's window in a passive epoch, and flushes after each access. The target
+ * waits in a barrier. */
+static MPI_Win window;
+
+static long put(char *buffer, int size, long count)
+{
+    for (long i = 0; rank == 0 && i < count; i++) {
+        MPI_Put(buffer, size, MPI_BYTE, 1, 0, size, MPI_BYTE, window);
+        MPI_Win_flush(1, window);
+    }
+    MPI_Barrier(MPI_COMM_WORLD);
+    return count;
+}
+
+static long get(char *buffer, int size, long count)
+{
+    for (long i = 0; rank == 0 && i < count; i++) {
+        MPI_Get(buffer, size, MPI_BYTE, 1, 0, size, MPI_BYTE, window);
+        MPI_Win_flush(1, window);
+    }
+    MPI_Barrier(MPI_COMM_WORLD);
+    return count;
+}
+
+static long fetch_add(char *buffer, int size, long count)
+{
+    long one = 1, first = 0, last = 0;
+    for (long i = 0; rank == 0 && i < count; i++) {
+        MPI_Fetch_and_op(&one, i ? &last : &first, MPI_LONG, 1, PAGE, MPI_SUM, window);
+        MPI_Win_flush(1, window);
+    }
+    if (rank == 0 && count > 1 && last - first != count - 1)
+        memset(buffer, 0, (size_t)size);
+    MPI_Barrier(MPI_COMM_WORLD);
+    return count;
+}
+
+/* Returns where this rank must have the right bytes in the end. */
+static char *open_window(char *buffer, int size, bool is_put)
+{
+    char *base;
+    size_t room = (size_t)size + 2 * PAGE;
+    MPI_Win_allocate((MPI_Aint)room, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &base, &window);
+    memset(base, is_put ? 'x' : 'w', room);
+    MPI_Barrier(MPI_COMM_WORLD);
+    MPI_Win_lock_all(0, window);
+    return rank == 1 ? base : buffer;
+}
+
 static const struct shape {
     const char *name;
     long (*run)(char *buffer, int size, long count);
-} shapes[] = {{"lat:", ping_pong}, {"stream:", stream},  {"cold:", cold},
-              {"both:", both},     {"all:", all_to_all}, {NULL, NULL}};
+    bool one_sided;
+} shapes[] = {{"lat:", ping_pong, false}, {"stream:", stream, false},  {"cold:", cold, false},
+              {"both:", both, false},     {"all:", all_to_all, false}, {"put:", put, true},
+              {"get:", get, true},        {"add:", fetch_add, true},   {NULL, NULL, false}};
 
 static void run(const char *job)
 {
@@ -94,7 +145,7 @@ static void run(const char *job)
     while (shape->name && strncmp(job, shape->name, strlen(shape->name)) != 0)
         shape++;
     if (!shape->name)
-        stop("expected lat, stream, cold, both or all, and :BYTES:COUNT", job);
+        stop("expected lat, stream, cold, both, all, put, get or add, and :BYTES:COUNT", job);
     if (ranks != 2 && shape->run != all_to_all)
         stop("needs two ranks", job);
     char *end;
@@ -106,7 +157,9 @@ static void run(const char *job)
     char *buffer = aligned_alloc(PAGE, (room / PAGE + 1) * PAGE);
     if (!buffer)
         stop("out of memory", job);
-    memset(buffer, rank == 0 ? 'w' : 'x', room);
+    memset(buffer, rank == (shape->run == get) ? 'w' : 'x', room);
+    const char *result =
+        shape->one_sided ? open_window(buffer, (int)size, shape->run == put) : buffer;
 
     shape->run(buffer, (int)size, count / 10 + 1);
     MPI_Barrier(MPI_COMM_WORLD);
@@ -114,8 +167,12 @@ static void run(const char *job)
     long messages = shape->run(buffer, (int)size, count);
     double seconds = MPI_Wtime() - start;
 
-    if (size > 0 && (buffer[0] != 'w' || buffer[size - 1] != 'w'))
+    if (size > 0 && (result[0] != 'w' || result[size - 1] != 'w'))
         stop("wrong data arrived", job);
+    if (shape->one_sided) {
+        MPI_Win_unlock_all(window);
+        MPI_Win_free(&window);
+    }
     if (rank == 0)
         printf("%.2f\n", seconds * 1e9 / (double)messages);
     free(buffer);

@@ -2,6 +2,7 @@
 # The programs that sections compare. Sourced by run.
 #
 #   time_weft TRANSPORT JOB...    time_ucx UCX_TLS JOB...    time_floor TRANSPORT JOB...
+#   time_ucp TRANSPORT JOB...     (ucx_perftest on Weft's libucp)
 #
 # A job is TEST:BYTES:COUNT, with a test of weft perf. Each prints a line of nanoseconds for each job.
 
@@ -9,6 +10,7 @@
 
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/weft
 bounded=(timeout --foreground --kill-after=5 120)
+perftest_launcher=()
 
 # conda_install FOLDER PACKAGE...: installs from conda-forge into $cache/FOLDER, once.
 conda_install() {
@@ -90,7 +92,9 @@ ucx_job() {
     local -A names=(
         [tag-lat]=tag_lat [tag-stream]=tag_bw [am-lat]=ucp_am_lat [am-stream]=ucp_am_bw
         [put-lat]=ucp_put_lat [put-stream]=ucp_put_bw [get-lat]=ucp_get [get-stream]=ucp_get
-        [atomic-lat]=ucp_fadd)
+        [atomic-lat]=ucp_fadd [sync-lat]=tag_sync_lat [sync-stream]=tag_sync_bw
+        [add-stream]=ucp_add [swap-lat]=ucp_swap [cswap-lat]=ucp_cswap
+        [bytes-lat]=stream_lat [bytes-stream]=stream_bw)
     local test size count window=1
     IFS=: read -r test size count <<<"$1"
     [[ $test != *-stream ]] || window=32
@@ -105,7 +109,7 @@ time_ucx() {
     for job in "${@:2}"; do
         ucx_job "$job"
     done >"$scratch/jobs"
-    local perftest=("${bounded[@]}" env "UCX_TLS=$1" "$ucx_bin/ucx_perftest"
+    local perftest=("${bounded[@]}" env "UCX_TLS=$1" "${perftest_launcher[@]}" "$ucx_bin/ucx_perftest"
         -b "$scratch/jobs" -f -v)
 
     UCX_NET_DEVICES=${server_device:-lo} "${perftest[@]}" -c "$server_cpu" >&2 &
@@ -127,4 +131,31 @@ time_ucx() {
     # digits for quick operations.
     awk -F, '$1 == "job" { printf "%.2f\n", ($NF > 1e5 ? 1e9 / $NF : $(NF - 4) * 1000) }' \
         "$scratch/ucx"
+}
+
+time_ucp() {
+    local perftest_launcher=("$build/bin/weft" run --via ucx --transport "self,$1" --)
+    time_ucx all "${@:2}"
+}
+
+# add_message_rows TRANSPORT TARGET...: rows for the program in mpi.c, with a target for each.
+add_message_rows() {
+    local counts=(200000 1000000 500000 12800 1000)
+    [[ $1 == shm ]] || counts=(5000 12800 12800 2560 200)
+    add_row "$1, 8 B ping-pong" 0 "$2" "lat:8:${counts[0]}"
+    add_row "$1, 8 B stream" 0 "$3" "stream:8:${counts[1]}"
+    add_row "$1, 1 KiB stream" 0 "$4" "stream:1024:${counts[2]}"
+    add_row "$1, 64 KiB stream" 0 "$5" "stream:65536:${counts[3]}"
+    add_row "$1, 1 MiB stream" 0 "$6" "stream:1048576:${counts[4]}"
+}
+
+# add_access_rows TRANSPORT TARGET
+add_access_rows() {
+    local short=200000 long=1000 shape
+    [[ $1 == shm ]] || short=3000 long=100
+    for shape in put get; do
+        add_row "$1, 8 B $shape" 0 "$2" "$shape:8:$short"
+        add_row "$1, 1 MiB $shape" 0 "$2" "$shape:1048576:$long"
+    done
+    add_row "$1, fetch-add" 0 "$2" "add:8:$short"
 }

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Open MPI 5 on Weft, beside pml/ucx, pml/ob1 and libfabric's tcp (3 minutes)
+# Open MPI 5 on Weft, beside pml/ucx, pml/ob1 and libfabric's tcp (5 minutes)
 
 : "${bench:?}" "${build:?}" "${scratch:?}" "${cache:?}" "${bounded:?}" "${client_cpu:?}" "${server_cpu:?}"
 
@@ -33,7 +33,7 @@ mpi_on_weft() {
 
 # Open MPI turns UCX down on a host without an RDMA adapter unless told "any".
 mpi_on_ucx() {
-    time_mpi OMPI_MCA_pml=ucx OMPI_MCA_btl=self OMPI_MCA_pml_ucx_tls=any \
+    time_mpi OMPI_MCA_pml=ucx OMPI_MCA_osc=ucx OMPI_MCA_btl=self OMPI_MCA_pml_ucx_tls=any \
         OMPI_MCA_pml_ucx_devices=any "UCX_TLS=self,$1" UCX_NET_DEVICES=lo -- "${@:2}"
 }
 
@@ -77,6 +77,7 @@ measure_other_shapes() {
 }
 
 measure() {
+    local transport
     if [[ ! -x $mpi_prefix/bin/mpicc ]]; then
         printf '\nMPI is not measured: it needs micromamba, or an Open MPI 5 in BENCH_MPI_PREFIX.\n'
         return
@@ -84,15 +85,14 @@ measure() {
     OMPI_CC=cc "$mpi_prefix/bin/mpicc" -O2 -o "$scratch/mpi" "$bench/mpi.c"
     printf '\n%s\n' "$("$mpi_prefix/bin/ompi_info" --version | sed -n 1p)"
     table "MPI, time per message" Weft pml/ucx pml/ob1 "libfabric tcp"
-    add_row "shm, 8 B ping-pong" 0 1.05 lat:8:200000
-    add_row "shm, 8 B stream" 0 1.2 stream:8:1000000
-    add_row "shm, 64 KiB stream" 0 1.3 stream:65536:12800
-    add_row "shm, 1 MiB stream" 0 1.4 stream:1048576:1000
+    add_message_rows shm 1.1 1.3 1.3 2 1.5
     on_all shm
-    add_row "tcp, 8 B ping-pong" 0 1 lat:8:5000
-    add_row "tcp, 8 B stream" 0 3 stream:8:12800
-    add_row "tcp, 64 KiB stream" 0 1 stream:65536:2560
-    add_row "tcp, 1 MiB stream" 0 1.2 stream:1048576:200
+    add_message_rows tcp 1.1 5 3 1.2 1.2
     on_all tcp
+    table "MPI, one-sided with a flush" Weft osc/ucx
+    for transport in shm tcp; do
+        add_access_rows $transport 1.2
+        measure_rows "mpi_on_weft $transport" "mpi_on_ucx ${transport/shm/sm}"
+    done
     measure_other_shapes
 }

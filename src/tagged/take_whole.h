@@ -6,7 +6,7 @@
 #include "match/matcher.h"
 #include "tagged/envelope.h"
 
-/* Both take a frame of at least TAGGED_HEAD bytes, or do nothing and return false. */
+/* Takes a frame of at least TAGGED_HEAD bytes, or does nothing and returns false. */
 static inline bool tagged_take_whole(struct connection *conn, const void *bytes, size_t length)
 {
     struct matcher *matcher = conn->worker->matcher;
@@ -36,29 +36,32 @@ static inline bool tagged_take_whole(struct connection *conn, const void *bytes,
 }
 
 /* This one makes no call. It is for a payload of at most TAGGED_LINE bytes without options, and a
- * plain receive with no callback among the oldest `tries`. */
-static inline __attribute__((always_inline)) bool tagged_take_line(weft_worker *worker,
-                                                                   struct connection *conn,
-                                                                   const uint8_t *frame,
-                                                                   size_t payload, unsigned tries)
+ * plain receive among the oldest `tries`. That may have a callback only if there is a `calls` to
+ * store it in, for the caller to run. Returns the receive, or NULL. */
+static inline __attribute__((always_inline)) weft_op *
+tagged_take_line(weft_worker *worker, struct connection *conn, const uint8_t *frame, size_t payload,
+                 unsigned tries, void (**calls)(weft_op *))
 {
     struct list *posted = &worker->matcher->posted;
     struct reader head = reader_of(frame, TAGGED_HEAD);
     if (unlikely(read_u64(&head) != FRAME_TAGGED + (payload << 32)))
-        return false;
+        return NULL;
     uint64_t tag = read_u64(&head);
     struct op *op = op_at(posted->next);
     for (;; op = op_at(op->node.next)) {
         if (unlikely(&op->node == posted || !tries--))
-            return false;
+            return NULL;
         if (likely(!((tag ^ op->tag) & op->mask) && (likely(op->plain) || !op->channel) &&
                    (!op->posted.source || op->posted.source == conn->endpoint->source)))
             break;
     }
-    if (unlikely(!op->plain || op_outer(op)->callback || payload > op->cursor.left ||
-                 !credit_is_ample(conn, payload)))
-        return false;
+    void (*callback)(weft_op *) = op_outer(op)->callback;
+    if (unlikely(!op->plain || (calls ? callback == WEFT_POLLED : callback != NULL) ||
+                 payload > op->cursor.left || !credit_is_ample(conn, payload)))
+        return NULL;
 
+    if (calls)
+        *calls = callback;
     credit_count(conn, payload);
     weft_envelope *received = &op_outer(op)->received;
     received->sender = conn->handle;
@@ -69,7 +72,7 @@ static inline __attribute__((always_inline)) bool tagged_take_line(weft_worker *
     matcher_remove(op);
     copy_short(op->cursor.at, frame + TAGGED_HEAD, payload);
     op_publish(op_outer(op), WEFT_OK);
-    return true;
+    return op_outer(op);
 }
 
 #endif

@@ -55,9 +55,17 @@ static unsigned serve_ring(weft_worker *worker, struct ring_link *ring, unsigned
     const struct list *posted = &worker->matcher->posted;
     for (uint32_t length;
          !list_empty(posted) && work < 2 * RING_BATCH && (length = ring_peek(reader)); work++) {
-        if (!take_line(worker, ring, ring_frame(reader, 0), length - TAGGED_HEAD, MATCHER_NEAR))
+        void (*callback)(weft_op *);
+        weft_op *op = take_line(worker, ring, ring_frame(reader, 0), length - TAGGED_HEAD,
+                                MATCHER_NEAR, &callback);
+        if (!op)
             break;
         ring_link_mark(ring, reader->position += RING_LINE);
+        if (!callback)
+            continue;
+        callback(op);
+        if (unlikely(!list_empty(&worker->ended)))
+            op_run_callbacks(worker);
     }
     work += ring->receive(
         ring, work >= RING_BATCH || (work + taken && list_empty(posted)) ? 0 : RING_BATCH);

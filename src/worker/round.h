@@ -23,20 +23,19 @@ bool worker_arm(weft_worker *worker);
 unsigned round_in_full(weft_worker *worker);
 unsigned round_of_rings(weft_worker *worker, struct ring_link *ring, unsigned work);
 
-/* Takes the next frame if it is a message of one line whose receive needs no call. A peer that puts
- * one inside a body upsets only its own order. */
-static inline __attribute__((always_inline)) bool take_line(weft_worker *worker,
-                                                            struct ring_link *ring,
-                                                            const uint8_t *frame, uint32_t payload,
-                                                            unsigned tries)
+/* Takes the next frame if it is a message of one line; see tagged_take_line(). A peer that puts one
+ * inside a body upsets only its own order. */
+static inline __attribute__((always_inline)) weft_op *
+take_line(weft_worker *worker, struct ring_link *ring, const uint8_t *frame, uint32_t payload,
+          unsigned tries, void (**calls)(weft_op *))
 {
     struct connection *conn = ring->link.owner;
-    if (unlikely(!ring->link.may_bypass || payload > TAGGED_LINE ||
-                 !tagged_take_line(worker, conn, frame, payload, tries)))
-        return false;
-    conn->delivery.consumed++;
-
-    return true;
+    weft_op *op = likely(ring->link.may_bypass && payload <= TAGGED_LINE)
+                      ? tagged_take_line(worker, conn, frame, payload, tries, calls)
+                      : NULL;
+    if (likely(op))
+        conn->delivery.consumed++;
+    return op;
 }
 
 /* worker_round(), which ends in one of the two functions unless there is little or nothing to do.
@@ -55,7 +54,7 @@ round_quickly(weft_worker *worker, unsigned (*in_full)(weft_worker *),
         if ((uint32_t)first != stamp)
             continue;
         if (!take_line(worker, ring, (const uint8_t *)(word + 1),
-                       (uint32_t)(first >> 32) - TAGGED_HEAD, 1))
+                       (uint32_t)(first >> 32) - TAGGED_HEAD, 1, NULL))
             return of_rings(worker, ring, 0);
         uint64_t position = ring->reader.position += RING_LINE;
         ring_link_mark(ring, position);

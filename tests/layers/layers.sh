@@ -13,7 +13,7 @@ shift 3
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
-folders=(src include provider tool examples)
+folders=(src include provider ucp tool examples)
 find "${folders[@]}" -name '*.[ch]' | sort >"$work/files"
 grep -rnoE --include='*.[ch]' '^\s*#\s*include\s*["<][^">]+' "${folders[@]}" >"$work/includes"
 (cd "$build" && "$nm" --print-file-name --portability --extern-only "${@#"$build"/}") >"$work/symbols"

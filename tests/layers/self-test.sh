@@ -39,7 +39,7 @@ expect() {
     cd "$work" && rm -rf tree && cp -a good tree && cd tree
 }
 
-mkdir -p good/{include,provider,tool,examples} && cd good
+mkdir -p good/{include,provider,ucp,tool,examples} && cd good
 add tests/layers/allowed.txt src/low src/greeting 'src/high' '    src/low/a.h'
 add src/low/a.h
 add src/low/b.h
