@@ -11,16 +11,18 @@ static __attribute__((cold)) ucs_status_ptr_t refuse(const ucp_request_param_t *
                                          "a put, get or atomic takes only a contiguous datatype"));
 }
 
-static inline ucs_status_ptr_t end(ucp_ep_h ep, struct request *request,
-                                   const ucp_request_param_t *param, weft_status status)
+static inline __attribute__((always_inline)) ucs_status_ptr_t
+end(ucp_ep_h ep, struct request *request, const ucp_request_param_t *param, weft_status status)
 {
     ucp_worker_h worker = ep->worker;
     ep_mark_unflushed(ep);
     return call_end(worker, ep_started_plain(ep, request, param, status));
 }
 
-ucs_status_ptr_t ucp_put_nbx(ucp_ep_h ep, const void *buffer, size_t count, uint64_t address,
-                             ucp_rkey_h rkey, const ucp_request_param_t *param)
+static __attribute__((noinline)) ucs_status_ptr_t put_any(ucp_ep_h ep, const void *buffer,
+                                                          size_t count, uint64_t address,
+                                                          ucp_rkey_h rkey,
+                                                          const ucp_request_param_t *param)
 {
     static const weft_send_options local = {.flags = WEFT_LOCAL};
     if (unlikely(!is_plain(param)))
@@ -32,6 +34,24 @@ ucs_status_ptr_t ucp_put_nbx(ucp_ep_h ep, const void *buffer, size_t count, uint
                !count ? WEFT_OK
                       : weft_put_with(ep->handle, rkey->key, address - rkey->base, buffer,
                                       count * element_size(param), &local, op_for(request, param)));
+}
+
+/* True if an access that has an answer at once needs no request. */
+static inline bool may_try(ucp_ep_h ep, const ucp_request_param_t *param)
+{
+    return likely(is_plain(param) && !has(param, UCP_OP_ATTR_FLAG_NO_IMM_CMPL) &&
+                  !ep->worker->locks);
+}
+
+ucs_status_ptr_t ucp_put_nbx(ucp_ep_h ep, const void *buffer, size_t count, uint64_t address,
+                             ucp_rkey_h rkey, const ucp_request_param_t *param)
+{
+    size_t length = count * element_size(param);
+    if (!may_try(ep, param) || length - 1 >= WEFT_TRY_MAX ||
+        weft_put(ep->handle, rkey->key, address - rkey->base, buffer, length, NULL) != WEFT_OK)
+        return put_any(ep, buffer, count, address, rkey, param);
+    ep_mark_unflushed(ep);
+    return NULL;
 }
 
 ucs_status_ptr_t ucp_get_nbx(ucp_ep_h ep, void *buffer, size_t count, uint64_t address,
@@ -57,9 +77,10 @@ static inline uint64_t load(const void *word, size_t width)
     return *(uint32_t *)memcpy(&narrow, word, sizeof narrow);
 }
 
-static inline weft_status apply(ucp_ep_h ep, ucp_atomic_op_t kind, const void *operand,
-                                size_t width, uint64_t address, ucp_rkey_h rkey, void *old,
-                                weft_op *op)
+static inline __attribute__((always_inline)) weft_status apply(ucp_ep_h ep, ucp_atomic_op_t kind,
+                                                               const void *operand, size_t width,
+                                                               uint64_t address, ucp_rkey_h rkey,
+                                                               void *old, weft_op *op)
 {
     static const weft_atomic kinds[UCP_ATOMIC_OP_LAST] = {[UCP_ATOMIC_OP_ADD] = WEFT_ATOMIC_ADD,
                                                           [UCP_ATOMIC_OP_SWAP] = WEFT_ATOMIC_SWAP,
@@ -77,6 +98,26 @@ static inline weft_status apply(ucp_ep_h ep, ucp_atomic_op_t kind, const void *o
                          (uint32_t)compare, old, op);
 }
 
+/* UCX refuses this, but Open MPI 4 asks for it and ignores the refusal. */
+static __attribute__((cold)) ucs_status_ptr_t swap_narrow(ucp_ep_h ep, const void *compare,
+                                                          uint64_t address, ucp_rkey_h rkey,
+                                                          const ucp_request_param_t *param)
+{
+    size_t width = element_size(param);
+    struct request *request = call_begin(ep->worker, param);
+    if (!request)
+        return status_pointer(UCS_ERR_NO_MEMORY);
+    weft_accumulation swap = {.type = width == 1 ? WEFT_TYPE_UINT8 : WEFT_TYPE_UINT16,
+                              .reduction = WEFT_REDUCE_SWAP_EQ,
+                              .count = 1,
+                              .operands = memcpy(request->head, param->reply_buffer, width),
+                              .compares = memcpy(request->head + width, compare, width),
+                              .old = param->reply_buffer};
+    return end(ep, request, param,
+               weft_accumulate(ep->handle, rkey->key, address - rkey->base, &swap,
+                               op_for(request, param)));
+}
+
 ucs_status_ptr_t ucp_atomic_op_nbx(ucp_ep_h ep, ucp_atomic_op_t kind, const void *operand,
                                    size_t count, uint64_t address, ucp_rkey_h rkey,
                                    const ucp_request_param_t *param)
@@ -85,6 +126,8 @@ ucs_status_ptr_t ucp_atomic_op_nbx(ucp_ep_h ep, ucp_atomic_op_t kind, const void
         return refuse(param);
     size_t width = element_size(param);
     void *old = has(param, UCP_OP_ATTR_FIELD_REPLY_BUFFER) ? param->reply_buffer : NULL;
+    if (unlikely(width == 1 || width == 2) && kind == UCP_ATOMIC_OP_CSWAP && count == 1 && old)
+        return swap_narrow(ep, operand, address, rkey, param);
     if (unlikely(count != 1 || (width != 4 && width != 8) || (unsigned)kind >= UCP_ATOMIC_OP_LAST ||
                  (kind == UCP_ATOMIC_OP_CSWAP && !old) || address % width))
         return status_pointer(complain(UCS_ERR_INVALID_PARAM,

@@ -44,7 +44,15 @@ static size_t round_up(size_t length, size_t unit)
 
 /* ---- Sending ---- */
 
-static uint8_t *write_header(uint8_t *at, const void *header, size_t length)
+/* The first word is stored as one, since it is loaded as one a moment later. */
+static inline uint8_t *write_head(uint8_t *at, struct head head)
+{
+    uint64_t words[] = {head.id | (uint64_t)head.flags << 16 | (uint64_t)head.header_length << 32,
+                        head.length, head.tag};
+    return mempcpy(at, words, head_size(head.flags));
+}
+
+static inline uint8_t *write_header(uint8_t *at, const void *header, size_t length)
 {
     if (length) {
         memset(at + round_up(length, WORD) - WORD, 0, WORD);
@@ -66,8 +74,7 @@ static weft_status send_whole(ucp_ep_h ep, struct request *request, struct head 
         !(first = request->owned = malloc(sizeof head + padded + (copies ? length : 0))))
         return WEFT_ERR_NO_MEMORY;
     head.flags |= is_long ? HEADER_IN_PAYLOAD : 0;
-    memcpy(first, &head, sizeof head);
-    uint8_t *rest = write_header(first + start, header, head.header_length);
+    uint8_t *rest = write_header(write_head(first, head), header, head.header_length);
     if (unlikely(request->packing))
         request->packing->packer.pack(&request->packing->packer, 0, rest, length);
     else if (unlikely(copies && length))
@@ -97,8 +104,10 @@ static weft_status send_by_rendezvous(ucp_ep_h ep, struct request *request, stru
                                   &(weft_send_options){.channel = CHANNEL_ACTIVE}, &request->op);
 }
 
-ucs_status_ptr_t ucp_am_send_nbx(ucp_ep_h ep, unsigned id, const void *header, size_t header_length,
-                                 const void *buffer, size_t count, const ucp_request_param_t *param)
+static __attribute__((noinline)) ucs_status_ptr_t send_any(ucp_ep_h ep, unsigned id,
+                                                           const void *header, size_t header_length,
+                                                           const void *buffer, size_t count,
+                                                           const ucp_request_param_t *param)
 {
     ucp_worker_h worker = ep->worker;
     uint32_t flags = flags_of(param), both = UCP_AM_SEND_FLAG_EAGER | UCP_AM_SEND_FLAG_RNDV;
@@ -123,6 +132,27 @@ ucs_status_ptr_t ucp_am_send_nbx(ucp_ep_h ep, unsigned id, const void *header, s
                            ? send_by_rendezvous(ep, request, head, header, buffer)
                            : send_whole(ep, request, head, header, buffer, length, op);
     return call_end(worker, ep_started(ep, request, param, sent));
+}
+
+ucs_status_ptr_t ucp_am_send_nbx(ucp_ep_h ep, unsigned id, const void *header, size_t header_length,
+                                 const void *buffer, size_t count, const ucp_request_param_t *param)
+{
+    ucp_worker_h worker = ep->worker;
+    uint32_t flags = flags_of(param);
+    size_t length = count * element_size(param);
+    if (unlikely(!is_plain(param) || has(param, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) ||
+                 id > UINT16_MAX || header_length > REQUEST_HEAD_MAX - WORD ||
+                 flags & UCP_AM_SEND_FLAG_RNDV || length >= worker->context->rendezvous_from))
+        return send_any(ep, id, header, header_length, buffer, count, param);
+    struct request *request = call_begin(worker, param);
+    if (unlikely(!request))
+        return status_pointer(UCS_ERR_NO_MEMORY);
+    struct head head = {(uint16_t)id, flags & UCP_AM_SEND_FLAG_REPLY ? WANTS_REPLY : 0,
+                        (uint32_t)header_length, 0, 0};
+    uint8_t *end = write_header(write_head(request->head, head), header, header_length);
+    weft_status status = weft_am_send(ep->handle, WEFT_HANDLER_ID, request->head,
+                                      (size_t)(end - request->head), buffer, length, &request->op);
+    return call_end(worker, ep_started_plain(ep, request, param, status));
 }
 
 /* ---- Descriptors ---- */

@@ -53,9 +53,9 @@ ucs_status_ptr_t ep_started(ucp_ep_h ep, struct request *request, const ucp_requ
                             weft_status status);
 
 /* The same, for a request that has neither. */
-static inline ucs_status_ptr_t ep_started_plain(ucp_ep_h ep, struct request *request,
-                                                const ucp_request_param_t *param,
-                                                weft_status status)
+static inline __attribute__((always_inline)) ucs_status_ptr_t
+ep_started_plain(ucp_ep_h ep, struct request *request, const ucp_request_param_t *param,
+                 weft_status status)
 {
     if (likely(status == WEFT_OK && !has(param, UCP_OP_ATTR_FLAG_NO_IMM_CMPL)))
         return request_answer(request, param, UCS_OK, ENDS_SENT);

@@ -26,7 +26,7 @@ struct request {
             ucp_ep_h ep;
             LIST_ENTRY(request) in_ep;
             void *owned;                    /* freed at its end */
-            uint8_t head[REQUEST_HEAD_MAX]; /* of an active message */
+            uint8_t head[REQUEST_HEAD_MAX]; /* of an active message; or operands */
         };
         /* A receive of a stream, or of an active message's data. */
         struct {
@@ -82,7 +82,8 @@ __attribute__((cold)) bool pool_grow(ucp_worker_h worker);
 void pool_free(ucp_worker_h worker);
 
 /* Returns NULL if memory ran out. */
-static inline struct request *request_open(ucp_worker_h worker, const ucp_request_param_t *param)
+static inline __attribute__((always_inline)) struct request *
+request_open(ucp_worker_h worker, const ucp_request_param_t *param)
 {
     struct request *request;
     if (has(param, UCP_OP_ATTR_FIELD_REQUEST)) {
@@ -171,7 +172,8 @@ request_answer(struct request *request, const ucp_request_param_t *param, ucs_st
 }
 
 /* A public call that starts an operation lies between these two. */
-static inline struct request *call_begin(ucp_worker_h worker, const ucp_request_param_t *param)
+static inline __attribute__((always_inline)) struct request *
+call_begin(ucp_worker_h worker, const ucp_request_param_t *param)
 {
     worker_lock(worker);
     struct request *request = request_open(worker, param);

@@ -5,10 +5,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* Short messages are received ahead of the program, until this many bytes wait. */
+enum { AHEAD = 960 };
+
 /* The word before the first byte that is left points to the chunk, once the program has it. */
 struct chunk {
     STAILQ_ENTRY(chunk) in_stream;
-    size_t length, taken;
+    size_t taken, length, capacity;
     uint8_t room[sizeof(void *)];
     uint8_t bytes[];
 };
@@ -19,6 +22,7 @@ struct stream {
     ucp_ep_h ep; /* NULL once it is closed */
     STAILQ_HEAD(, request) requests;
     STAILQ_HEAD(, chunk) chunks;
+    struct chunk *last; /* of those, if there are any */
     TAILQ_ENTRY(stream) in_ready;
     bool ready;   /* it is in that list */
     bool serving; /* callbacks run, so a new request only joins the queue */
@@ -34,6 +38,20 @@ ucs_status_ptr_t ucp_stream_send_nbx(ucp_ep_h ep, const void *buffer, size_t cou
 
 /* ---- From messages to requests ---- */
 
+static struct chunk *chunk_with_room(struct stream *stream, size_t length)
+{
+    if (!STAILQ_EMPTY(&stream->chunks) && length <= stream->last->capacity - stream->last->length)
+        return stream->last;
+    size_t capacity = length < AHEAD ? AHEAD : length;
+    struct chunk *chunk = malloc(sizeof *chunk + capacity);
+    if (chunk) {
+        *chunk = (struct chunk){.capacity = capacity};
+        STAILQ_INSERT_TAIL(&stream->chunks, chunk, in_stream);
+        stream->last = chunk;
+    }
+    return chunk;
+}
+
 static void unpack(weft_packer *packer, size_t offset UNUSED, const void *from, size_t length)
 {
     struct stream *stream = container_of(packer, struct stream, packer);
@@ -43,14 +61,13 @@ static void unpack(weft_packer *packer, size_t offset UNUSED, const void *from, 
     size_t taken = first && STAILQ_EMPTY(&stream->chunks) ? data_append(first, from, length) : 0;
     if (taken == length)
         return;
-    struct chunk *chunk = malloc(sizeof *chunk + length - taken);
+    struct chunk *chunk = chunk_with_room(stream, length - taken);
     if (!chunk) {
         stream->failure = UCS_ERR_NO_MEMORY;
         return;
     }
-    *chunk = (struct chunk){.length = length - taken};
-    memcpy(chunk->bytes, (const char *)from + taken, chunk->length);
-    STAILQ_INSERT_TAIL(&stream->chunks, chunk, in_stream);
+    memcpy(chunk->bytes + chunk->length, (const char *)from + taken, length - taken);
+    chunk->length += length - taken;
 }
 
 static weft_filter filter_of(ucp_ep_h ep)
@@ -91,15 +108,25 @@ static ucs_status_t fill(struct stream *stream, struct request *request)
     return UCS_INPROGRESS;
 }
 
+static bool wants_more(const struct stream *stream)
+{
+    const struct chunk *first = STAILQ_FIRST(&stream->chunks);
+    size_t latest = stream->op.received.length;
+    if (!first && stream->ep->worker->polls_streams)
+        return true;
+    return latest && latest <= AHEAD / 8 &&
+           (!first || (first == stream->last && first->length + latest <= AHEAD));
+}
+
 /* A program that polls is told of data that no request waits for. */
 static void look_ahead(struct stream *stream)
 {
     ucp_worker_h worker = stream->ep->worker;
-    if (!worker->polls_streams || !STAILQ_EMPTY(&stream->requests))
+    if (!STAILQ_EMPTY(&stream->requests))
         return;
-    while (STAILQ_EMPTY(&stream->chunks) && !stream->failure && pull(stream))
-        continue;
-    if (!STAILQ_EMPTY(&stream->chunks) && !stream->ready) {
+    while (stream->op.status != WEFT_PENDING && !stream->failure && wants_more(stream))
+        pull(stream);
+    if (worker->polls_streams && !STAILQ_EMPTY(&stream->chunks) && !stream->ready) {
         stream->ready = true;
         TAILQ_INSERT_TAIL(&worker->ready_streams, stream, in_ready);
     }

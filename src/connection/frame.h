@@ -18,7 +18,8 @@ enum frame_type {
     FRAME_MORE,       /* padding_length:1 padding body */
     FRAME_ABORT,      /* the rest of the body will not come */
 
-    FRAME_OFFER,    /* flags:1 channel:2 zero:4 tag:8 data:8 length:8 id:8 [offset:8 descriptor] */
+    /* flags:1 channel:2 carried:4 tag:8 data:8 length:8 id:8 [offset:8 descriptor | payload] */
+    FRAME_OFFER,
     FRAME_FETCH,    /* offer_id:8 length:8; the next bytes of an offer; 0: not for now */
     FRAME_WITHDRAW, /* offer_id:8 */
 
@@ -64,6 +65,7 @@ enum {
     ACTIVE_HEAD = 16,
     PUT_HEAD = 48,
     SLICE_HEAD = 24,
+    CARRIED_MAX = 512, /* of the payload of an OFFER */
     BYE_TEXT_MAX = 200,
     SLICE_MAX = 1 << 20,  /* of one DATA or SLICE body, so that other messages get a turn */
     ACTIVE_MAX = 1 << 20, /* of the payload of an ACTIVE */

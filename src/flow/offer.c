@@ -38,12 +38,18 @@ void offer_unlink(struct connection *conn, struct offer *offer)
     }
 }
 
-void offer_done(struct connection *conn, struct offer *offer, size_t read_directly)
+void offer_send_done(struct connection *conn, uint64_t id, size_t read_directly)
 {
     uint8_t frame[24];
-    uint8_t *at = write_u64(write_u8(frame, FRAME_DONE), offer->id);
+    transmit_control(conn, frame,
+                     write_u64(write_u64(write_u8(frame, FRAME_DONE), id), read_directly));
+}
+
+void offer_done(struct connection *conn, struct offer *offer, size_t read_directly)
+{
+    uint64_t id = offer->id;
     offer_unlink(conn, offer);
-    transmit_control(conn, frame, write_u64(at, read_directly));
+    offer_send_done(conn, id, read_directly);
     link_push(conn->link);
 }
 

@@ -38,6 +38,9 @@ void offer_unlink(struct connection *conn, struct offer *offer);
 /* Tells the sender that nothing more is needed. */
 void offer_done(struct connection *conn, struct offer *offer, size_t read_directly);
 
+/* The same, inside a round, for one that has no struct. */
+void offer_send_done(struct connection *conn, uint64_t id, size_t read_directly);
+
 /* Asks for the bytes up to there. To ask for none says that there is no room for now. */
 void offer_fetch(struct connection *conn, struct offer *offer, size_t up_to);
 

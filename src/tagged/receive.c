@@ -141,23 +141,59 @@ static void fetch_ahead(struct connection *conn, struct offer *offer)
     credit_refill(conn);
 }
 
+/* Returns false if no receive waits for this offer, which has all its payload with it. */
+static bool take_carried(struct connection *conn, const weft_envelope *envelope, uint64_t id,
+                         const uint8_t *payload)
+{
+    struct tag_entry entry = entry_of(envelope);
+    struct op *op = matcher_find_posted(conn->worker->matcher, &entry);
+    if (!op || op->kind != OP_RECV)
+        return false;
+    offer_send_done(conn, id, 0);
+    matcher_unpost(conn->worker->matcher, op);
+    receive_bind(op, envelope);
+    cursor_write(&op->cursor, payload, op->length);
+    op_end(op, op->result);
+    return true;
+}
+
+/* Returns NULL, having failed the peer, if it cannot be kept. */
+static struct offer *keep_offer(struct connection *conn, const weft_envelope *envelope, uint64_t id,
+                                size_t carried, struct reader *rest)
+{
+    size_t where_length = rest->remaining - carried;
+    struct offer *offer = offer_new(conn, envelope, MESSAGE_OFFER, id, sizeof *offer, where_length);
+    if (!offer)
+        return NULL;
+    if (carried && !message_add_buffer(&offer->message, carried)) {
+        connection_no_memory(conn);
+        offer_release(offer);
+        return NULL;
+    }
+    offer->where_length = (uint8_t)where_length;
+    offer->asked = offer->arrived = carried;
+    read_into(rest, carried ? offer->message.buffer : (void *)(offer + 1), rest->remaining);
+    return offer;
+}
+
 void tagged_on_offer(struct connection *conn, struct reader *frame)
 {
     bool synchronous = frame->remaining && *frame->at & WEFT_SYNCHRONOUS;
     weft_envelope envelope = envelope_read(conn, frame);
+    size_t carried = envelope.length;
     envelope.length = read_u64(frame);
     uint64_t id = read_u64(frame);
-    if (envelope.length > PTRDIFF_MAX || frame->remaining > 8 + LINK_DESCRIPTOR_MAX) {
+    if (carried ? carried != envelope.length || carried != frame->remaining ||
+                      carried > CARRIED_MAX || !synchronous
+                : envelope.length > PTRDIFF_MAX || frame->remaining > 8 + LINK_DESCRIPTOR_MAX) {
         connection_protocol_error(conn, "a bad offer");
         return;
     }
-    struct offer *offer = credit_charge(conn, 0) ? offer_new(conn, &envelope, MESSAGE_OFFER, id,
-                                                             sizeof *offer, frame->remaining)
-                                                 : NULL;
+    if (!credit_charge(conn, carried) || (carried && take_carried(conn, &envelope, id, frame->at)))
+        return;
+    struct offer *offer = keep_offer(conn, &envelope, id, carried, frame);
     if (!offer)
         return;
-    offer->where_length = (uint8_t)frame->remaining;
-    read_into(frame, offer + 1, offer->where_length);
     if (tagged_enqueue(&offer->message) && !synchronous &&
         !matcher_find_posted(conn->worker->matcher, &offer->message.entry))
         fetch_ahead(conn, offer);

@@ -24,20 +24,25 @@ static uint8_t *expose(struct connection *conn, struct op *op, uint8_t *at)
     return write_u64(at, (uint64_t)(op->cursor.at - view->base)) + length;
 }
 
+/* A short synchronous one carries its payload, and waits only to hear of its match. */
 static bool start_offer(struct connection *conn, struct op *op)
 {
     if (!transmit_identify(conn, op))
         return false;
     uint8_t head[TAGGED_HEAD + 24 + LINK_DESCRIPTOR_MAX];
     unsigned flags = op->flags & (WEFT_WITH_DATA | WEFT_SYNCHRONOUS);
-    uint8_t *at = write_tagged_head(head, FRAME_OFFER, flags, op->channel, 0, op->tag, op->data);
+    size_t carried =
+        op->length <= min_size(CARRIED_MAX, flow_of(conn)->eager_limit) ? op->length : 0;
+    uint8_t *at =
+        write_tagged_head(head, FRAME_OFFER, flags, op->channel, carried, op->tag, op->data);
     at = write_u64(write_u64(at, op->length), op->id);
     uint8_t *end = expose(conn, op, at);
-    if (!transmit_op(conn, op, head, end, 0))
+    if (!transmit_op(conn, op, head, end, carried))
         return false;
     if (end != at)
         op->state = OP_ON_DEVICE;
-    credit_spend(conn, 0);
+    op->length -= carried;
+    credit_spend(conn, carried);
     conn->delivery.offered = true;
     return true;
 }

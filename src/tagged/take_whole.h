@@ -17,13 +17,16 @@ static inline bool tagged_take_whole(struct connection *conn, const void *bytes,
     if (unlikely(frame.remaining != envelope.length || !credit_is_ample(conn, envelope.length)))
         return false;
     struct op *op = matcher_find_posted(matcher, &entry);
-    if (unlikely(!op || op->kind != OP_RECV || envelope.length > op->cursor.left ||
-                 op->timer.deadline || (op->reported > 1 && op_outer(op)->callback == WEFT_POLLED)))
+    if (unlikely(!op || op->kind != OP_RECV || envelope.length > op->length || op->timer.deadline ||
+                 (op->reported > 1 && op_outer(op)->callback == WEFT_POLLED)))
         return false;
     credit_count(conn, envelope.length);
     matcher_unpost(matcher, op);
     receive_describe(op, &envelope);
-    copy_bytes(op->cursor.at, frame.at, envelope.length);
+    if (likely(envelope.length <= op->cursor.left))
+        copy_bytes(op->cursor.at, frame.at, envelope.length);
+    else
+        cursor_write(&op->cursor, frame.at, envelope.length);
     weft_op *outer = op_outer(op);
     if (outer->callback) {
         op->state = OP_ENDED;

@@ -91,6 +91,8 @@ static void on_frame(struct link *link, const void *bytes, size_t length)
 {
     struct connection *conn = link->owner;
     unsigned type = length >= ACTIVE_HEAD && !conn->body->finish ? *(const uint8_t *)bytes : 0;
+    const struct list *posted = &conn->worker->matcher->posted;
+    bool awaited = type != FRAME_ACTIVE && (conn->body->op || !list_empty(posted));
     conn->delivery.consumed++;
     link->may_bypass = true; /* until link_divert() */
     if (type == FRAME_ACTIVE)
@@ -99,6 +101,8 @@ static void on_frame(struct link *link, const void *bytes, size_t length)
              !tagged_take_whole(conn, bytes, length))
         take_any_frame(conn, bytes, length);
     run_callbacks(conn->worker);
+    /* The program has its last receive back, and may be about to post the next. */
+    link->sated = awaited && list_empty(posted) && !conn->body->finish;
 }
 
 static void *on_place(struct link *link, size_t *room)

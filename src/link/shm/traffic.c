@@ -133,6 +133,8 @@ static unsigned receive(struct ring_link *ring, unsigned most)
         }
         reader->position = ring_after(reader, length);
         report(ring);
+        if (ring->link.sated)
+            most = 0;
     }
     report(ring); /* the core may have taken frames itself */
     return count;
