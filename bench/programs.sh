@@ -8,24 +8,13 @@
 
 : "${bench:?}" "${build:?}" "${scratch:?}" "${client_cpu:?}" "${server_cpu:?}"
 
-cache=${XDG_CACHE_HOME:-$HOME/.cache}/weft
+# shellcheck source=../scripts/conda.sh
+source "$bench/../scripts/conda.sh"
 bounded=(timeout --foreground --kill-after=5 120)
 perftest_launcher=()
 
-# conda_install FOLDER PACKAGE...: installs from conda-forge into $cache/FOLDER, once.
-conda_install() {
-    local prefix=$cache/$1
-    [[ ! -e $prefix/.complete ]] || return 0
-    command -v micromamba >/dev/null || return 1
-    echo "Installing ${*:2} from conda-forge in $prefix"
-    rm -rf "$prefix"
-    mkdir -p "$cache"
-    micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge \
-        "${@:2}" && touch "$prefix/.complete"
-}
-
 install_ucx() {
-    [[ -n ${BENCH_UCX_PREFIX-} ]] || conda_install ucx ucx ||
+    [[ -n ${BENCH_UCX_PREFIX-} ]] || conda_install_ucx ||
         "$bench/../scripts/install-packages" bench-debian-ucx
 }
 
