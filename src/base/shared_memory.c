@@ -87,13 +87,39 @@ void shared_memory_unmap(void *memory, size_t length)
     munmap((char *)memory - page_size(), page_size() + length);
 }
 
-void *shared_memory_alias(void *memory, size_t length, struct cause *cause)
+/* ---- Mappings with several holders ---- */
+
+static atomic_size_t *holders_of(void *memory)
 {
-    void *alias = mremap(memory, 0, length, MREMAP_MAYMOVE);
-    if (alias != MAP_FAILED)
-        return alias;
-    cause_errno(cause, errno, "cannot map %zu bytes of shared memory", length);
-    return NULL;
+    return (atomic_size_t *)((char *)memory - 2 * page_size());
+}
+
+/* mremap() could make a second mapping of the same pages, but not under qemu-user. */
+void *shared_memory_count_holders(void *memory, size_t length, struct cause *cause)
+{
+    size_t page = page_size(), whole = page + length;
+    char *start = mmap(NULL, page + whole, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED || mprotect(start, page, PROT_READ | PROT_WRITE) != 0 ||
+        mremap((char *)memory - page, whole, whole, MREMAP_MAYMOVE | MREMAP_FIXED, start + page) ==
+            MAP_FAILED) {
+        cause_errno(cause, errno, "cannot map %zu bytes of shared memory", length);
+        if (start != MAP_FAILED)
+            munmap(start, page + whole);
+        return NULL;
+    }
+    shared_memory_hold(start + 2 * page);
+    return start + 2 * page;
+}
+
+void shared_memory_hold(void *memory)
+{
+    atomic_fetch_add(holders_of(memory), 1);
+}
+
+void shared_memory_let_go(void *memory, size_t length)
+{
+    if (atomic_fetch_sub(holders_of(memory), 1) == 1)
+        munmap(holders_of(memory), 2 * page_size() + length);
 }
 
 /* ---- Blocks ---- */
@@ -108,22 +134,22 @@ static void block_release(struct shared_block *block)
     block->fd = -1;
 }
 
-weft_status shared_block_open(struct shared_block *block, void *address, size_t length,
-                              struct cause *cause)
+bool shared_block_open(struct shared_block *block, void *address, size_t length,
+                       struct cause *cause)
 {
     *block = (struct shared_block){.length = length, .fd = create_file(length, cause)};
     if (block->fd < 0)
-        return cause->status;
+        return false;
     /* The memory goes first, or the kernel might put the hidden page in its range. */
     if (!length || (block->base = map_part(block->fd, page_size(), length, address, cause)))
         block->hidden_page = map_part(block->fd, 0, page_size(), NULL, cause);
     if (!block->hidden_page) {
         block_release(block);
-        return cause->status;
+        return false;
     }
     if (!length)
         block->base = address ? address : block->hidden_page + page_size();
-    return WEFT_OK;
+    return true;
 }
 
 static void block_withdraw(struct shared_block *block)
@@ -162,7 +188,7 @@ weft_status shared_block_replace(struct shared_block *block, struct cause *cause
     block_withdraw(block);
     size_t length = block->length;
     struct shared_block copy;
-    if (shared_block_open(&copy, NULL, length, cause) != WEFT_OK)
+    if (!shared_block_open(&copy, NULL, length, cause))
         return cause->status;
 
     copy_used_pages(copy.base, block->base, length, block->fd);

@@ -18,8 +18,13 @@ void shared_memory_keep_from_children(void *memory, size_t length);
 
 void shared_memory_unmap(void *memory, size_t length);
 
-/* Maps the same pages once more, to be ended by munmap(). Returns NULL on failure. */
-void *shared_memory_alias(void *memory, size_t length, struct cause *cause);
+/* Moves a mapping behind a private page that counts its holders, at first 1. Returns where it is
+ * now, or NULL if it has stayed. */
+void *shared_memory_count_holders(void *memory, size_t length, struct cause *cause);
+
+/* For such a mapping, from any thread. The last holder to let go unmaps it. */
+void shared_memory_hold(void *memory);
+void shared_memory_let_go(void *memory, size_t length);
 
 /* Shared memory that its maker can withdraw. The maker has the hidden page elsewhere, so that the
  * memory may lie anywhere. */
@@ -31,9 +36,10 @@ struct shared_block {
     bool withdrawn; /* as the flag, which peers can write */
 };
 
-/* Makes zeroed memory, in place of whatever is at `address` unless that is NULL. */
-weft_status shared_block_open(struct shared_block *block, void *address, size_t length,
-                              struct cause *cause);
+/* Makes zeroed memory, in place of whatever is at `address` unless that is NULL. Returns false
+ * on failure. */
+bool shared_block_open(struct shared_block *block, void *address, size_t length,
+                       struct cause *cause);
 
 /* Withdraws the memory from all other processes, and puts a copy at the same address, with a new
  * descriptor. Pages that were never touched cost nothing. */

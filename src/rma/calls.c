@@ -4,7 +4,6 @@
 #include "rma/ways.h"
 
 #include <inttypes.h>
-#include <sys/mman.h>
 
 enum { ATOMIC_FRAME = 43 };
 
@@ -234,7 +233,7 @@ weft_status weft_key_import(weft_endpoint *endpoint, weft_key key, weft_op *op)
 static weft_status map_remote(struct endpoint *endpoint, weft_key key, void **base, size_t *length)
 {
     struct connection *conn = endpoint->failure ? NULL : endpoint->conn;
-    const struct remote *remote = conn && !conn->foreseen ? remote_find(conn, key) : NULL;
+    struct remote *remote = conn && !conn->foreseen ? remote_find(conn, key) : NULL;
     if (!remote || (remote->link.mapped && shared_memory_withdrawn(remote->link.mapped)))
         return api_error(WEFT_ERR_UNREACHABLE,
                          "cannot map the key %#" PRIx64
@@ -246,9 +245,9 @@ static weft_status map_remote(struct endpoint *endpoint, weft_key key, void **ba
                          "cannot map the key %#" PRIx64 ": that needs the transport shm, and an "
                          "allocated region that peers may read and write",
                          key);
-    *base = shared_memory_alias(remote->link.mapped, remote->link.length, last_error());
-    if (!*base)
+    if (!remote_lend(remote, last_error()))
         return last_error()->status;
+    *base = remote->link.mapped;
     *length = remote->link.length;
     return WEFT_OK;
 }
@@ -266,5 +265,5 @@ weft_status weft_key_map(weft_endpoint *endpoint, weft_key key, void **base, siz
 void weft_key_unmap(void *base, size_t length)
 {
     if (base)
-        munmap(base, length);
+        shared_memory_let_go(base, length);
 }

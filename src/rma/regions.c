@@ -76,8 +76,8 @@ static weft_status region_start(weft_region *region, const weft_region_options *
     if (options->has_key && key_is_taken(domain, key))
         return api_error(WEFT_ERR_IN_USE, "another region has the key %#" PRIx64, key);
     if (allocate) {
-        if (shared_block_open(&region->block, options->address, region->range.length,
-                              last_error()) != WEFT_OK)
+        if (!shared_block_open(&region->block, options->address, region->range.length,
+                               last_error()))
             return last_error()->status;
         region->range.base = region->block.base;
     }

@@ -32,9 +32,24 @@ void remote_ask(struct connection *conn, weft_key key, struct op *op)
     transmit_number(conn, FRAME_ATTACH, key);
 }
 
+bool remote_lend(struct remote *remote, struct cause *cause)
+{
+    void *mapped =
+        remote->lent ? remote->link.mapped
+                     : shared_memory_count_holders(remote->link.mapped, remote->link.length, cause);
+    if (!mapped)
+        return false;
+    remote->link.mapped = mapped;
+    remote->lent = true;
+    shared_memory_hold(mapped);
+    return true;
+}
+
 static void remote_free(struct remote *remote)
 {
-    if (remote && remote->link.mapped)
+    if (remote && remote->lent)
+        shared_memory_let_go(remote->link.mapped, remote->link.length);
+    else if (remote && remote->link.mapped)
         shared_memory_unmap(remote->link.mapped, remote->link.length);
     free(remote);
 }

@@ -15,6 +15,7 @@ enum { REMOTE_LIMIT = 4096 }; /* per peer; accesses to further regions are emula
 struct remote {
     weft_key key;
     unsigned access; /* what may be done natively; 0 if nothing */
+    bool lent;       /* its mapping counts its holders, since the program has asked for it */
     struct link_remote link;
 };
 
@@ -51,6 +52,9 @@ static inline bool remote_may_ask(const struct connection *conn)
 /* Asks the owner, unless a question is out already; the queue resumes with the answer. If the key
  * is bad, `op`, which may be NULL, ends. */
 void remote_ask(struct connection *conn, weft_key key, struct op *op);
+
+/* Gives the program a hold on a region's mapping. Returns false on failure. */
+bool remote_lend(struct remote *remote, struct cause *cause);
 
 void remote_forget(struct connection *conn, weft_key key);
 void remote_on_attached(struct connection *conn, struct reader *frame);

@@ -129,8 +129,10 @@ TEST(a_domains_region_is_mapped_through_every_worker_until_it_is_revoked, .sides
     struct server first = server_open(side, domain), second = server_open(side, domain);
     uint8_t *one = map_key(side, first.handle, window.key, LENGTH);
     uint8_t *other = map_key(side, second.handle, window.key, LENGTH);
+    weft_key_unmap(map_key(side, first.handle, window.key, LENGTH), LENGTH);
     fill(one, LENGTH, 1);
     CHECK_FILLED(window.bytes, LENGTH, 1);
+    CHECK_OK(get_bytes(side, first.handle, window.key, 0, LENGTH, 1));
     fill(window.bytes, LENGTH, 2);
     CHECK_FILLED(other, LENGTH, 2);
 

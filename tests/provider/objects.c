@@ -145,6 +145,7 @@ TEST(an_endpoint_works_only_once_bound_and_enabled)
 static bool arrays_cannot_grow;
 
 /* Takes the place of libc's, for the provider too. */
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
 __attribute__((visibility("default"))) void *reallocarray(void *array, size_t count, size_t size)
 {
     size_t bytes;

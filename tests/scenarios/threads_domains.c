@@ -251,7 +251,7 @@ static void *count_under_lock(void *argument)
 TEST(the_workers_lock_keeps_out_threads_and_callbacks, .sides = 1, .unconnected = true,
      .options.progress_thread = true)
 {
-    struct tally tally = {.worker = side->worker, .timer = {count_in_callback, &tally}};
+    struct tally tally = {.worker = side->worker, .timer = {count_in_callback, .context = &tally}};
     pthread_t threads[3];
     for (size_t i = 0; i < COUNT_OF(threads); i++)
         CHECK(pthread_create(&threads[i], NULL, count_under_lock, &tally) == 0);

@@ -119,7 +119,7 @@ static void replaced_memory_keeps_its_bytes_and_loses_its_other_mappings(void **
     (void)state;
     struct cause cause;
     struct shared_block block;
-    assert_int_equal(shared_block_open(&block, NULL, 100, &cause), WEFT_OK);
+    assert_true(shared_block_open(&block, NULL, 100, &cause));
     char *own = block.base, *other = shared_memory_map(block.fd, 100, &cause);
     if (!other) {
         fail_msg("%s", cause.text);
