@@ -12,6 +12,7 @@ enum { RECEIPTS_MAX = 1 << 17 };
 /* A worker, and what its threads share. */
 struct home {
     weft_worker *worker;
+    weft_domain *domain; /* or NULL */
     enum worker_kind kind;
     int rank;
     atomic_int meetings; /* that are over */
@@ -44,7 +45,8 @@ struct actor {
     const struct guest_plan *guest; /* NULL on a host */
     uint64_t random;
     unsigned clock;
-    bool nested; /* its calls come from inside a callback, and must not block */
+    bool
+        nested; /* its calls come from a callback, or under the worker's lock, and must not block */
     struct route routes[RANKS_MAX];
     struct job *jobs, *retired;
     _Atomic(struct job *) handed; /* started by a standing claim, on any thread */
@@ -74,6 +76,7 @@ struct job {
     uint8_t *buffer;
     size_t length;
     struct iovec pieces[PIECES_MAX];
+    weft_packer packer;
     unsigned message; /* that it sends, has got, or flushes */
     unsigned wanted;  /* the message for which a receive was posted */
     union {
@@ -121,6 +124,11 @@ static inline bool one_in(struct actor *actor, unsigned count)
     return pick(actor, count) == 0;
 }
 
+static inline bool choose_packer(struct actor *actor)
+{
+    return one_in(actor, 4) && !left_out("packers");
+}
+
 /* calls.c */
 void choose_calls(struct plan *plan, uint64_t *random);
 void play(struct actor *actor);
@@ -131,6 +139,7 @@ void *guest_main(void *context);
 struct actor *actor_new(int number, struct home *home);
 void actor_free(struct actor *actor);
 void arrive(int meeting);
+void call_accept_elsewhere(struct actor *actor);
 void call_dial_self(struct actor *actor), call_dial_rejected(struct actor *actor);
 
 /* workers.c */
@@ -143,6 +152,7 @@ struct job *job_new(struct actor *actor, const char *name, int rank, bool firm,
                     void (*end)(struct job *job, weft_status status));
 bool choose_firm(struct actor *actor, int rank);
 size_t job_split(struct job *job);
+weft_packer *job_packer(struct job *job, bool reads);
 weft_op *job_op_or_null(struct job *job, bool opless);
 void job_enlist(struct job *job, weft_status status);
 void job_start(struct job *job, weft_status status);
@@ -171,6 +181,7 @@ void route_close(struct actor *actor, int rank);
 void routes_check(struct actor *actor);
 void listen_for_guests(struct home *home);
 void call_close(struct actor *actor), call_reconnect(struct actor *actor);
+void call_flush_accesses(struct actor *actor);
 void call_flush(struct actor *actor), call_abort(struct actor *actor);
 
 /* ledger.c */
@@ -214,6 +225,7 @@ void slots_confirm(struct actor *actor, int rank, unsigned before);
 void call_put(struct actor *actor), call_get(struct actor *actor);
 void call_atomic(struct actor *actor), call_accumulate(struct actor *actor);
 void call_ticket(struct actor *actor), call_import(struct actor *actor);
+void call_map(struct actor *actor), call_fickle_map(struct actor *actor);
 void call_fickle_put(struct actor *actor), call_revoke(struct actor *actor);
 
 #endif

@@ -4,7 +4,7 @@
 /* Who makes a call. One that BLOCKS is not made inside a callback. */
 enum { HOSTS = 1, GUESTS = 2, ALL = HOSTS | GUESTS, BLOCKS = 4 };
 
-static void call_nested(struct actor *actor);
+static void call_nested(struct actor *actor), call_locked(struct actor *actor);
 
 static const struct call {
     const char *name;
@@ -30,13 +30,17 @@ static const struct call {
     {"ticket", call_ticket, ALL, 3},
     {"import", call_import, ALL, 2},
     {"fickle_put", call_fickle_put, ALL, 3},
+    {"map", call_map, ALL, 3},
+    {"fickle_map", call_fickle_map, ALL, 2},
     {"revoke", call_revoke, HOSTS, 2},
     {"flush", call_flush, ALL, 5},
+    {"flush_accesses", call_flush_accesses, ALL, 3},
     {"close", call_close, ALL, 6},
     {"reconnect", call_reconnect, ALL, 5},
     {"abort", call_abort, GUESTS, 3},
     {"dial_self", call_dial_self, GUESTS | BLOCKS, 2},
     {"dial_rejected", call_dial_rejected, GUESTS | BLOCKS, 2},
+    {"accept_elsewhere", call_accept_elsewhere, GUESTS | BLOCKS, 1},
     {"timer", call_timer, ALL, 3},
     {"cancel", call_cancel, ALL, 10},
     {"wait", call_wait, ALL | BLOCKS, 10},
@@ -46,6 +50,7 @@ static const struct call {
     {"wake", call_wake, ALL | BLOCKS, 1},
     {"interrupt", call_interrupt, ALL | BLOCKS, 1},
     {"nested", call_nested, ALL | BLOCKS, 8},
+    {"locked", call_locked, ALL | BLOCKS, 3},
     {"describe", call_describe, ALL, 1},
 };
 _Static_assert(COUNT_OF(calls) <= CALLS_MAX, "raise CALLS_MAX");
@@ -76,18 +81,31 @@ static const struct call *pick_call(struct actor *actor)
     return chosen;
 }
 
+static void play_without_blocking(struct actor *actor, const char *where)
+{
+    const struct call *call;
+    for (unsigned count = 1 + pick(actor, 3); count && (call = pick_call(actor)); count--) {
+        doing("calls %s %s", call->name, where);
+        call->make(actor);
+    }
+    actor->nested = false;
+}
+
+static void call_locked(struct actor *actor)
+{
+    actor->nested = true;
+    weft_worker_lock(actor->home->worker);
+    play_without_blocking(actor, "under the worker's lock");
+    weft_worker_unlock(actor->home->worker);
+}
+
 /* Runs on any thread, as the actor, which does nothing but wait for it. */
 static void play_nested(weft_op *op)
 {
     struct actor *actor = op->context;
     int own = act_as(actor->number);
-    const struct call *call;
-    for (unsigned count = 1 + pick(actor, 3); count && (call = pick_call(actor)); count--) {
-        doing("calls %s inside a callback", call->name);
-        call->make(actor);
-    }
+    play_without_blocking(actor, "inside a callback");
     act_as(own);
-    actor->nested = false;
 }
 
 static void call_nested(struct actor *actor)

@@ -85,6 +85,22 @@ void call_flush(struct actor *actor)
     job_start(job, weft_flush(endpoint, &job->op));
 }
 
+static void accesses_flushed(struct job *job, weft_status status)
+{
+    if (status == WEFT_OK)
+        slots_confirm(job->actor, job->rank, job->started);
+}
+
+void call_flush_accesses(struct actor *actor)
+{
+    int rank = pick_rank(actor);
+    weft_endpoint *endpoint = route_to(actor, rank);
+    struct job *job =
+        job_new(actor, "flush of accesses", rank, choose_firm(actor, rank), accesses_flushed);
+    job->certain = true;
+    job_start(job, weft_flush_accesses(endpoint, &job->op));
+}
+
 void route_close(struct actor *actor, int rank)
 {
     struct route *route = &actor->routes[rank];

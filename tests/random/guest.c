@@ -65,6 +65,38 @@ void call_dial_self(struct actor *actor)
     weft_endpoint_close(accepted, NULL);
 }
 
+/* A second worker takes the client, and serves it a region of a domain that it alone has joined. */
+void call_accept_elsewhere(struct actor *actor)
+{
+    weft_worker *worker = actor->home->worker, *other;
+    weft_worker_options options = {.transports = transport_name(), .progress_thread = true};
+    weft_region *region;
+    EXPECT_OK(weft_domain_open(&options.domain));
+    EXPECT_OK(weft_domain_allocate(options.domain, 8, WEFT_ACCESS_ALL, NULL, &region));
+    EXPECT_OK(weft_worker_open(&options, &other));
+
+    weft_listener *listener;
+    weft_request *request;
+    weft_endpoint *dialed, *accepted;
+    EXPECT_OK(weft_listen(worker, "127.0.0.1:0", NULL, &listener));
+    EXPECT_OK(weft_dial(worker, weft_listener_address(listener), NULL, &dialed));
+    uint64_t old = 1;
+    weft_op op = {0};
+    weft_atomic64(dialed, weft_region_key(region), 0, WEFT_ATOMIC_ADD, 1, 0, &old, &op);
+    EXPECT_OK(weft_listener_next(listener, WEFT_FOREVER, &request));
+    EXPECT_OK(weft_accept_on(other, request, "next door", 9, &accepted));
+    EXPECT(weft_endpoint_worker(accepted) == other, "a client was accepted on the wrong worker");
+    check_answer(actor, dialed, WEFT_OK, "next door");
+    EXPECT_OK(weft_wait(worker, &op, WEFT_FOREVER));
+    EXPECT(old == 0, "a new region is not zeroed");
+
+    weft_listener_close(listener);
+    weft_domain_close(options.domain);
+    weft_endpoint_close(dialed, &op);
+    EXPECT_OK(weft_wait(worker, &op, WEFT_FOREVER));
+    weft_worker_close(other);
+}
+
 static void leave_politely(struct actor *actor)
 {
     for (int rank = 0; rank < model->plan.ranks; rank++)

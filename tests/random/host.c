@@ -121,6 +121,8 @@ static void *actor_main(void *context)
 static void open_host(struct home *home)
 {
     doing("opens its host");
+    if (model->plan.hosts[home->rank].has_domain)
+        EXPECT_OK(weft_domain_open(&home->domain));
     worker_open(home, NULL);
     EXPECT_OK(weft_worker_address(home->worker, &model->hosts[home->rank].address));
     /* A worker that has never asked for any source may drop the messages of peers that left. */
@@ -139,7 +141,7 @@ static void open_host(struct home *home)
 static void run_round(struct home *home, int round)
 {
     const struct guest_plan *plan = &model->plan.hosts[home->rank].guests[round];
-    struct home guest_home = {.kind = plan->kind, .rank = home->rank};
+    struct home guest_home = {.domain = home->domain, .kind = plan->kind, .rank = home->rank};
     bool has_guest = plan->manner != ABSENT;
     pthread_t thread;
     if (has_guest) {
@@ -183,6 +185,7 @@ void host_main(int rank)
     regions_check(&home);
     stop_keeping(&home);
     worker_leave(closer, weft_worker_close);
+    weft_domain_close(home.domain);
     actor_free(closer);
     for (int i = 0; i < count; i++)
         actor_free(actors[i]);

@@ -58,6 +58,31 @@ size_t job_split(struct job *job)
     return count;
 }
 
+static uint8_t *piece_of(weft_packer *packer, size_t offset, size_t length)
+{
+    struct job *job = (struct job *)((char *)packer - offsetof(struct job, packer));
+    EXPECT(offset <= job->length && length <= job->length - offset,
+           "a packer of %zu bytes was asked for %zu at %zu", job->length, length, offset);
+    return job->buffer + offset;
+}
+
+static void pack(weft_packer *packer, size_t offset, void *to, size_t length)
+{
+    memcpy(to, piece_of(packer, offset, length), length);
+}
+
+static void unpack(weft_packer *packer, size_t offset, const void *from, size_t length)
+{
+    memcpy(piece_of(packer, offset, length), from, length);
+}
+
+/* The buffer as a packer. */
+weft_packer *job_packer(struct job *job, bool reads)
+{
+    job->packer = (weft_packer){reads ? pack : NULL, unpack, job->length};
+    return &job->packer;
+}
+
 weft_op *job_op_or_null(struct job *job, bool opless)
 {
     if (!opless)

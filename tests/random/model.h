@@ -51,6 +51,7 @@ struct guest_plan {
 struct host_plan {
     enum worker_kind kind;
     int threads;
+    bool has_domain;       /* its regions are a domain's, which its guests join too */
     size_t budget;         /* 0 for the default, which no run fills */
     bool hasty[RANKS_MAX]; /* it gives up closes of its endpoint to that rank */
     struct guest_plan guests[ROUNDS];

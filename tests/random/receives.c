@@ -158,13 +158,21 @@ static struct job *receive_new(struct actor *actor, struct receipt *receipt, siz
     return job;
 }
 
+/* Only a receive that is never given up may be unable to give its message back. */
+static weft_packer *receive_packer(struct job *job)
+{
+    return job_packer(job, !job->firm || one_in(job->actor, 2));
+}
+
 static struct job *post_receive(struct actor *actor, struct receipt filter, size_t length,
                                 bool firm)
 {
     weft_worker *worker = actor->home->worker;
     weft_filter real = real_filter(actor, &filter);
     struct job *job = receive_new(actor, receipt_post(actor, filter), length, firm);
-    if (!real.channel && one_in(actor, 2))
+    if (choose_packer(actor))
+        job_enlist(job, weft_recv_packed(worker, &real, receive_packer(job), &job->op));
+    else if (!real.channel && one_in(actor, 2))
         job_enlist(job, weft_recv(worker, real.source, real.tag, real.mask, job->buffer,
                                   job->length, &job->op));
     else
@@ -195,7 +203,10 @@ static void use_claimed(struct actor *actor, struct receipt filter, weft_message
         receive_new(actor, receipt, claimed->envelope.length, choose_firm(actor, NOBODY));
     job->message = number;
     job->certain = true;
-    job_start(job, weft_message_recv(claimed, job->pieces, job_split(job), &job->op));
+    if (choose_packer(actor))
+        job_start(job, weft_message_recv_packed(claimed, receive_packer(job), &job->op));
+    else
+        job_start(job, weft_message_recv(claimed, job->pieces, job_split(job), &job->op));
 }
 
 /* Runs on any thread, so it leaves alone all that the actor does not share. */

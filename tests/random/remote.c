@@ -42,6 +42,7 @@ static void note_put(void *context, const weft_envelope *put, uint64_t offset)
 {
     const struct home *home = context;
     enum region_kind kind = (enum region_kind)(put->data % REGION_KINDS);
+    EXPECT(weft_endpoint_worker(put->sender) == home->worker, "a put came to another worker");
     size_t within = offset - offsetof(struct region_layout, lanes);
     struct lane_model *lane =
         &model->hosts[home->rank].regions[kind].lanes[within / sizeof(struct lane)];
@@ -66,20 +67,30 @@ static void issue_fickle_key(struct home *home)
     host->fickle_issued = number;
 }
 
+static void allocate_region(struct home *home, size_t length, const weft_region_options *options,
+                            weft_region **region)
+{
+    EXPECT_OK(home->domain
+                  ? weft_domain_allocate(home->domain, length, WEFT_ACCESS_ALL, options, region)
+                  : weft_region_allocate(home->worker, length, WEFT_ACCESS_ALL, options, region));
+}
+
 static void allocate_fickle(struct home *home)
 {
-    EXPECT_OK(
-        weft_region_allocate(home->worker, FICKLE_SIZE, WEFT_ACCESS_ALL, NULL, &home->fickle));
+    allocate_region(home, FICKLE_SIZE, NULL, &home->fickle);
 }
 
 void regions_open(struct home *home)
 {
     struct host_model *host = &model->hosts[home->rank];
     weft_region_options options = {.on_put = note_put, .context = home};
-    EXPECT_OK(weft_region_register(home->worker, &host->registered, sizeof host->registered,
-                                   WEFT_ACCESS_ALL, &options, &home->regions[REGISTERED]));
-    EXPECT_OK(weft_region_allocate(home->worker, sizeof host->registered, WEFT_ACCESS_ALL, &options,
-                                   &home->regions[ALLOCATED]));
+    size_t length = sizeof host->registered;
+    weft_region **registered = &home->regions[REGISTERED];
+    EXPECT_OK(home->domain ? weft_domain_register(home->domain, &host->registered, length,
+                                                  WEFT_ACCESS_ALL, &options, registered)
+                           : weft_region_register(home->worker, &host->registered, length,
+                                                  WEFT_ACCESS_ALL, &options, registered));
+    allocate_region(home, length, &options, &home->regions[ALLOCATED]);
     for (int kind = 0; kind < REGION_KINDS; kind++)
         host->regions[kind].key = weft_region_key(home->regions[kind]);
     allocate_fickle(home);
@@ -371,6 +382,55 @@ void call_import(struct actor *actor)
     struct job *job = access_new(actor, "key import", rank, choose_firm(actor, rank),
                                  pick(actor, REGION_KINDS), import_ended);
     job_start(job, weft_key_import(endpoint, region_of(job)->key, &job->op));
+}
+
+/* Returns NULL if the key is not mapped, as before its first use on this connection. */
+static uint8_t *map_key(struct actor *actor, int rank, weft_key key, size_t expected)
+{
+    void *base;
+    size_t length;
+    weft_status status = weft_key_map(route_to(actor, rank), key, &base, &length);
+    if (status == WEFT_ERR_UNREACHABLE)
+        return NULL;
+    expect_status("weft_key_map()", status, transport_is("shm") ? WEFT_OK : WEFT_ERR_UNREACHABLE);
+    EXPECT(length == expected, "a mapping has %zu bytes", length);
+    return base;
+}
+
+void call_map(struct actor *actor)
+{
+    int rank = pick_rank(actor);
+    const struct region_model *region = &model->hosts[rank].regions[ALLOCATED];
+    struct region_layout *memory =
+        (struct region_layout *)map_key(actor, rank, region->key, sizeof *memory);
+    if (!memory)
+        return;
+    if (one_in(actor, 3))
+        call_reconnect(actor);
+    unsigned index = pick(actor, SLOTS);
+    const struct slot *slot = &region->lanes[actor->number].slots[index];
+    if (!slot->busy && !slot->spoiled && !slot->unconfirmed)
+        check_filled(memory->lanes[actor->number].slots[index], slot->length, slot->pattern);
+    weft_key_unmap(memory, sizeof *memory);
+}
+
+/* The key may be revoked meanwhile, and then its owner must not see the stores. */
+void call_fickle_map(struct actor *actor)
+{
+    int rank = pick_rank(actor);
+    const struct host_model *host = &model->hosts[rank];
+    unsigned number = host->fickle_issued;
+    number -= number > 1 && one_in(actor, 3);
+    bool revoked = number <= host->fickle_revoked;
+    uint8_t *bytes = map_key(actor, rank, host->fickle_keys[number], FICKLE_SIZE);
+    if (!bytes)
+        return;
+    EXPECT(!revoked, "a key that was revoked has been mapped");
+    call_progress(actor);
+    weft_worker_lock(actor->home->worker); /* other threads put to the same bytes */
+    memset(bytes, 0, FICKLE_SIZE);
+    weft_worker_unlock(actor->home->worker);
+    weft_key_unmap(bytes, FICKLE_SIZE);
 }
 
 static void fickle_put_ended(struct job *job, weft_status status)

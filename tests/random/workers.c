@@ -28,6 +28,7 @@ void worker_open(struct home *home, const struct guest_plan *guest)
                                    .thread_safe = home->kind == THREAD_SAFE,
                                    .progress_thread = home->kind == PROGRESS_THREAD,
                                    .on_failure = check_failure,
+                                   .domain = home->domain,
                                    .context = (void *)guest};
     EXPECT_OK(weft_worker_open(&options, &home->worker));
 }
