@@ -4,7 +4,7 @@
 source "$(dirname "$0")/../tool/checks.sh"
 
 open_mpi=(mpiexec.openmpi --allow-run-as-root --oversubscribe --mca odls_base_sigkill_timeout 0 -n 2)
-program=(weft-openmpi-program '*fences')
+program=(weft-openmpi-program '@(*fences|*winner)')
 components=$(echo /usr/lib/*/openmpi/lib/openmpi3)
 
 # without PATTERN: Open MPI lacks those components.

@@ -150,6 +150,7 @@ job_perftest() {
 job_elsewhere() {
     # shellcheck disable=SC2034 # for check_counters
     local hosts=(-host "10.77.0.2:$ranks") used=(shm)
+    local launcher=("${launcher[@]}" -x TMPDIR) # Open MPI 4 refuses this beside its usual list
     run_steps '*ring'
     expect 1 'no process here used Weft' output
 
