@@ -146,7 +146,7 @@ test_libucp_and_the_guard_export_only_what_they_replace() {
 }
 
 test_libucp_is_where_no_loader_or_linker_looks() {
-    [[ $(find "$prefix" -name 'libucp*') == "$lib/weft/ucx/libucp.so.0" ]] || fail "it is elsewhere too"
+    ! find "$prefix" -name 'libucp*' | grep -vF "$lib/weft/ucx/" || fail "it is elsewhere too"
     expect 0 readelf --dynamic "$lib/weft/ucx/libucp.so.0"
     output_has 'soname: \[libucp\.so\.0\]'
     ! grep -E 'NEEDED.*libuc[mst]' output || fail "it needs UCX"

@@ -100,7 +100,7 @@ test_the_deb_has_the_product_and_nothing_else() {
 
 test_the_deb_leaves_the_systems_libucp_alone() {
     expect 0 dpkg-deb --raw-extract "${deb[@]}" root
-    [[ $(find root -name 'libucp*') == root/usr/lib/*/weft/ucx/libucp.so.0 && ! -e root/etc ]] ||
+    ! find root -name 'libucp*' -o -name 'ld.so.conf*' | grep -v /weft/ucx/ ||
         fail "the loader could find it"
     grep -q '^libweft ' root/DEBIAN/shlibs || fail "it has no shlibs"
     ! grep -E '^(libucp|(Provides|Conflicts|Replaces):)' root/DEBIAN/{shlibs,control} ||

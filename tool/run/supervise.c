@@ -53,8 +53,8 @@ static int judge(const struct watch *watch, const char *command, int status)
         complain("%s failed before any process used Weft", command);
         return status;
     }
-    return complain("%s ran without Weft: it uses neither a shared libucp nor libfabric, or "
-                    "LD_PRELOAD and the other variables of weft run did not reach it",
+    return complain("%s ran without Weft: no process opened a worker (it must communicate by a "
+                    "shared libucp or libfabric, and pass on LD_PRELOAD and the other variables)",
                     command);
 }
 
