@@ -88,12 +88,18 @@ static void note_for_close(void *part UNUSED, ucs_status_t status, void *context
         ep->close_status = status;
 }
 
+static void on_left(void *part, ucs_status_t status, void *context)
+{
+    stream_discard(context);
+    note_for_close(part, status, context);
+}
+
 /* A client and its server answer each other's close, as in UCX. */
 static void leave(ucp_ep_h ep, struct peer *peer)
 {
     ucp_request_param_t param = {.op_attr_mask =
                                      UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA,
-                                 .cb.send = note_for_close,
+                                 .cb.send = on_left,
                                  .user_data = ep};
     struct request *request = ep->by_listener ? request_open(ep->worker, &param) : NULL;
     weft_status status = peer_leave(peer, request ? &request->op : NULL);

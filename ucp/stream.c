@@ -88,6 +88,11 @@ static bool pull(struct stream *stream)
     return status != WEFT_PENDING;
 }
 
+static bool is_enough(const struct request *request, size_t length)
+{
+    return length == request->capacity || (length && length % request->unit == 0);
+}
+
 /* For the oldest request. Returns the status with which it can end now, or UCS_INPROGRESS. */
 static ucs_status_t fill(struct stream *stream, struct request *request)
 {
@@ -99,8 +104,7 @@ static ucs_status_t fill(struct stream *stream, struct request *request)
                 break;
             STAILQ_REMOVE_HEAD(&stream->chunks, in_stream);
         }
-        if (request->length == request->capacity ||
-            (request->length && request->length % request->unit == 0))
+        if (is_enough(request, request->length))
             return UCS_OK;
         if (stream->failure)
             return stream->failure;
@@ -178,13 +182,18 @@ void stream_watch(ucp_ep_h ep)
         look_ahead(ep->stream);
 }
 
-void stream_close(ucp_ep_h ep)
+void stream_discard(ucp_ep_h ep)
 {
-    struct stream *stream = ep->stream;
     if (ep->worker->context->features & UCP_FEATURE_STREAM) {
         weft_filter filter = filter_of(ep);
         weft_discard(ep->worker->weft, &filter);
     }
+}
+
+void stream_close(ucp_ep_h ep)
+{
+    struct stream *stream = ep->stream;
+    stream_discard(ep);
     if (!stream)
         return;
     ep->stream = NULL;
@@ -199,6 +208,21 @@ void stream_close(ucp_ep_h ep)
 }
 
 /* ---- The program's calls ---- */
+
+/* True if a new request could end at once. */
+static bool is_here(struct stream *stream, const struct request *request)
+{
+    if (!STAILQ_EMPTY(&stream->requests) || stream->serving)
+        return false;
+    size_t here;
+    do {
+        here = 0;
+        for (struct chunk *at = STAILQ_FIRST(&stream->chunks); at; at = STAILQ_NEXT(at, in_stream))
+            here += at->length - at->taken;
+    } while (!is_enough(request, min_size(here, request->capacity)) && !stream->failure &&
+             pull(stream));
+    return stream->failure || is_enough(request, min_size(here, request->capacity));
+}
 
 static ucs_status_ptr_t receive(struct stream *stream, struct request *request, size_t *length,
                                 const ucp_request_param_t *param)
@@ -224,15 +248,18 @@ ucs_status_ptr_t ucp_stream_recv_nbx(ucp_ep_h ep, void *buffer, size_t count, si
         return status_pointer(UCS_ERR_NO_MEMORY);
     request->buffer = buffer;
     request->length = 0;
-    ucs_status_t status = !stream_of(ep) ? UCS_ERR_NO_MEMORY
-                          : has(param, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL)
-                              ? UCS_ERR_NO_RESOURCE
+    ucs_status_t status = !stream_of(ep)
+                              ? UCS_ERR_NO_MEMORY
                               : data_open(request, buffer, count, param, true, &request->capacity);
     if (status != UCS_OK)
         return call_end(worker, request_answer(request, &no_param, status, ENDS_WITH_BYTES));
     request->unit = flags_of(param) & UCP_STREAM_RECV_FLAG_WAITALL ? request->capacity
                     : request->packing                             ? 1
                                                                    : element_size(param);
+    if (has(param, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) && !is_here(ep->stream, request))
+        return call_end(worker,
+                        request_answer(request, &no_param, data_close(request, UCS_ERR_NO_RESOURCE),
+                                       ENDS_WITH_BYTES));
     return call_end(worker, receive(ep->stream, request, length, param));
 }
 

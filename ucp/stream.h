@@ -11,4 +11,7 @@ void stream_watch(ucp_ep_h ep);
 /* For one that is closing: cancels its receives, and drops its data. */
 void stream_close(ucp_ep_h ep);
 
+/* Drops what has come since. */
+void stream_discard(ucp_ep_h ep);
+
 #endif

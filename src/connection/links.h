@@ -31,7 +31,7 @@ void *no_place(struct link *link, size_t *room);
 static inline void link_divert(struct link *link, const struct link_events *events)
 {
     link->events = events;
-    link->may_bypass = link->sated = false;
+    link->may_bypass = false;
 }
 
 #endif

@@ -45,8 +45,8 @@ struct link {
 
     void *owner;
     bool may_bypass; /* a frame may be taken from a ring without its event */
-    bool
-        sated; /* after a frame: the next is better left for a later round, if that costs nothing */
+    bool sated; /* more is better left unread for a later round; the link clears it as it begins to
+                   read */
     struct list retired;
 };
 

@@ -81,6 +81,7 @@ static inline struct op *begin(weft_op *outer, weft_worker *worker, const weft_f
     op->tag = inner.tag;
     op->channel = (uint8_t)inner.channel;
     op->mask = inner.mask;
+    op->plain = kind == OP_RECV && !inner.channel; /* as far as is known yet */
     op->posted.source = inner.source;
     return op;
 }
@@ -93,8 +94,7 @@ static inline __attribute__((always_inline)) weft_status post(weft_worker *worke
         return status;
     }
     const weft_op *outer = op_outer(op);
-    op->plain = !(worker->matcher->detours & TRACKED) && op->kind == OP_RECV && !op->channel &&
-                outer->timeout_ms <= 0;
+    op->plain &= !(worker->matcher->detours & TRACKED) && outer->timeout_ms <= 0;
     matcher_post(worker->matcher, op);
     if (unlikely(worker->matcher->detours & TRACKED))
         lookahead_pursue_all(worker);

@@ -57,6 +57,10 @@ void tagged_deliver(struct message *message)
 
 /* ---- Whole messages ---- */
 
+/* Why a body is stored, in its scratch. One that was given back must not tie up the next receive.
+ */
+enum { UNMATCHED, GIVEN_BACK };
+
 static void receive_filled(struct connection *conn, weft_status status)
 {
     struct op *op = conn->body->op;
@@ -80,6 +84,7 @@ static struct message *store(struct connection *conn, const weft_envelope *envel
         message_new(envelope, MESSAGE_WHOLE, sizeof *message, envelope->length);
     if (message) {
         conn->body->message = message;
+        conn->body->scratch[0] = UNMATCHED;
         conn->body->own = cursor_of(message_bytes(message), message->size);
     }
     return message;
@@ -97,7 +102,36 @@ bool tagged_save(struct connection *conn, struct op *op)
     body->cursor = &body->own;
     body->op = NULL;
     body->finish = message_filled;
+    body->scratch[0] = GIVEN_BACK;
     return true;
+}
+
+/* Returns the receive that takes a whole message as it comes in, bound to it; or NULL. One that is
+ * too short would drop bytes that it may yet have to give back. */
+static struct op *receive_for(struct connection *conn, const weft_envelope *envelope)
+{
+    struct matcher *matcher = conn->worker->matcher;
+    struct tag_entry entry = entry_of(envelope);
+    struct op *op = matcher_find_posted(matcher, &entry);
+    if (unlikely(!op || op->kind != OP_RECV || op->length < envelope->length))
+        return NULL;
+    matcher_unpost(matcher, op);
+    receive_bind(op, envelope);
+    receive_follow(op, NULL);
+    return conn->body->op = op;
+}
+
+void tagged_catch_up(struct connection *conn)
+{
+    struct body *body = conn->body;
+    struct message *message = body->message;
+    if (body->finish != message_filled || body->scratch[0] == GIVEN_BACK ||
+        !receive_for(conn, &message->outer.envelope))
+        return;
+    body->cursor = &body->op->matched.cursor;
+    body->finish = receive_filled;
+    cursor_write(body->cursor, message_bytes(message), message->size - body->remaining);
+    message_free(message);
 }
 
 void tagged_on_message(struct connection *conn, struct reader *frame)
@@ -110,15 +144,8 @@ void tagged_on_message(struct connection *conn, struct reader *frame)
     if (!credit_charge(conn, envelope.length))
         return;
 
-    /* A receive that is too short would drop bytes that it may yet have to give back. */
-    struct matcher *matcher = conn->worker->matcher;
-    struct tag_entry entry = entry_of(&envelope);
-    struct op *op = matcher_find_posted(matcher, &entry);
-    if (likely(op && op->kind == OP_RECV && op->length >= envelope.length)) {
-        matcher_unpost(matcher, op);
-        receive_bind(op, &envelope);
-        receive_follow(op, NULL);
-        conn->body->op = op;
+    struct op *op = receive_for(conn, &envelope);
+    if (likely(op)) {
         body_open(conn, &op->matched.cursor, envelope.length, frame, receive_filled);
     } else if (store(conn, &envelope)) {
         body_open(conn, &conn->body->own, envelope.length, frame, message_filled);

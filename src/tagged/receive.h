@@ -23,4 +23,8 @@ void tagged_consume(struct message *message, struct op *op);
 /* Lets the message that is filling a receive go on into memory of our own. */
 bool tagged_save(struct connection *conn, struct op *op);
 
+/* Before more of a body is taken: if it is a message that is being stored, and a receive for it has
+ * been posted since, the rest goes straight there. */
+void tagged_catch_up(struct connection *conn);
+
 #endif

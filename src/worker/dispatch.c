@@ -22,6 +22,12 @@ enum {
     WHILE_CLOSING = 4, /* it helps our own frames to leave, and promises the other side nothing */
 };
 
+static void on_more(struct connection *conn, struct reader *frame)
+{
+    tagged_catch_up(conn);
+    body_on_more(conn, frame);
+}
+
 static const struct {
     void (*handle)(struct connection *conn, struct reader *frame);
     uint8_t least; /* bytes: the type and all fields of a fixed size */
@@ -31,7 +37,7 @@ static const struct {
     [FRAME_ACTIVE] = {NULL, 16, IN_ORDER}, /* on_frame() takes every sound one */
     [FRAME_PUT] = {target_on_put, 48, STARTS_BODY},
     [FRAME_DATA] = {access_on_data, 24, STARTS_BODY | WHILE_CLOSING},
-    [FRAME_MORE] = {body_on_more, 2, 0},
+    [FRAME_MORE] = {on_more, 2, 0},
     [FRAME_ABORT] = {body_on_abort, 1, 0},
     [FRAME_OFFER] = {tagged_on_offer, 40, IN_ORDER},
     [FRAME_FETCH] = {fetch_on_frame, 17, WHILE_CLOSING},
@@ -80,19 +86,26 @@ static void take_any_frame(struct connection *conn, const void *bytes, size_t le
     }
 }
 
-/* Callbacks run between frames, so that one which posts a receive is in time for the next. */
-static void run_callbacks(weft_worker *worker)
+static bool has_receives(const struct connection *conn)
 {
-    if (!list_empty(&worker->ended))
-        op_run_callbacks(worker);
+    return conn->body->op || !list_empty(&conn->worker->matcher->posted);
+}
+
+/* Callbacks run between frames, so that one which posts a receive is in time for the next. A
+ * program that gets its last receive back may be about to post one, too. */
+static void after_bytes(struct link *link, struct connection *conn, bool had_receives)
+{
+    if (!list_empty(&conn->worker->ended))
+        op_run_callbacks(conn->worker);
+    if (had_receives && !has_receives(conn) && !conn->body->finish)
+        link->sated = true;
 }
 
 static void on_frame(struct link *link, const void *bytes, size_t length)
 {
     struct connection *conn = link->owner;
     unsigned type = length >= ACTIVE_HEAD && !conn->body->finish ? *(const uint8_t *)bytes : 0;
-    const struct list *posted = &conn->worker->matcher->posted;
-    bool awaited = type != FRAME_ACTIVE && (conn->body->op || !list_empty(posted));
+    bool had_receives = type != FRAME_ACTIVE && has_receives(conn);
     conn->delivery.consumed++;
     link->may_bypass = true; /* until link_divert() */
     if (type == FRAME_ACTIVE)
@@ -100,21 +113,23 @@ static void on_frame(struct link *link, const void *bytes, size_t length)
     else if (type != FRAME_TAGGED || length < TAGGED_HEAD ||
              !tagged_take_whole(conn, bytes, length))
         take_any_frame(conn, bytes, length);
-    run_callbacks(conn->worker);
-    /* The program has its last receive back, and may be about to post the next. */
-    link->sated = awaited && list_empty(posted) && !conn->body->finish;
+    after_bytes(link, conn, had_receives);
 }
 
 static void *on_place(struct link *link, size_t *room)
 {
+    tagged_catch_up(link->owner);
     return body_place(link->owner, room);
 }
 
 static void on_body(struct link *link, const void *bytes, size_t length)
 {
     struct connection *conn = link->owner;
+    bool had_receives = has_receives(conn);
+    if (bytes)
+        tagged_catch_up(conn);
     body_take(conn, bytes, length);
-    run_callbacks(conn->worker);
+    after_bytes(link, conn, had_receives);
 }
 
 static void on_writable(struct link *link)

@@ -121,7 +121,9 @@ static unsigned receive(struct ring_link *ring, unsigned most)
     struct ring_reader *reader = &ring->reader;
     uint64_t end = reader->position + BATCH_BYTES;
     unsigned count = 0;
-    for (uint32_t length; count < most && reader->position < end && (length = ring_peek(reader));
+    ring->link.sated = false;
+    for (uint32_t length; count < most && !ring->link.sated && reader->position < end &&
+                          (length = ring_peek(reader));
          count++) {
         const uint8_t *frame = ring_frame(reader, length);
         if (likely(frame)) {
@@ -133,8 +135,6 @@ static unsigned receive(struct ring_link *ring, unsigned most)
         }
         reader->position = ring_after(reader, length);
         report(ring);
-        if (ring->link.sated)
-            most = 0;
     }
     report(ring); /* the core may have taken frames itself */
     return count;

@@ -102,7 +102,9 @@ static size_t read_once(struct tcp_link *link, bool *more)
 static unsigned receive(struct tcp_link *link)
 {
     unsigned work = 0;
-    for (bool more = true; more && work < READS && link->state == TCP_LINK_RUNNING;)
+    link->link.sated = false;
+    for (bool more = true;
+         more && !link->link.sated && work < READS && link->state == TCP_LINK_RUNNING;)
         work += read_once(link, &more) || link->state == TCP_LINK_DEAD;
     if (work)
         link->last_read = tcp_of(link->link.transport)->ticks;
