@@ -181,11 +181,11 @@ TEST(a_client_that_had_gone_fails_the_endpoint, ALONE, .unconnected = true, .sho
 /* Gives turns until so many have done work. Returns false if the client was through before that. */
 static bool take_steps(struct scene *scene, unsigned steps)
 {
-    struct side *order[] = {scene->front, scene->client, scene->target};
+    struct side *order[3] = {scene->front, scene->client, scene->target};
     for (unsigned i = 0; steps; i++) {
         if (weft_endpoint_status(scene->dialed) != WEFT_PENDING)
             return false;
-        steps -= turn(order[i % COUNT_OF(order)]) != 0;
+        steps -= turn(order[i % 3]) != 0;
     }
     return true;
 }

@@ -48,7 +48,7 @@ static bool redirect(const struct greeting *server, const struct greeting *clien
     REQUIRE(recognised && got.ticket && got.locator.worker_id && got.locator.length <= LOCATOR_MAX);
     struct secret ours = greeting_ticket_key(server, key),
                   theirs = greeting_ticket_key(client, key);
-    REQUIRE(!memcmp(&ours, &theirs, sizeof ours) && memcmp(&ours, key, sizeof ours));
+    REQUIRE(!memcmp(&ours, &theirs, sizeof ours) && memcmp(&ours, key, sizeof ours) != 0);
     return true;
 }
 
