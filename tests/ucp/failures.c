@@ -141,6 +141,38 @@ WEFT_TEST(data_that_a_killed_peer_had_offered_cannot_be_fetched)
     assert_true(finish(ucp_am_recv_data_nbx(a->worker, offered_data, fresh(MIB), MIB, &plain)) < 0);
 }
 
+static ucp_ep_params_t handled_by(const struct peer *peer,
+                                  void (*handler)(void *, ucp_ep_h, ucs_status_t), void *argument)
+{
+    return (ucp_ep_params_t){.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS |
+                                           UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
+                                           UCP_EP_PARAM_FIELD_ERR_HANDLER,
+                             .address = (const void *)peer->address,
+                             .err_mode = UCP_ERR_HANDLING_MODE_PEER,
+                             .err_handler = {handler, argument}};
+}
+
+static void note_status(void *argument, ucp_ep_h ep UNUSED, ucs_status_t status)
+{
+    assert_ptr_equal(argument, &a->failure);
+    a->failure.status = status;
+}
+
+/* UCX's own example relies on it. */
+TEST(an_endpoints_data_takes_the_place_of_its_handlers_argument)
+{
+    struct peer *peer = peer_start(true);
+    DONE(ep_close(a->ep, 0));
+    ucp_ep_params_t params = handled_by(peer, note_status, NULL);
+    params.field_mask |= UCP_EP_PARAM_FIELD_USER_DATA;
+    params.user_data = &a->failure;
+    a->ep = ep_open(a, params, NULL);
+    DONE(send_tag(0, 1));
+    DONE(ucp_ep_flush_nbx(a->ep, &plain));
+    peer_signal(peer, SIGKILL);
+    UNTIL(a->failure.status != UCS_OK);
+}
+
 static void close_both(void *argument, ucp_ep_h ep UNUSED, ucs_status_t status UNUSED)
 {
     ucp_ep_h *eps = argument;
@@ -157,14 +189,8 @@ WEFT_TEST(an_error_handler_may_close_its_endpoint_and_another)
     static ucp_ep_h eps[2];
     struct peer *peer = peer_start(false);
     ucp_am_data_release(a->worker, offered_data);
-    ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS |
-                                            UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
-                                            UCP_EP_PARAM_FIELD_ERR_HANDLER,
-                              .address = (void *)peer->address,
-                              .err_mode = UCP_ERR_HANDLING_MODE_PEER,
-                              .err_handler = {close_both, eps}};
     for (int i = 0; i < 2; i++)
-        eps[i] = ep_open(a, params, NULL);
+        eps[i] = ep_open(a, handled_by(peer, close_both, eps), NULL);
     peer_signal(peer, SIGKILL);
     UNTIL(a->failure.calls);
     settle();

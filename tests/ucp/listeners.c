@@ -201,7 +201,8 @@ TEST(a_port_has_one_listener_and_a_client_of_none_is_told)
     assert_int_equal(getsockname(deaf, (struct sockaddr *)&twin.address, &size), 0);
     a->ep = dial(&twin, 0, &a->failure);
     UNTIL(a->failure.calls);
-    STATUS(a->failure.status, UCS_ERR_NOT_CONNECTED);
+    if (ON_WEFT || a->failure.status != UCS_ERR_CONNECTION_RESET) /* UCX gives either */
+        STATUS(a->failure.status, UCS_ERR_NOT_CONNECTED);
     assert_ptr_equal(a->failure.ep, a->ep);
     finish(ep_close(a->ep, UCP_EP_CLOSE_FLAG_FORCE));
 }
@@ -267,15 +268,16 @@ TEST(a_worker_may_be_its_own_client)
     ucp_listener_destroy(server->listener);
 }
 
+/* As in UCX's own example, the listener's worker then makes no more progress. */
 TEST(a_client_is_accepted_onto_another_worker)
 {
     struct server *server = serve_requests();
     struct node *other = node_open((struct setup){.beside = b});
     a->ep = dial(server, 0, &a->failure);
     other->ep = accept_at(other, next_request(server), &other->failure);
+    b->idle = true;
     greet(a->ep, other);
     ucp_listener_destroy(server->listener);
-    b->idle = true;
     greet(other->ep, a);
     check_stream(a->ep, other->ep);
 }
