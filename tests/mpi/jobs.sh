@@ -71,7 +71,7 @@ job_netpipe() {
 
 # scalapack PROGRAM TESTS VALUE...: each value is a line of its input file, after the heading.
 scalapack() {
-    local grids=(2 "1 $((ranks / 2))" "$ranks 2") input=${1:2}
+    local grids=(2 "1 2" "$ranks $((ranks / 2))") input=${1:2}
     printf '%s\n' "'title'" "'machine'" "'out'" 6 "${@:3}" | sed "s/^grids$/$(printf '%s\\n' "${grids[@]}")1.0e1/" \
         >"${input^^}.dat"
     launch /usr/lib/*/scalapack/"$family-tests/$1"
@@ -79,7 +79,7 @@ scalapack() {
     expect 2 '^ *0 tests (completed and failed|skipped)' output
 }
 
-# LU and QR, on a row of ranks and on two columns. They send parts of matrices as derived types.
+# LU and QR, on one row of ranks and on two. They send parts of matrices as derived types.
 job_scalapack() {
     local large=150
     ! is_emulated || large=40
