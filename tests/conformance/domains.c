@@ -130,7 +130,7 @@ TEST(a_key_may_be_used_again_as_soon_as_a_message_says_so, IN_COMPANY)
     weft_domain *domain = domain_new();
     struct server server = server_open(side, domain);
     for (unsigned round = 0; round < 8; round++) {
-        struct window window = domain_window(domain, round / 2 % 2, 1000 + round,
+        struct window window = domain_window(domain, round / 2 % 2, 1000,
                                              &(weft_region_options){.key = 7, .has_key = true});
         /* The server gets no round, unless it may have to resend. Its message takes the short cut,
          * or the queue. */
