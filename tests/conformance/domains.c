@@ -102,6 +102,12 @@ TEST(a_notice_comes_from_the_worker_that_took_the_put, IN_COMPANY)
     weft_domain_close(domain);
 }
 
+/* There an adapter refuses a write by ending the connection, and gives no reason. */
+static bool is_iwarp(struct side *side)
+{
+    return strncmp(device_of(side).device, "siw", 3) == 0;
+}
+
 /* An adapter that meets a stale key may break the connection, so each round has new servers. */
 TEST(a_key_is_stale_at_every_worker_although_none_has_run, IN_COMPANY)
 {
@@ -113,9 +119,11 @@ TEST(a_key_is_stale_at_every_worker_although_none_has_run, IN_COMPANY)
         for (size_t i = 0; i < COUNT_OF(servers); i++)
             CHECK_OK(put_bytes(side, servers[i].handle, window.key, 0, LENGTH, 1));
         CHECK_OK(weft_region_revoke(window.region));
-        for (size_t i = 0; i < COUNT_OF(servers); i++)
-            CHECK_STATUS(put_bytes(side, servers[i].handle, window.key, 0, LENGTH, 2),
-                         WEFT_ERR_ACCESS);
+        for (size_t i = 0; i < COUNT_OF(servers); i++) {
+            weft_status status = put_bytes(side, servers[i].handle, window.key, 0, LENGTH, 2);
+            if (status != WEFT_ERR_PEER_LOST || !is_iwarp(side))
+                CHECK_STATUS(status, WEFT_ERR_ACCESS);
+        }
         CHECK_FILLED(window.bytes, LENGTH, 1);
         struct server later = server_open(side, domain);
         CHECK_OK(put_bytes(side, later.handle, weft_region_key(window.region), 0, LENGTH, 3));
@@ -267,25 +275,34 @@ TEST(a_buffer_is_found_among_thousands_of_regions, IN_COMPANY)
     buffer_free(bytes, REGIONS * STRIDE);
 }
 
+static void serve_and_close(struct side *side, bool domain_first)
+{
+    side_open(side, NULL);
+    weft_domain *domain = domain_new();
+    struct server server = server_open(side, domain);
+    struct window window = domain_window(domain, ALLOCATED, 100, NULL);
+    CHECK_OK(put_bytes(side, server.handle, window.key, 0, 100, 1));
+    if (domain_first)
+        weft_domain_close(domain);
+    companion_dismiss(server.side);
+    if (!domain_first) {
+        CHECK_OK(weft_region_revoke(window.region));
+        CHECK_FILLED(window.bytes, 100, 1);
+        weft_domain_close(domain);
+    }
+    side_close(side);
+}
+
 TEST(nothing_is_held_whichever_closes_first, .manual = true)
 {
-    struct usage baseline = usage_baseline(side);
-    for (unsigned round = 0; round < 2 && side->rank == 0; round++) {
-        side_open(side, NULL);
-        weft_domain *domain = domain_new();
-        struct server server = server_open(side, domain);
-        struct window window = domain_window(domain, ALLOCATED, 100, NULL);
-        CHECK_OK(put_bytes(side, server.handle, window.key, 0, 100, 1));
-        if (round)
-            weft_domain_close(domain);
-        companion_dismiss(server.side);
-        if (!round) {
-            CHECK_OK(weft_region_revoke(window.region));
-            CHECK_FILLED(window.bytes, 100, 1);
-            weft_domain_close(domain);
-        }
-        side_close(side);
-    }
+    usage_baseline(side);
+    if (side->rank == 1)
+        return;
+    /* librdmacm opens a device for good when it first has to find a path there. */
+    serve_and_close(side, false);
+    struct usage baseline = usage_now();
+    serve_and_close(side, false);
+    serve_and_close(side, true);
     check_nothing_held(baseline);
 }
 
