@@ -148,7 +148,8 @@ bool weft_cancel(weft_worker *worker, weft_op *op);
  * which nothing has left. So it never affects the peer. */
 bool weft_cancel_unstarted(weft_worker *worker, weft_op *op);
 
-/* Starts an operation that does nothing and ends with WEFT_OK after `delay_ms`. */
+/* Starts an operation that does nothing and ends with WEFT_OK after `delay_ms`, or for 0 in the
+ * next progress. */
 weft_status weft_timer(weft_worker *worker, int delay_ms, weft_op *op);
 
 /* ---- Workers ---- */
@@ -320,10 +321,10 @@ void weft_listener_close(weft_listener *listener);
 /* Waits for the next request. Returns WEFT_ERR_TIMEOUT if none came. */
 weft_status weft_listener_next(weft_listener *listener, int timeout_ms, weft_request **request);
 
-/* Returns the private data that the client sent. */
+/* Returns the private data that the client sent, on whichever thread has the request. */
 const void *weft_request_data(const weft_request *request, size_t *length);
 
-/* Returns where the client is, as text. */
+/* Returns where the client is, as text, on whichever thread has the request. */
 const char *weft_request_peer(const weft_request *request);
 
 /* Accepts a request, with private data for the client, and frees it. Fails if the client has gone.
@@ -333,15 +334,17 @@ weft_status weft_accept(weft_request *request, const void *data, size_t length,
                         weft_endpoint **endpoint);
 
 /* Like weft_accept(), but the endpoint is that of `worker`, and so is the thread that calls,
- * whoever runs the listener's worker meanwhile. The endpoint of another worker than the listener's
- * is not yet connected, and fails if the client has gone. The listener's worker must go on making
- * progress until then. */
+ * whoever runs the listener's worker meanwhile; that one must not close before this returns. On
+ * another worker the endpoint is not yet connected: operations queue, and it fails if the client
+ * has gone. Both workers must make progress until it is connected, and closing either may fail it
+ * and the dial. The listener itself may be closed at once. */
 weft_status weft_accept_on(weft_worker *worker, weft_request *request, const void *data,
                            size_t length, weft_endpoint **endpoint);
 
 /* Rejects a request, with private data for the client, and frees it. Data that is printable ASCII
  * also becomes part of the client's error text. After WEFT_ERR_INVALID the request is still open.
- */
+ * Whichever thread has the request may call; the answer may then wait for its worker's next
+ * progress. */
 weft_status weft_reject(weft_request *request, const void *data, size_t length);
 
 /* Waits for the next client that is still there and accepts it. */

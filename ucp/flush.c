@@ -54,10 +54,10 @@ static ucs_status_t flush_aside(ucp_ep_h ep, ucp_send_nbx_callback_t callback, v
 static void on_part_flushed(void *part UNUSED, ucs_status_t status, void *context)
 {
     struct request *whole = context;
-    if (whole->first_failure == UCS_OK)
-        whole->first_failure = status;
+    if (whole->outcome == UCS_OK)
+        whole->outcome = status;
     if (--whole->parts == 0)
-        request_end(whole, whole->first_failure, ENDS_SENT);
+        request_end(whole, whole->outcome, ENDS_SENT);
 }
 
 ucs_status_ptr_t ucp_worker_flush_nbx(ucp_worker_h worker, const ucp_request_param_t *param)
@@ -66,17 +66,16 @@ ucs_status_ptr_t ucp_worker_flush_nbx(ucp_worker_h worker, const ucp_request_par
     if (!whole)
         return status_pointer(UCS_ERR_NO_MEMORY);
     whole->parts = 0;
-    whole->first_failure = UCS_OK;
+    whole->outcome = UCS_OK;
     for (ucp_ep_h ep = LIST_FIRST(&worker->unflushed), next; ep; ep = next) {
         next = LIST_NEXT(ep, in_unflushed);
         ucs_status_t status = flush_aside(ep, on_part_flushed, whole);
         whole->parts += status == UCS_INPROGRESS;
-        if (status < 0 && whole->first_failure == UCS_OK)
-            whole->first_failure = status;
+        if (status < 0 && whole->outcome == UCS_OK)
+            whole->outcome = status;
     }
-    return call_end(worker, whole->parts
-                                ? request_keep(whole, param)
-                                : request_answer(whole, param, whole->first_failure, ENDS_SENT));
+    return call_end(worker, whole->parts ? request_keep(whole, param)
+                                         : request_answer(whole, param, whole->outcome, ENDS_SENT));
 }
 
 /* ---- Closing ---- */

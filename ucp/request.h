@@ -36,10 +36,10 @@ struct request {
             size_t length, capacity;
             size_t unit; /* it may end once it has a multiple of this many bytes */
         };
-        /* A flush of a worker. */
+        /* A flush of a worker, or a receive whose callback is put off. */
         struct {
             size_t parts;
-            ucs_status_t first_failure;
+            ucs_status_t outcome;
         };
     };
     struct packing *packing; /* see datatype.h; or NULL */

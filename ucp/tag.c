@@ -3,8 +3,9 @@
 
 /* ---- Sending ---- */
 
-ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h ep, const void *buffer, size_t count, ucp_tag_t tag,
-                                  const ucp_request_param_t *param)
+static __attribute__((noinline)) ucs_status_ptr_t send_any(ucp_ep_h ep, const void *buffer,
+                                                           size_t count, ucp_tag_t tag,
+                                                           const ucp_request_param_t *param)
 {
     if (unlikely(!is_plain(param) || has(param, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL)))
         return ep_send(ep, buffer, count, tag, NULL, param);
@@ -17,6 +18,27 @@ ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h ep, const void *buffer, size_t count,
     return call_end(worker, ep_started_plain(ep, request, param, status));
 }
 
+static __attribute__((noinline)) ucs_status_ptr_t
+send_goes_on(ucp_ep_h ep, const ucp_request_param_t *param, weft_status status)
+{
+    struct request *request = request_open(ep->worker, param);
+    request->op.status = status;
+    return ep_started_plain(ep, request, param, status);
+}
+
+/* Each store counts in a stream, so the request is opened only if the send turns out to need it. */
+ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h ep, const void *buffer, size_t count, ucp_tag_t tag,
+                                  const ucp_request_param_t *param)
+{
+    if (unlikely(has(param, UCP_OP_ATTR_FIELD_REQUEST | UCP_OP_ATTR_FLAG_NO_IMM_CMPL |
+                                UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) ||
+                 !is_plain(param) || ep->worker->locks || !ep->worker->spare))
+        return send_any(ep, buffer, count, tag, param);
+    weft_status status =
+        weft_send(ep->handle, tag, buffer, count * element_size(param), &ep->worker->spare->op);
+    return likely(status == WEFT_OK) ? NULL : send_goes_on(ep, param, status);
+}
+
 ucs_status_ptr_t ucp_tag_send_sync_nbx(ucp_ep_h ep, const void *buffer, size_t count, ucp_tag_t tag,
                                        const ucp_request_param_t *param)
 {
@@ -24,6 +46,27 @@ ucs_status_ptr_t ucp_tag_send_sync_nbx(ucp_ep_h ep, const void *buffer, size_t c
 }
 
 /* ---- Receiving ---- */
+
+static void on_put_off(weft_op *op)
+{
+    request_end(request_with(op), request_with(op)->outcome, ENDS_WITH_TAG);
+}
+
+/* For a receive that has ended within its call. MPICH 5 finishes setting up one from any source
+ * only after the call, and hangs if it has called back by then, on UCX too. So one with that kind
+ * of mask calls back from the next progress. */
+static ucs_status_ptr_t answer(struct request *request, const ucp_request_param_t *param,
+                               ucs_status_t status, ucp_tag_t mask)
+{
+    bool any_source = mask >> 48 == UINT16_MAX && mask >> 32 != UINT32_MAX;
+    if (likely(!any_source || !has(param, UCP_OP_ATTR_FLAG_NO_IMM_CMPL) ||
+               !has(param, UCP_OP_ATTR_FIELD_USER_DATA)) ||
+        weft_timer(request->worker->weft, 0, &request->op) != WEFT_PENDING)
+        return request_answer(request, param, status, ENDS_WITH_TAG);
+    request->outcome = status;
+    request->op.callback = on_put_off;
+    return request_keep(request, param);
+}
 
 static void on_unpacked(weft_op *op)
 {
@@ -48,10 +91,10 @@ receive_any(ucp_worker_h worker, void *buffer, size_t count, const weft_filter *
     if (status != UCS_OK)
         return call_end(worker, request_answer(request, &no_param, status, ENDS_WITH_TAG));
     status = status_of(data_receive(request, filter, claimed, buffer, length));
-    return call_end(
-        worker, status == UCS_INPROGRESS
-                    ? request_keep(request, param)
-                    : request_answer(request, param, data_close(request, status), ENDS_WITH_TAG));
+    return call_end(worker, status == UCS_INPROGRESS
+                                ? request_keep(request, param)
+                                : answer(request, param, data_close(request, status),
+                                         filter ? filter->mask : 0));
 }
 
 ucs_status_ptr_t ucp_tag_recv_nbx(ucp_worker_h worker, void *buffer, size_t count, ucp_tag_t tag,
@@ -63,14 +106,15 @@ ucs_status_ptr_t ucp_tag_recv_nbx(ucp_worker_h worker, void *buffer, size_t coun
     struct request *request = call_begin(worker, param);
     if (unlikely(!request))
         return status_pointer(UCS_ERR_NO_MEMORY);
-    request->flags |= REQUEST_TAG_RECEIVE;
     weft_status status =
         weft_recv(worker->weft, NULL, tag, mask, buffer, count * element_size(param), &request->op);
-    if (unlikely(status != WEFT_PENDING))
-        return call_end(worker, request_answer(request, param, status_of(status), ENDS_WITH_TAG));
+    if (unlikely(status != WEFT_PENDING)) {
+        request->flags |= REQUEST_TAG_RECEIVE;
+        return call_end(worker, answer(request, param, status_of(status), mask));
+    }
     void *handle = request_keep(request, param);
     request->op.callback = request->on_tag ? request_on_tag_received : NULL;
-    request->flags |= request->on_tag ? 0 : REQUEST_BARE;
+    request->flags |= REQUEST_TAG_RECEIVE | (request->on_tag ? 0 : REQUEST_BARE);
     return call_end(worker, handle);
 }
 
@@ -103,7 +147,8 @@ void ucp_request_cancel(ucp_worker_h worker, void *request)
 {
     struct request *ours = request_of(request);
     worker_lock(worker);
-    if (ours->flags & REQUEST_TAG_RECEIVE && ucp_request_check_status(request) == UCS_INPROGRESS) {
+    if (ours->flags & REQUEST_TAG_RECEIVE && ours->op.callback != on_put_off &&
+        ucp_request_check_status(request) == UCS_INPROGRESS) {
         void (*callback)(weft_op *) = ours->op.callback;
         ours->op.callback = NULL;
         bool canceled = weft_cancel_unstarted(worker->weft, &ours->op);

@@ -51,11 +51,11 @@ struct send_queue {
 struct delivery {
     uint64_t sent, consumed;
     uint64_t others_after, others_until;
-    uint64_t confirmed;  /* of ours, that the other side has consumed */
-    uint32_t flushes;    /* in flight */
+    uint64_t confirmed; /* of ours, that the other side has consumed */
+
     int16_t our_fault;   /* of an access of ours that nobody waits for */
     int16_t their_fault; /* of one of theirs */
-    bool wrote;          /* a frame that changes memory was sent since the last FLUSH */
+    bool wrote;          /* an access that gets no answer was sent since the last FLUSH */
     bool offered;        /* or one of a message that is still open */
 };
 

@@ -34,10 +34,8 @@ static bool ask(struct connection *conn, struct op *op)
     if (!transmit_may_ask(conn, op) || !transmit_op(conn, op, head, write_u64(at, op->id), 0))
         return false;
     conn->queue.requests++;
-    if (reports) {
-        conn->delivery.flushes++;
+    if (reports)
         conn->delivery.wrote = conn->delivery.offered = false;
-    }
     return true;
 }
 
@@ -79,7 +77,7 @@ void flush_answered(struct connection *conn, struct op *op, weft_status status, 
     delivery_confirm(conn, consumed);
     if (op->kind != OP_CONFIRM) {
         /* One that nobody waits for leaves a failure to the next. */
-        conn->delivery.flushes--;
+
         conn->delivery.our_fault = (int16_t)delivery_take_fault(conn, status);
         status =
             op->internal || op->kind == OP_CLOSE ? WEFT_OK : delivery_take_fault(conn, WEFT_OK);

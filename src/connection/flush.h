@@ -14,7 +14,7 @@ static inline void delivery_confirm(struct connection *conn, uint64_t consumed)
 /* True if frames that change memory have left, and are not known to have been served. */
 static inline bool accesses_need_round_trip(const struct connection *conn)
 {
-    return conn->delivery.wrote || conn->delivery.flushes;
+    return conn->delivery.wrote || conn->queue.requests;
 }
 
 /* True if frames have left that the other side's worker is not known to have seen. */

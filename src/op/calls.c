@@ -29,6 +29,12 @@ bool weft_cancel_unstarted(weft_worker *worker, weft_op *op)
     return cancel(worker, op, false);
 }
 
+/* Timers get a turn only now and then, and one without a delay must not wait for that. */
+static void end_now(struct task *task)
+{
+    op_end(container_of(task, struct op, due), WEFT_OK);
+}
+
 weft_status weft_timer(weft_worker *worker, int delay_ms, weft_op *op)
 {
     if (!worker || !op_is_free(op) || delay_ms < 0)
@@ -38,12 +44,15 @@ weft_status weft_timer(weft_worker *worker, int delay_ms, weft_op *op)
     if (status == WEFT_OK) {
         struct op *timer = op_begin(op, worker, NULL, OP_TIMER);
         timer->state = OP_IDLE;
+        timer->due = (struct task){.run = end_now};
         list_append(&worker->timers, &timer->node);
         status = op_report(timer);
         if (op->timeout_ms > 0 && op->timeout_ms < delay_ms)
             timer->result = WEFT_ERR_TIMEOUT;
-        else
+        else if (delay_ms)
             op_set_deadline(timer, (uint64_t)delay_ms * MILLISECOND);
+        else
+            loop_defer(&worker->loop, &timer->due);
     }
     worker_leave(worker);
     return status;

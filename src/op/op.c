@@ -90,6 +90,8 @@ void op_end(struct op *op, weft_status status)
         return;
     }
 
+    if (op->kind == OP_TIMER)
+        task_cancel(&op->due);
     op->state = OP_ENDED;
     op->result = (int8_t)status;
     if (unlikely(status != WEFT_OK))

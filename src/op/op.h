@@ -120,7 +120,7 @@ struct __attribute__((may_alias)) op {
             uint8_t type, reduction;
         } accumulate;
         struct list fence; /* in queue.fences */
-        struct task due;   /* a close takes no step before this has run */
+        struct task due;   /* ends a timer of no delay; a close takes no step before it */
     };
 };
 

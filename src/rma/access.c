@@ -34,7 +34,7 @@ static bool emulate(struct connection *conn, struct op *op)
         return false;
     conn->queue.requests += answered;
     conn->queue.unordered += kind == OP_GET;
-    conn->delivery.wrote |= kind != OP_GET;
+    conn->delivery.wrote |= !answered;
     conn->counters.bytes_sent += body;
     conn->counters.accesses++;
     return true;

@@ -62,7 +62,7 @@ static bool send_part(struct connection *conn, struct op *op)
     op->flags |= OP_STARTED;
     conn->queue.requests++;
     conn->counters.bytes_sent += sent;
-    conn->delivery.wrote = true;
+
     return true;
 }
 

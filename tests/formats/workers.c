@@ -289,6 +289,11 @@ static void a_stored_offer_is_withdrawn_discarded_or_fetched(void **state)
     expect(FRAMES, "fetch");
     say(FRAMES, "slice");
     check_hello();
+
+    receive_hello();
+    say(FRAMES, "carrying-offer");
+    expect(FRAMES, "done");
+    check_hello();
     close(client_fd);
 }
 
