@@ -336,8 +336,10 @@ weft_status weft_accept(weft_request *request, const void *data, size_t length,
 /* Like weft_accept(), but the endpoint is that of `worker`, and so is the thread that calls,
  * whoever runs the listener's worker meanwhile; that one must not close before this returns. On
  * another worker the endpoint is not yet connected: operations queue, and it fails if the client
- * has gone. Both workers must make progress until it is connected, and closing either may fail it
- * and the dial. The listener itself may be closed at once. */
+ * has gone. Closing either worker before it is connected may fail it and the dial. Both must make
+ * progress until then; on tcp and shm the listener's need not if this is called in on_request, or
+ * by the thread that got the request from a worker that is not thread-safe. The listener itself may
+ * be closed at once. */
 weft_status weft_accept_on(weft_worker *worker, weft_request *request, const void *data,
                            size_t length, weft_endpoint **endpoint);
 
@@ -606,7 +608,8 @@ enum weft_access {
 };
 
 typedef struct weft_region_options {
-    /* Called from progress after a put with WEFT_WITH_DATA has landed at `offset`. */
+    /* Called from progress after a put with WEFT_WITH_DATA has landed at `offset`. For a domain's
+     * region it may still run, on another thread, just after the region has closed. */
     void (*on_put)(void *context, const weft_envelope *put, uint64_t offset);
     void *context;
     weft_key key; /* used if has_key; otherwise the key is random */
@@ -614,7 +617,8 @@ typedef struct weft_region_options {
     /* Atomics are done by the RDMA adapter, not the CPU. The two are not atomic against each other,
      * so 32-bit atomics and peers without such an adapter get WEFT_ERR_UNSUPPORTED. */
     bool device_atomics;
-    /* Where to allocate, at the start of a page, in place of whatever is mapped there; or NULL. */
+    /* Where to allocate, at the start of a page, in place of whatever is mapped there; or NULL.
+     * Closing the region unmaps it. */
     void *address;
     uint64_t reserved[5];
 } weft_region_options;

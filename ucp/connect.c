@@ -119,6 +119,7 @@ static void set_up(ucp_ep_h ep, const ucp_ep_params_t *params)
     ep->on_error =
         FIELD_OR(params, UCP_EP_PARAM_FIELD_ERR_HANDLER, err_handler, (ucp_err_handler_t){0});
     ep->user_data = FIELD_OR(params, UCP_EP_PARAM_FIELD_USER_DATA, user_data, ep->on_error.arg);
+    ep->on_error.arg = ep->user_data;
     ep->watched =
         ep->by_listener || FIELD_OR(params, UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE, err_mode,
                                     UCP_ERR_HANDLING_MODE_NONE) != UCP_ERR_HANDLING_MODE_NONE;

@@ -370,3 +370,14 @@ void loop_run_posted(struct loop *loop)
         task->run(task);
     }
 }
+
+static void collect(struct task *task)
+{
+    loop_run_posted(container_of(task, struct loop, collect));
+}
+
+void loop_run_posted_soon(struct loop *loop)
+{
+    loop->collect.run = collect;
+    loop_defer(loop, &loop->collect);
+}

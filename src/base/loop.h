@@ -70,6 +70,7 @@ struct loop {
     struct handover handover;
     pthread_mutex_t posted_mutex;
     struct list posted; /* tasks from other threads */
+    struct task collect;
 };
 
 weft_status loop_open(struct loop *loop, struct cause *cause);
@@ -135,6 +136,9 @@ void loop_post(struct loop *loop, struct task *task);
 /* For the loop's own thread: takes a posted task back; and runs them all now. */
 void loop_cancel_posted(struct loop *loop, struct task *task);
 void loop_run_posted(struct loop *loop);
+
+/* Runs them at the end of this round. */
+void loop_run_posted_soon(struct loop *loop);
 
 /* Starts to watch watch->fd, or changes the events; 0 stops. Returns 0 or an errno value. */
 int loop_watch(struct loop *loop, struct watch *watch, uint32_t events);

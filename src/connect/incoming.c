@@ -187,6 +187,7 @@ static void listener_offer(weft_request *request)
         request_refuse(request, listener ? VERDICT_BUSY : VERDICT_NOBODY, (struct private_data){0});
     } else if (listener->on_request) {
         request_hand_out(request);
+        loop_run_posted_soon(&request->worker->loop); /* for an accept onto another worker */
         listener->on_request(listener->context, request);
     } else {
         list_append(&listener->queue, &request->node);

@@ -131,7 +131,9 @@ weft_status weft_accept_on(weft_worker *worker, weft_request *request, const voi
     if (!worker)
         return api_null("the worker");
     struct private_data answer = {data, length};
-    bool own = worker == request->worker;
+    weft_worker *listening = request->worker;
+    bool own = worker == listening;
+    bool runs_both = !listening->lock && pthread_equal(request->taker, pthread_self());
     worker_enter(worker);
     weft_status status = worker_check_open(worker);
     if (status != WEFT_OK)
@@ -141,6 +143,9 @@ weft_status weft_accept_on(weft_worker *worker, weft_request *request, const voi
     else
         status = redirect_accept(worker, request, answer, endpoint);
     worker_leave(worker);
+    /* The program may have no more use for the listener's worker. */
+    if (!own && runs_both && !listening->in_round)
+        loop_run_posted(&listening->loop);
     return status;
 }
 

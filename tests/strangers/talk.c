@@ -89,7 +89,8 @@ void talk_begin(struct talk *talk)
     weft_endpoint *to = talk->endpoint;
     talk->got = talk->old = talk->received = talk->handled = 0;
     memset(talk->window.bytes, 0, WINDOW);
-    CHECK_STARTED(weft_sendv(to, 0, &(struct iovec){"8 bytes", 8}, 1,
+    static char too_long_to_carry[CARRIED_MAX + 1];
+    CHECK_STARTED(weft_sendv(to, 0, &(struct iovec){too_long_to_carry, sizeof too_long_to_carry}, 1,
                              &(weft_send_options){.flags = WEFT_SYNCHRONOUS}, &talk->send));
     CHECK_STARTED(weft_key_import(to, KEY, &talk->import));
     CHECK_STARTED(weft_get(to, KEY, 0, &talk->got, 8, &talk->get));

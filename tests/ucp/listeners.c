@@ -9,13 +9,20 @@ struct server {
     struct sockaddr_storage address;
     ucp_conn_request_h request;
     ucp_ep_h ep;
+    struct node *at_once; /* takes the client from inside the handler, after which `b` is idle */
 };
+
+static ucp_ep_h accept_at(struct node *node, ucp_conn_request_h request, struct failure *failure);
 
 static void on_request(ucp_conn_request_h request, void *argument)
 {
     struct server *server = argument;
     assert_null(server->request);
     server->request = request;
+    if (server->at_once) {
+        server->at_once->ep = accept_at(server->at_once, request, &server->at_once->failure);
+        b->idle = true;
+    }
 }
 
 static void on_accepted(ucp_ep_h ep, void *argument)
@@ -268,7 +275,17 @@ TEST(a_worker_may_be_its_own_client)
     ucp_listener_destroy(server->listener);
 }
 
-/* As in UCX's own example, the listener's worker then makes no more progress. */
+TEST(a_client_is_accepted_onto_another_worker_from_the_handler)
+{
+    struct server *server = serve_requests();
+    struct node *other = node_open((struct setup){.beside = b});
+    server->at_once = other;
+    a->ep = dial(server, 0, &a->failure);
+    UNTIL(other->ep);
+    greet(a->ep, other);
+    ucp_listener_destroy(server->listener);
+}
+
 TEST(a_client_is_accepted_onto_another_worker)
 {
     struct server *server = serve_requests();
