@@ -222,6 +222,11 @@ static void check_client_fails(struct scene *scene, bool at_once)
 static void close_front(struct scene *scene, bool at_once)
 {
     side_close(scene->front);
+    if (transport_is("shm") || transport_is("tcp")) { /* the link has moved within the accept */
+        CHECK_OK(flush_endpoint(scene->client, scene->dialed));
+        check_joined(scene);
+        return;
+    }
     if (!at_once && flush_endpoint(scene->client, scene->dialed) == WEFT_OK) {
         check_joined(scene);
         return;
