@@ -56,7 +56,7 @@ test:
 	@for step in $(wildcard tests/*/prepare); do $$step $(BUILD) || exit; done
 	$(CTEST) $(CTEST_FLAGS)
 
-QUICK = '^(conformance|unit|places|strangers|provider|reliable|formats|examples|layers|abi)'
+QUICK = '^(conformance|unit|places|strangers|provider|ucp|reliable|formats|examples|layers|abi)'
 
 quick:
 	@scripts/install-packages build test
@@ -68,9 +68,11 @@ RACED = -DWEFT_TESTS=ON -DWEFT_SANITIZE=thread -DCMAKE_C_FLAGS=-Wno-tsan
 
 races:
 	@scripts/install-packages build test
-	$(call build,$(BUILD)-tsan,$(RACED),weft-suite weft-random)
+	$(call build,$(BUILD)-tsan,$(RACED),weft-suite weft-random weft-ucp-test)
 	for transport in self shm tcp; do \
 	    $(ISOLATE) $(BUILD)-tsan/bin/weft-suite $$transport '*/threads*/*' || exit; done
+	for transport in shm tcp; do \
+	    WEFT_TRANSPORTS=$$transport $(ISOLATE) $(BUILD)-tsan/bin/weft-ucp-test '*thread*' || exit; done
 	$(call random,$(BUILD)-tsan,$(RACE_SEEDS))
 
 SANITIZED = -DWEFT_TESTS=ON -DWEFT_SANITIZE=address,undefined

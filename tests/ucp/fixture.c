@@ -98,12 +98,17 @@ void greet(ucp_ep_h ep, struct node *receiver)
     assert_string_equal(word, "hello");
 }
 
+static void node_connect(struct node *node, const struct node *peer)
+{
+    node->ep = ep_to(node, peer->address, node->setup.handles_errors ? &node->failure : NULL);
+}
+
 void pair(struct setup setup)
 {
     a = node_open(setup);
     b = node_open(setup);
-    a->ep = ep_to(a, b->address, setup.handles_errors ? &a->failure : NULL);
-    b->ep = ep_to(b, a->address, setup.handles_errors ? &b->failure : NULL);
+    node_connect(a, b);
+    node_connect(b, a);
     greet(a->ep, b);
     greet(b->ep, a);
     settle();
@@ -174,6 +179,12 @@ unsigned progress(void)
         if (nodes[i].worker && !nodes[i].idle)
             work += ucp_worker_progress(nodes[i].worker);
     return work;
+}
+
+void progress_for(int milliseconds)
+{
+    for (int64_t end = now_ms() + milliseconds; now_ms() < end;)
+        progress();
 }
 
 void settle(void)

@@ -149,6 +149,7 @@ void set_handler(struct node *node, unsigned id, uint32_t flags, ucp_am_recv_cal
 /* ---- Progress and requests (fixture.c) ---- */
 
 unsigned progress(void);
+void progress_for(int milliseconds);
 
 /* Makes progress until nothing has happened for a while. */
 void settle(void);

@@ -23,7 +23,7 @@ TEST(memory_is_reached_through_every_worker_of_its_context_and_outlives_each)
         struct region region = region_open(64 * KIB, allocated);
         struct node *later = node_open((struct setup){.beside = b});
         struct node *others[] = {earlier, later};
-        for (size_t i = 0; i < COUNT(others); i++) {
+        for (size_t i = 0; i < 2; i++) {
             note("allocated %d, worker %zu", allocated, i);
             ucp_ep_h ep = ep_to(a, others[i]->address, NULL);
             ucp_rkey_h key = region_key(b, &region, ep);

@@ -114,6 +114,16 @@ TEST(a_request_of_the_programs_may_hold_garbage_and_always_gets_the_result)
         }
 }
 
+TEST(garbage_in_a_request_is_not_taken_for_a_deadline)
+{
+    pair((struct setup){0});
+    ucp_request_param_t *own = external(1);
+    void *receive = ucp_tag_recv_nbx(b->worker, fresh(8), 8, 1, EXACT, own);
+    progress_for(20);
+    DONE(send_tag(8, 1));
+    finish_external(receive, own);
+}
+
 TEST(accesses_flushes_and_the_old_calls_take_a_request_of_the_programs)
 {
     pair((struct setup){0});

@@ -101,8 +101,7 @@ TEST(a_signal_outlasts_progress)
     fall_asleep(descriptor_of(b));
     OK(ucp_worker_signal(b->worker));
     b->idle = false;
-    for (int64_t end = now_ms() + 10; now_ms() < end;)
-        progress();
+    progress_for(10);
     STATUS(ucp_worker_arm(b->worker), UCS_ERR_BUSY);
 }
 
