@@ -2,7 +2,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_executable(weft-ucp-test ${sources})
 target_include_directories(weft-ucp-test PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(weft-ucp-test PRIVATE ucp PkgConfig::CMOCKA Threads::Threads)
+target_link_libraries(weft-ucp-test PRIVATE ucp PkgConfig::CMOCKA Threads::Threads ${CMAKE_DL_LIBS})
 if(CMAKE_CROSSCOMPILING)
     return()
 endif()

@@ -1,6 +1,8 @@
 /* Versions, settings and reports, and what Weft refuses. */
 #include "fixture.h"
 
+#include <dlfcn.h>
+
 TEST(the_version_is_one_that_programs_accept)
 {
     unsigned major, minor, release;
@@ -135,6 +137,18 @@ WEFT_TEST(what_weft_does_not_do_says_so)
     assert_int_equal(ucp_device_counter_read(a->worker, counter, fresh(8)), 0);
     assert_int_equal(ucp_device_get_mem_list_length(NULL), 0);
     assert_null(ucp_request_alloc(a->worker));
+}
+
+/* UCXX links only libucp, and opens libucs where no other library sees it. */
+WEFT_TEST(the_text_of_a_status_comes_from_the_libucs_that_the_process_has)
+{
+    const char *(*text_of)(ucs_status_t) = dlsym(RTLD_DEFAULT, "ucs_status_string");
+    assert_true(text_of && dlsym(RTLD_DEFAULT, "ucs_log_dispatch"));
+    assert_true(*text_of(UCS_ERR_CANCELED));
+    void *real = dlopen("libucs.so.0", RTLD_LAZY | RTLD_LOCAL);
+    assert_non_null(real);
+    const char *(*real_text_of)(ucs_status_t) = dlsym(real, "ucs_status_string");
+    assert_ptr_equal(text_of(UCS_ERR_CANCELED), real_text_of(UCS_ERR_CANCELED));
 }
 
 /* What the program in UCP_TEST_FOREIGN prints, which runs on a real UCX. */

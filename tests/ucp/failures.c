@@ -197,13 +197,15 @@ WEFT_TEST(an_error_handler_may_close_its_endpoint_and_another)
     assert_int_equal(a->failure.calls, 1);
 }
 
-WEFT_TEST(a_send_to_the_address_of_a_worker_that_is_gone_fails)
+/* UCX may say so as early as in ucp_ep_create(). */
+WEFT_TEST(a_worker_that_is_gone_is_unreachable)
 {
     a = node_open((struct setup){0});
     b = node_open((struct setup){0});
     void *address = memcpy(fresh(b->address_length), b->address, b->address_length);
     node_close(b);
     a->ep = ep_to(a, address, &a->failure);
-    assert_true(finish(send_tag(MIB, 1)) < 0);
+    STATUS(finish(send_tag(MIB, 1)), UCS_ERR_UNREACHABLE);
     UNTIL(a->failure.calls == 1);
+    STATUS(a->failure.status, UCS_ERR_UNREACHABLE);
 }
