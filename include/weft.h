@@ -185,6 +185,7 @@ typedef struct weft_worker_options {
     void (*on_log)(void *context, weft_log_level level, const char *line);
     weft_domain *domain; /* whose regions this worker serves beside its own */
     bool counters;       /* WEFT_COUNTERS: print the traffic on standard error when it closes */
+    bool separate_dials; /* weft_connect() never gives a connection that came through a listener */
     uint64_t reserved[13];
 } weft_worker_options;
 
@@ -305,7 +306,10 @@ typedef struct weft_listen_options {
      * weft_listener_next() or weft_accept_wait(). */
     void (*on_request)(void *context, weft_request *request);
     void *context;
-    uint64_t reserved[6];
+    /* Several threads take turns on a worker that is not thread-safe, so the one that got a request
+     * may answer it while another runs the worker. */
+    bool takes_turns;
+    uint64_t reserved[5];
 } weft_listen_options;
 
 /* Starts to listen. */
@@ -338,8 +342,8 @@ weft_status weft_accept(weft_request *request, const void *data, size_t length,
  * another worker the endpoint is not yet connected: operations queue, and it fails if the client
  * has gone. Closing either worker before it is connected may fail it and the dial. Both must make
  * progress until then; on tcp and shm the listener's need not if this is called in on_request, or
- * by the thread that got the request from a worker that is not thread-safe. The listener itself may
- * be closed at once. */
+ * by the thread that got the request and that alone runs the listener's worker. The listener itself
+ * may be closed at once. */
 weft_status weft_accept_on(weft_worker *worker, weft_request *request, const void *data,
                            size_t length, weft_endpoint **endpoint);
 

@@ -12,10 +12,11 @@ static __attribute__((cold)) ucs_status_ptr_t refuse(const ucp_request_param_t *
 }
 
 static inline __attribute__((always_inline)) ucs_status_ptr_t
-end(ucp_ep_h ep, struct request *request, const ucp_request_param_t *param, weft_status status)
+end(ucp_ep_h ep, struct request *request, const ucp_request_param_t *param, enum unflushed what,
+    weft_status status)
 {
     ucp_worker_h worker = ep->worker;
-    ep_mark_unflushed(ep);
+    ep_mark_unflushed(ep, what);
     return call_end(worker, ep_started_plain(ep, request, param, status));
 }
 
@@ -30,7 +31,7 @@ static __attribute__((noinline)) ucs_status_ptr_t put_any(ucp_ep_h ep, const voi
     struct request *request = call_begin(ep->worker, param);
     if (unlikely(!request))
         return status_pointer(UCS_ERR_NO_MEMORY);
-    return end(ep, request, param,
+    return end(ep, request, param, UNFLUSHED_WRITES,
                !count ? WEFT_OK
                       : weft_put_with(ep->handle, rkey->key, address - rkey->base, buffer,
                                       count * element_size(param), &local, op_for(request, param)));
@@ -50,7 +51,7 @@ ucs_status_ptr_t ucp_put_nbx(ucp_ep_h ep, const void *buffer, size_t count, uint
     if (!may_try(ep, param) || length - 1 >= WEFT_TRY_MAX ||
         weft_put(ep->handle, rkey->key, address - rkey->base, buffer, length, NULL) != WEFT_OK)
         return put_any(ep, buffer, count, address, rkey, param);
-    ep_mark_unflushed(ep);
+    ep_mark_unflushed(ep, UNFLUSHED_WRITES);
     return NULL;
 }
 
@@ -62,7 +63,7 @@ ucs_status_ptr_t ucp_get_nbx(ucp_ep_h ep, void *buffer, size_t count, uint64_t a
     struct request *request = call_begin(ep->worker, param);
     if (unlikely(!request))
         return status_pointer(UCS_ERR_NO_MEMORY);
-    return end(ep, request, param,
+    return end(ep, request, param, UNFLUSHED_OTHERS,
                !count ? WEFT_OK
                       : weft_get(ep->handle, rkey->key, address - rkey->base, buffer,
                                  count * element_size(param), op_for(request, param)));
@@ -113,7 +114,7 @@ static __attribute__((cold)) ucs_status_ptr_t swap_narrow(ucp_ep_h ep, const voi
                               .operands = memcpy(request->head, param->reply_buffer, width),
                               .compares = memcpy(request->head + width, compare, width),
                               .old = param->reply_buffer};
-    return end(ep, request, param,
+    return end(ep, request, param, UNFLUSHED_OTHERS,
                weft_accumulate(ep->handle, rkey->key, address - rkey->base, &swap,
                                op_for(request, param)));
 }
@@ -141,5 +142,5 @@ ucs_status_ptr_t ucp_atomic_op_nbx(ucp_ep_h ep, ucp_atomic_op_t kind, const void
         old ? WEFT_ERR_AGAIN : apply(ep, kind, operand, width, address, rkey, NULL, NULL);
     if (status == WEFT_ERR_AGAIN && op_for(request, param))
         status = apply(ep, kind, operand, width, address, rkey, old, &request->op);
-    return end(ep, request, param, status);
+    return end(ep, request, param, old ? UNFLUSHED_OTHERS : UNFLUSHED_WRITES, status);
 }

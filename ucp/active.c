@@ -6,13 +6,13 @@
 #include <string.h>
 
 enum { WEFT_HANDLER_ID = 0, WORD = 8 };
-enum head_flags { WANTS_REPLY = 1, BY_RENDEZVOUS = 2, HEADER_IN_PAYLOAD = 4 };
+enum head_flags { WANTS_REPLY = 1, BY_RENDEZVOUS = 2, HEADER_IN_PAYLOAD = 4, REFUSES = 8 };
 
 /* The program's header follows it, or starts the payload; either is padded to a word. */
 struct head {
     uint16_t id, flags;
     uint32_t header_length;
-    uint64_t length, tag; /* only BY_RENDEZVOUS */
+    uint64_t length, tag; /* only BY_RENDEZVOUS; if it REFUSES, a status and the refused body */
 };
 
 struct handler {
@@ -26,7 +26,7 @@ struct handler {
 struct descriptor {
     LIST_ENTRY(descriptor) in_worker;
     void *allocation;
-    struct peer *sender; /* NULL if the data is here */
+    weft_endpoint *sender; /* NULL if the data is here */
     uint64_t tag;
     size_t length;
     bool in_handler, spent;
@@ -61,6 +61,14 @@ static inline uint8_t *write_header(uint8_t *at, const void *header, size_t leng
     return at + round_up(length, WORD);
 }
 
+static inline uint16_t reply_flag(ucp_ep_h ep, uint32_t flags)
+{
+    if (!(flags & UCP_AM_SEND_FLAG_REPLY))
+        return 0;
+    ep->expects_replies = true;
+    return WANTS_REPLY;
+}
+
 /* Sends the headers, with `length` bytes from the buffer or the request's packing. What Weft cannot
  * take where it lies is copied to request->owned. */
 static weft_status send_whole(ucp_ep_h ep, struct request *request, struct head head,
@@ -86,22 +94,61 @@ static weft_status send_whole(ucp_ep_h ep, struct request *request, struct head 
                         length, op);
 }
 
+static void recycle(weft_op *op)
+{
+    request_recycle(request_with(op));
+}
+
+/* For one from request_of_ours() whose end nobody needs. */
+static void forget(struct request *request, weft_status status)
+{
+    request->op.callback = recycle;
+    if (status != WEFT_PENDING)
+        request_recycle(request);
+}
+
+/* The receiver may have the head of one that was canceled, so an empty body takes its place. */
+static void on_body_sent(weft_op *op)
+{
+    struct request *body = request_with(op);
+    struct request *empty = op->status == WEFT_ERR_CANCELED && !body->worker->destroyed
+                                ? request_of_ours(body->worker)
+                                : NULL;
+    if (empty)
+        forget(empty, weft_sendv(body->ep->handle, body->body.tag, NULL, 0,
+                                 &(weft_send_options){.channel = CHANNEL_ACTIVE}, &empty->op));
+    ep_on_ended(op);
+}
+
+/* The body ends only once it has arrived, which is after any refusal has. */
 static weft_status send_by_rendezvous(ucp_ep_h ep, struct request *request, struct head head,
                                       const void *header, const void *buffer)
 {
+    static const weft_send_options options = {.flags = WEFT_DELIVERED, .channel = CHANNEL_ACTIVE};
     request->owned = NULL;
-    struct request *first = request_open(ep->worker, &no_param);
+    struct request *first = request_of_ours(ep->worker);
     if (!first)
         return WEFT_ERR_NO_MEMORY;
     head.flags |= BY_RENDEZVOUS;
     head.tag = ep->worker->bodies++;
-    first->flags |= REQUEST_RELEASED;
-    first->packing = NULL;
     weft_status status = send_whole(ep, first, head, header, NULL, 0, &first->op);
     ep_started(ep, first, &no_param, status);
+    request->flags |= REQUEST_BODY;
+    request->body.tag = head.tag;
+    request->body.refusal = UCS_OK;
     return status < 0 ? status
-                      : data_send(request, ep->handle, head.tag, buffer, head.length,
-                                  &(weft_send_options){.channel = CHANNEL_ACTIVE}, &request->op);
+                      : data_send(request, ep->handle, head.tag, buffer, head.length, &options,
+                                  &request->op);
+}
+
+static void note_refusal(ucp_worker_h worker, weft_endpoint *receiver, struct head head)
+{
+    ucs_status_t status = head.length - 1 < -UCS_ERR_LAST ? -(int)head.length : UCS_ERR_IO_ERROR;
+    for (ucp_ep_h ep = LIST_FIRST(&worker->eps); ep; ep = LIST_NEXT(ep, in_worker))
+        for (struct request *each = ep->handle == receiver ? LIST_FIRST(&ep->open) : NULL; each;
+             each = LIST_NEXT(each, in_ep))
+            if (each->flags & REQUEST_BODY && each->body.tag == head.tag)
+                each->body.refusal = status;
 }
 
 static __attribute__((noinline)) ucs_status_ptr_t send_any(ucp_ep_h ep, unsigned id,
@@ -123,15 +170,17 @@ static __attribute__((noinline)) ucs_status_ptr_t send_any(ucp_ep_h ep, unsigned
     if (unlikely(status != UCS_OK))
         return call_end(worker, request_answer(request, &no_param, status, ENDS_SENT));
 
-    struct head head = {(uint16_t)id, flags & UCP_AM_SEND_FLAG_REPLY ? WANTS_REPLY : 0,
-                        (uint32_t)header_length, length, 0};
+    struct head head = {(uint16_t)id, reply_flag(ep, flags), (uint32_t)header_length, length, 0};
     weft_op *op = op_for(request, param);
     bool by_rendezvous =
         flags & both ? flags & UCP_AM_SEND_FLAG_RNDV : length >= worker->context->rendezvous_from;
     weft_status sent = by_rendezvous && length && op
                            ? send_by_rendezvous(ep, request, head, header, buffer)
                            : send_whole(ep, request, head, header, buffer, length, op);
-    return call_end(worker, ep_started(ep, request, param, sent));
+    ucs_status_ptr_t result = ep_started(ep, request, param, sent);
+    if (sent == WEFT_PENDING && request->flags & REQUEST_BODY)
+        request->op.callback = on_body_sent;
+    return call_end(worker, result);
 }
 
 ucs_status_ptr_t ucp_am_send_nbx(ucp_ep_h ep, unsigned id, const void *header, size_t header_length,
@@ -147,8 +196,7 @@ ucs_status_ptr_t ucp_am_send_nbx(ucp_ep_h ep, unsigned id, const void *header, s
     struct request *request = call_begin(worker, param);
     if (unlikely(!request))
         return status_pointer(UCS_ERR_NO_MEMORY);
-    struct head head = {(uint16_t)id, flags & UCP_AM_SEND_FLAG_REPLY ? WANTS_REPLY : 0,
-                        (uint32_t)header_length, 0, 0};
+    struct head head = {(uint16_t)id, reply_flag(ep, flags), (uint32_t)header_length, 0, 0};
     uint8_t *end = write_header(write_head(request->head, head), header, header_length);
     weft_status status = weft_am_send(ep->handle, WEFT_HANDLER_ID, request->head,
                                       (size_t)(end - request->head), buffer, length, &request->op);
@@ -182,54 +230,62 @@ static void descriptor_spend(struct descriptor *descriptor)
     free(descriptor->allocation);
 }
 
+/* A body that is shorter than its head has said was canceled. */
+static ucs_status_t outcome_of_fetch(const struct request *request, weft_status status)
+{
+    bool is_short = status == WEFT_OK && request->op.received.length < request->length;
+    return is_short ? UCS_ERR_CANCELED : status_of(status);
+}
+
 static void on_fetched(weft_op *op)
 {
     struct request *request = request_with(op);
-    peer_leave(request->sender, NULL);
-    request_end(request, data_close(request, status_of(op->status)), ENDS_WITH_BYTES);
+    request_end(request, data_close(request, outcome_of_fetch(request, op->status)),
+                ENDS_WITH_BYTES);
 }
 
-/* The request takes over the use of the peer. */
-static ucs_status_t fetch(struct request *request, struct peer *sender, uint64_t tag)
+static weft_filter filter_of(const struct descriptor *descriptor)
 {
-    weft_filter filter = {sender->handle, tag, WEFT_TAG_EXACT, CHANNEL_ACTIVE, 0};
-    request->sender = sender;
-    request->op.callback = on_fetched;
-    weft_status status = data_receive(request, &filter, NULL, request->buffer, request->capacity);
-    if (status != WEFT_PENDING)
-        peer_leave(sender, NULL);
-    return status_of(status);
+    return (weft_filter){descriptor->sender, descriptor->tag, WEFT_TAG_EXACT, CHANNEL_ACTIVE, 0};
 }
 
 /* A receive with no room lets the sender go on. */
-static void drop_body(struct peer *sender, uint64_t tag)
+static void drop_body(ucp_worker_h worker, const struct descriptor *descriptor)
 {
-    struct request *request = request_open(sender->worker, &no_param);
-    if (!request) {
-        weft_endpoint_abort(sender->handle);
-        peer_leave(sender, NULL);
-        return;
-    }
-    request->flags |= REQUEST_RELEASED;
-    request->packing = NULL;
-    request->buffer = NULL;
-    request->capacity = 0;
-    request_keep(request, &no_param);
-    if (fetch(request, sender, tag) != UCS_INPROGRESS)
-        request_recycle(request);
+    weft_filter filter = filter_of(descriptor);
+    struct request *request = request_of_ours(worker);
+    if (request)
+        forget(request, weft_recvv(worker->weft, &filter, NULL, 0, &request->op));
+    else
+        weft_endpoint_abort(descriptor->sender);
 }
 
-static void descriptor_release(struct descriptor *descriptor)
+static void refuse_body(ucp_worker_h worker, const struct descriptor *descriptor,
+                        ucs_status_t status)
+{
+    struct request *request = request_of_ours(worker);
+    if (!request) {
+        weft_endpoint_abort(descriptor->sender);
+        return;
+    }
+    write_head(request->head, (struct head){.flags = BY_RENDEZVOUS | REFUSES,
+                                            .length = (uint64_t)-status,
+                                            .tag = descriptor->tag});
+    forget(request, weft_am_send(descriptor->sender, WEFT_HANDLER_ID, request->head,
+                                 sizeof(struct head), NULL, 0, &request->op));
+}
+
+static void descriptor_release(ucp_worker_h worker, struct descriptor *descriptor)
 {
     if (descriptor->sender && !descriptor->spent)
-        drop_body(descriptor->sender, descriptor->tag);
+        drop_body(worker, descriptor);
     descriptor_spend(descriptor);
 }
 
 void ucp_am_data_release(ucp_worker_h worker, void *data)
 {
     worker_lock(worker);
-    descriptor_release((struct descriptor *)data - 1);
+    descriptor_release(worker, (struct descriptor *)data - 1);
     worker_unlock(worker);
 }
 
@@ -247,7 +303,10 @@ ucs_status_ptr_t ucp_am_recv_data_nbx(ucp_worker_h worker, void *data, void *buf
         return call_end(worker, request_answer(request, &no_param, status, ENDS_WITH_BYTES));
     if (descriptor->sender) {
         request->length = min_size(descriptor->length, request->capacity);
-        status = fetch(request, descriptor->sender, descriptor->tag);
+        weft_filter filter = filter_of(descriptor);
+        request->op.callback = on_fetched;
+        status = outcome_of_fetch(request,
+                                  data_receive(request, &filter, NULL, buffer, request->capacity));
     } else if (data_append(request, data, descriptor->length) < descriptor->length) {
         status = UCS_ERR_MESSAGE_TRUNCATED;
     }
@@ -294,7 +353,7 @@ static inline bool call(ucp_worker_h worker, struct handler handler, const struc
                         void *data, uint64_t attributes, ucs_status_t *answer)
 {
     ucp_am_recv_param_t param = {attributes, NULL};
-    if (arrival->head.flags & WANTS_REPLY) {
+    if (arrival->head.flags & WANTS_REPLY && !worker->destroyed) {
         param.recv_attr |= UCP_AM_RECV_ATTR_FIELD_REPLY_EP;
         if (!(param.reply_ep = ep_for_reply(worker, arrival->sender)))
             return false;
@@ -317,20 +376,21 @@ call_with_descriptor(ucp_worker_h worker, struct handler handler, const struct a
         descriptor_new(worker, arrival->length, by_rendezvous ? 0 : arrival->length);
     if (!descriptor)
         return false;
-    bool ready = true;
     if (by_rendezvous) {
         descriptor->tag = arrival->head.tag;
-        ready = (descriptor->sender = peer_use(worker, arrival->sender));
+        descriptor->sender = arrival->sender;
     } else if (arrival->length) {
         memcpy(descriptor + 1, arrival->data, arrival->length);
     }
-    ucs_status_t answer = UCS_OK;
-    ready = ready &&
-            call(worker, handler, arrival, descriptor + 1,
-                 by_rendezvous ? UCP_AM_RECV_ATTR_FLAG_RNDV : UCP_AM_RECV_ATTR_FLAG_DATA, &answer);
+    ucs_status_t answer = UCS_ERR_NO_ELEM;
+    bool ready =
+        call(worker, handler, arrival, descriptor + 1,
+             by_rendezvous ? UCP_AM_RECV_ATTR_FLAG_RNDV : UCP_AM_RECV_ATTR_FLAG_DATA, &answer);
     descriptor->in_handler = false;
+    if (by_rendezvous && answer < 0 && !descriptor->spent)
+        refuse_body(worker, descriptor, answer);
     if (answer != UCS_INPROGRESS || descriptor->spent)
-        descriptor_release(descriptor);
+        descriptor_release(worker, descriptor);
     return ready;
 }
 
@@ -338,6 +398,10 @@ static bool deliver(ucp_worker_h worker, const struct arrival *arrival)
 {
     unsigned id = arrival->head.id;
     bool by_rendezvous = arrival->head.flags & BY_RENDEZVOUS;
+    if (unlikely(by_rendezvous && arrival->head.flags & REFUSES)) {
+        note_refusal(worker, arrival->sender, arrival->head);
+        return true;
+    }
     struct handler handler = id < worker->handler_count && !worker->destroyed ? worker->handlers[id]
                                                                               : (struct handler){0};
     if (unlikely(!handler.callback && (!handler.older || by_rendezvous))) {
@@ -434,12 +498,7 @@ weft_status active_start(ucp_worker_h worker)
 
 void active_stop(ucp_worker_h worker)
 {
-    for (struct descriptor *descriptor; (descriptor = LIST_FIRST(&worker->descriptors));) {
-        if (descriptor->sender)
-            peer_leave(descriptor->sender, NULL);
+    for (struct descriptor *descriptor; (descriptor = LIST_FIRST(&worker->descriptors));)
         descriptor_spend(descriptor);
-    }
     free(worker->handlers);
-    worker->handlers = NULL;
-    worker->handler_count = 0;
 }

@@ -127,7 +127,7 @@ static void set_up(ucp_ep_h ep, const ucp_ep_params_t *params)
     if (name)
         snprintf(ep->name, sizeof ep->name, "%s", name);
     if (ep->by_listener)
-        ep_mark_unflushed(ep);
+        ep_mark_unflushed(ep, UNFLUSHED_OTHERS);
     /* To look for a peer's messages is to connect to it. */
     if (ep->watched)
         weft_probe(ep->worker->weft,
@@ -241,9 +241,11 @@ ucs_status_t ucp_listener_create(ucp_worker_h worker, const ucp_listener_params_
         return UCS_ERR_NO_MEMORY;
     *listener = wanted;
     worker_lock(worker);
-    weft_status status = weft_listen(
-        worker->weft, where, &(weft_listen_options){.on_request = on_request, .context = listener},
-        &listener->weft);
+    weft_listen_options options = {.on_request = on_request,
+                                   .context = listener,
+                                   .takes_turns =
+                                       worker->thread_mode == UCS_THREAD_MODE_SERIALIZED};
+    weft_status status = weft_listen(worker->weft, where, &options, &listener->weft);
     worker_unlock(worker);
     if (status == WEFT_OK)
         *result = listener;

@@ -16,6 +16,12 @@ static void depart(ucp_ep_h ep)
         ep_free(oldest);
 }
 
+/* In UCX only a listener refuses; a worker that does is unreachable. */
+static ucs_status_t status_at(ucp_ep_h ep, weft_status status)
+{
+    return status == WEFT_ERR_REFUSED && !ep->by_listener ? UCS_ERR_UNREACHABLE : status_of(status);
+}
+
 static ucp_ep_h first_untold(const struct peer *peer)
 {
     ucp_ep_h ep = LIST_FIRST(&peer->eps);
@@ -34,12 +40,13 @@ static void on_failure(void *context, weft_endpoint *handle UNUSED, weft_status 
         if (ep->for_replies)
             depart(ep);
         else if (ep->on_error.cb && !peer->worker->destroyed)
-            ep->on_error.cb(ep->on_error.arg, ep, status_of(cause));
+            ep->on_error.cb(ep->on_error.arg, ep, status_at(ep, cause));
     }
     peer_leave(peer, NULL);
 }
 
-struct peer *peer_use(ucp_worker_h worker, weft_endpoint *handle)
+/* Counts one more user of the peer behind a handle. Returns NULL if memory ran out. */
+static struct peer *peer_use(ucp_worker_h worker, weft_endpoint *handle)
 {
     struct peer *peer = weft_endpoint_context(handle);
     if (!peer && (peer = calloc(1, sizeof *peer))) {
@@ -125,6 +132,8 @@ void ep_free(ucp_ep_h ep)
         TAILQ_REMOVE(&ep->worker->departed, ep, in_departed);
         ep->worker->departed_count--;
     }
+    if (ep->held)
+        peer_leave(ep->held, NULL);
     ep_mark_flushed(ep);
     LIST_REMOVE(ep, in_worker);
     free(ep->addresses);
@@ -133,11 +142,16 @@ void ep_free(ucp_ep_h ep)
 
 /* ---- Requests ---- */
 
+/* Newer requests come first, so a piece follows the request whose fate it shares. */
 void ep_cancel(ucp_ep_h ep, unsigned flag, bool has_it)
 {
-    for (struct request *each = LIST_FIRST(&ep->open); each; each = LIST_NEXT(each, in_ep))
-        if ((bool)(each->flags & flag) == has_it)
+    bool cancels = false;
+    for (struct request *each = LIST_FIRST(&ep->open); each; each = LIST_NEXT(each, in_ep)) {
+        if (!(each->flags & REQUEST_PIECE))
+            cancels = (bool)(each->flags & flag) == has_it;
+        if (cancels)
             weft_cancel(ep->worker->weft, &each->op);
+    }
 }
 
 /* A program without a handler ends at its first error, and prints only a few words. */
@@ -159,7 +173,8 @@ static ucs_status_t conclude(ucp_ep_h ep, struct request *request, weft_status s
     if (unlikely(status < 0))
         explain(ep, request, status, text);
     free(request->owned);
-    return data_close(request, status_of(status));
+    bool refused = request->flags & REQUEST_BODY && request->body.refusal;
+    return data_close(request, refused ? request->body.refusal : status_at(ep, status));
 }
 
 void ep_on_ended(weft_op *op)
@@ -167,13 +182,15 @@ void ep_on_ended(weft_op *op)
     struct request *request = request_with(op);
     ucp_ep_h ep = request->ep;
     LIST_REMOVE(request, in_ep);
-    struct request *close = LIST_EMPTY(&ep->open) ? ep->close : NULL;
+    bool was_last = unlikely(ep->closed) && LIST_EMPTY(&ep->open);
     request_end(request, conclude(ep, request, op->status, weft_op_error(op)), ENDS_SENT);
-    if (unlikely(close)) {
-        ucs_status_t status = ep->close_status;
-        ep_free(ep);
+    if (!was_last)
+        return;
+    struct request *close = ep->close;
+    ucs_status_t status = ep->close_status;
+    ep_free(ep);
+    if (close)
         request_end(close, status, ENDS_SENT);
-    }
 }
 
 ucs_status_ptr_t ep_started(ucp_ep_h ep, struct request *request, const ucp_request_param_t *param,
@@ -190,7 +207,7 @@ ucs_status_ptr_t ep_started(ucp_ep_h ep, struct request *request, const ucp_requ
     request->op.callback = ep_on_ended;
     LIST_INSERT_HEAD(&ep->open, request, in_ep);
     if (ep->peer && !(request->flags & REQUEST_OPTIONAL))
-        ep_mark_unflushed(ep);
+        ep_mark_unflushed(ep, UNFLUSHED_OTHERS);
     return request_keep(request, param);
 }
 

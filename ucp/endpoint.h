@@ -7,11 +7,7 @@
 
 #include "datatype.h"
 
-/* Counts one more user of the peer behind a handle, which stays the caller's. Returns NULL if
- * memory ran out. */
-struct peer *peer_use(ucp_worker_h worker, weft_endpoint *handle);
-
-/* Counts one less. The last closes the connection, and returns as weft_endpoint_close(). */
+/* Counts one user less. The last closes the connection, and returns as weft_endpoint_close(). */
 weft_status peer_leave(struct peer *peer, weft_op *op);
 
 /* Both return NULL if memory ran out. The handle stays the caller's. */
@@ -25,19 +21,20 @@ void ep_free(ucp_ep_h ep);
 /* Cancels its open requests that have one of these flags, or that lack it. */
 void ep_cancel(ucp_ep_h ep, unsigned flag, bool has_it);
 
-static inline void ep_mark_unflushed(ucp_ep_h ep)
+static inline void ep_mark_unflushed(ucp_ep_h ep, enum unflushed what)
 {
-    if (unlikely(!ep->unflushed)) {
-        ep->unflushed = true;
+    if (likely(ep->unflushed >= what))
+        return;
+    if (!ep->unflushed)
         LIST_INSERT_HEAD(&ep->worker->unflushed, ep, in_unflushed);
-    }
+    ep->unflushed = (uint8_t)what;
 }
 
 static inline void ep_mark_flushed(ucp_ep_h ep)
 {
     if (ep->unflushed)
         LIST_REMOVE(ep, in_unflushed);
-    ep->unflushed = false;
+    ep->unflushed = FLUSHED;
 }
 
 /* With UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL an operation has no weft_op: it is done now or not at all.

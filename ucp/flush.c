@@ -26,6 +26,8 @@ static inline ucs_status_ptr_t flush(ucp_ep_h ep, struct request *request,
         ep->unflushed || ep->watched ? weft_flush_accesses(ep->handle, &request->op) : WEFT_OK;
     if (status != WEFT_PENDING)
         ep_mark_flushed(ep);
+    else if (ep->unflushed)
+        ep->unflushed = UNFLUSHED_OTHERS;
     return ep_started_plain(ep, request, param, status);
 }
 
@@ -37,17 +39,32 @@ ucs_status_ptr_t ucp_ep_flush_nbx(ucp_ep_h ep, const ucp_request_param_t *param)
                    : status_pointer(UCS_ERR_NO_MEMORY);
 }
 
-/* Flushes with a request of our own, and calls back unless it is done at once. */
-static ucs_status_t flush_aside(ucp_ep_h ep, ucp_send_nbx_callback_t callback, void *context)
+static ucp_request_param_t calling_back(ucp_send_nbx_callback_t callback, void *context)
 {
-    ucp_request_param_t param = {.op_attr_mask =
+    return (ucp_request_param_t){.op_attr_mask =
                                      UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA,
                                  .cb.send = callback,
                                  .user_data = context};
+}
+
+/* What else was open toward a peer that has gone reports that by itself. */
+static bool needs_flush(ucp_ep_h ep)
+{
+    if (ep->unflushed == UNFLUSHED_OTHERS && weft_endpoint_status(ep->handle) < 0)
+        ep_mark_flushed(ep);
+    return ep->unflushed;
+}
+
+/* Flushes with a request of our own, and calls back unless it is done at once. */
+static ucs_status_t flush_aside(ucp_ep_h ep, ucp_send_nbx_callback_t callback, void *context)
+{
+    ucp_request_param_t param = calling_back(callback, context);
+    if (!needs_flush(ep))
+        return UCS_OK;
     struct request *request = request_open(ep->worker, &param);
     if (!request)
         return UCS_ERR_NO_MEMORY;
-    request->flags |= REQUEST_RELEASED;
+    request->flags |= REQUEST_RELEASED | REQUEST_ASIDE;
     return status_in(flush(ep, request, &param));
 }
 
@@ -80,41 +97,48 @@ ucs_status_ptr_t ucp_worker_flush_nbx(ucp_worker_h worker, const ucp_request_par
 
 /* ---- Closing ---- */
 
-static void note_for_close(void *part UNUSED, ucs_status_t status, void *context)
+static void on_left(void *part UNUSED, ucs_status_t status, void *context)
 {
     ucp_ep_h ep = context;
-    if (status < 0 && ep->close_status == UCS_OK)
-        ep->close_status = status;
-}
-
-static void on_left(void *part, ucs_status_t status, void *context)
-{
-    stream_discard(context);
-    note_for_close(part, status, context);
+    stream_discard(ep);
+    ep->close_status = status;
 }
 
 /* A client and its server answer each other's close, as in UCX. */
-static void leave(ucp_ep_h ep, struct peer *peer)
+static void close_together(ucp_ep_h ep, struct peer *peer)
 {
-    ucp_request_param_t param = {.op_attr_mask =
-                                     UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA,
-                                 .cb.send = on_left,
-                                 .user_data = ep};
-    struct request *request = ep->by_listener ? request_open(ep->worker, &param) : NULL;
+    ucp_request_param_t param = calling_back(on_left, ep);
+    struct request *request = request_open(ep->worker, &param);
     weft_status status = peer_leave(peer, request ? &request->op : NULL);
     if (request) {
-        request->flags |= REQUEST_RELEASED;
-        note_for_close(NULL, status_in(ep_started_plain(ep, request, &param, status)), ep);
+        request->flags |= REQUEST_RELEASED | REQUEST_ASIDE;
+        ep->close_status = status_in(ep_started_plain(ep, request, &param, status));
     }
 }
 
 static void close_by_force(ucp_ep_h ep, struct peer *peer)
 {
-    if (LIST_EMPTY(&peer->eps))
+    if (peer->users == 1)
         weft_endpoint_abort(peer->handle);
     else
         ep_cancel(ep, REQUEST_OPTIONAL, false);
     peer_leave(peer, NULL);
+}
+
+/* It ends as a flush does. Sends that wait for their receive go on. */
+static ucs_status_ptr_t close_by_address(ucp_ep_h ep, struct request *request,
+                                         const ucp_request_param_t *param)
+{
+    bool flushes = needs_flush(ep);
+    weft_status status = flushes ? weft_flush_accesses(ep->handle, &request->op) : WEFT_OK;
+    ep->held = ep_detach(ep);
+    if (ep->expects_replies && weft_endpoint_status(ep->handle) >= WEFT_OK)
+        ep_for_reply(ep->worker, ep->handle);
+    request->flags |= REQUEST_ASIDE;
+    ucs_status_ptr_t result = ep_started_plain(ep, request, param, status);
+    if (LIST_EMPTY(&ep->open))
+        ep_free(ep);
+    return result;
 }
 
 ucs_status_ptr_t ucp_ep_close_nbx(ucp_ep_h ep, const ucp_request_param_t *param)
@@ -123,15 +147,17 @@ ucs_status_ptr_t ucp_ep_close_nbx(ucp_ep_h ep, const ucp_request_param_t *param)
     struct request *request = call_begin(worker, param);
     if (!request)
         return status_pointer(UCS_ERR_NO_MEMORY);
+    if (ep->closed)
+        return call_end(worker,
+                        request_answer(request, &no_param, UCS_ERR_NOT_CONNECTED, ENDS_SENT));
     bool by_force = flags_of(param) & UCP_EP_CLOSE_FLAG_FORCE;
+    ep->closed = true;
     stream_close(ep);
     ep_cancel(ep, REQUEST_OPTIONAL, true);
-    /* What failed with a peer that has gone was reported then. */
-    if (!by_force && ep->unflushed && !ep->by_listener &&
-        weft_endpoint_status(ep->handle) >= WEFT_OK)
-        note_for_close(NULL, flush_aside(ep, note_for_close, ep), ep);
+    if (ep->peer && !by_force && !ep->by_listener)
+        return call_end(worker, close_by_address(ep, request, param));
     if (ep->peer)
-        (by_force ? close_by_force : leave)(ep, ep_detach(ep));
+        (by_force ? close_by_force : close_together)(ep, ep_detach(ep));
 
     if (!LIST_EMPTY(&ep->open)) {
         ep->close = request;

@@ -134,57 +134,57 @@ static void import_early(ucp_ep_h ep, weft_key key)
 
 ucs_status_t ucp_ep_rkey_unpack(ucp_ep_h ep, const void *buffer, ucp_rkey_h *result)
 {
-    if (memcmp(buffer, magic, sizeof magic) != 0)
+    /* Open MPI 4 unpacks zeros for a dynamic window, which to UCX are a key to nothing. */
+    struct packed_key packed = {0};
+    if (memcmp(buffer, magic, sizeof magic) == 0)
+        memcpy(&packed, buffer, sizeof packed);
+    else if (memcmp(buffer, packed.magic, sizeof magic) != 0)
         return complain(UCS_ERR_INVALID_PARAM, "a remote key is not Weft's; if its owner runs on "
                                                "UCX itself, start that under weft run too");
-    struct packed_key packed;
-    memcpy(&packed, buffer, sizeof packed);
     ucp_rkey_h rkey = malloc(sizeof *rkey);
     if (!rkey)
         return UCS_ERR_NO_MEMORY;
-    *rkey = (struct ucp_rkey){packed.key, packed.base, packed.allocated ? ep->handle : NULL,
-                              packed.length, NULL};
+    *rkey = (struct ucp_rkey){packed.key,    packed.base, packed.allocated ? ep->handle : NULL,
+                              packed.length, NULL,        0};
     if (packed.allocated)
         import_early(ep, packed.key);
     *result = rkey;
     return UCS_OK;
 }
 
-/* This alone of all calls on a key waits for its owner, if the import is still under way. */
-static void map(ucp_rkey_h rkey)
+/* This alone of all calls on a key waits for its owner, if the import is still under way. Returns
+ * NULL if the memory cannot be mapped. */
+static void *map(ucp_rkey_h rkey)
 {
     weft_op import = {0};
-    size_t length;
     weft_worker *worker = weft_endpoint_worker(rkey->owner);
     if (weft_key_import(rkey->owner, rkey->key, &import) == WEFT_PENDING &&
         weft_wait(worker, &import, WEFT_FOREVER) == WEFT_ERR_INVALID)
         weft_cancel(worker, &import); /* we are in a callback */
-    if (import.status == WEFT_OK &&
-        weft_key_map(rkey->owner, rkey->key, &rkey->mapping, &length) == WEFT_OK)
-        rkey->length = length;
-    else
-        rkey->owner = NULL;
-}
-
-static bool is_ours(weft_endpoint *owner)
-{
+    if (import.status != WEFT_OK)
+        return NULL;
     weft_endpoint_info info;
-    weft_endpoint_query(owner, &info);
-    return strcmp(info.transport, "self") == 0;
+    weft_worker_lock(worker);
+    weft_endpoint_query(rkey->owner, &info);
+    void *mapping = rkey->mapping;
+    if (!mapping && strcmp(info.transport, "self") == 0)
+        mapping = (void *)(uintptr_t)rkey->base;
+    else if (!mapping && weft_key_map(rkey->owner, rkey->key, &mapping, &rkey->mapped) != WEFT_OK)
+        mapping = NULL;
+    /* Pairs with the acquire below. */
+    __atomic_store_n(&rkey->mapping, mapping, __ATOMIC_RELEASE);
+    weft_worker_unlock(worker);
+    return mapping;
 }
 
 ucs_status_t ucp_rkey_ptr(ucp_rkey_h rkey, uint64_t address, void **result)
 {
-    weft_endpoint *owner = rkey->owner;
-    if (!rkey->mapping && owner)
-        map(rkey);
-    if (!rkey->mapping && owner && is_ours(owner))
-        rkey->mapping = (void *)(uintptr_t)rkey->base;
-    if (!rkey->mapping)
+    void *mapping = __atomic_load_n(&rkey->mapping, __ATOMIC_ACQUIRE);
+    if (!mapping && (!rkey->owner || !(mapping = map(rkey))))
         return UCS_ERR_UNREACHABLE;
-    if (address - rkey->base >= rkey->length)
+    if (address - rkey->base >= (rkey->mapped ? rkey->mapped : rkey->length))
         return UCS_ERR_INVALID_ADDR;
-    *result = (char *)rkey->mapping + (address - rkey->base);
+    *result = (char *)mapping + (address - rkey->base);
     return UCS_OK;
 }
 
@@ -198,7 +198,7 @@ ucs_status_t ucp_rkey_compare(ucp_worker_h worker UNUSED, ucp_rkey_h first, ucp_
 
 void ucp_rkey_destroy(ucp_rkey_h rkey)
 {
-    if (rkey && rkey->mapping && rkey->owner)
-        weft_key_unmap(rkey->mapping, rkey->length);
+    if (rkey && rkey->mapped)
+        weft_key_unmap(rkey->mapping, rkey->mapped);
     free(rkey);
 }

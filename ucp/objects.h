@@ -61,22 +61,28 @@ struct peer {
     weft_endpoint *handle;
     ucp_worker_h worker;
     LIST_HEAD(, ucp_ep) eps; /* that are open, in the order of their numbers */
-    unsigned users;          /* those, and active messages whose bodies are still to come */
+    unsigned users;          /* those, and closed ones whose requests are still open */
     bool explained;          /* its failure was printed */
 };
+
+/* Only the failure of a write is left for a flush to report. */
+enum unflushed { FLUSHED, UNFLUSHED_OTHERS, UNFLUSHED_WRITES };
 
 struct ucp_ep {
     weft_endpoint *handle; /* the peer's */
     ucp_worker_h worker;
-    bool unflushed;   /* it is in that list */
-    bool for_replies; /* the program has not created it */
-    bool watched;     /* the program wants to hear of a failure, so it connects at once */
+    uint8_t unflushed;    /* enum unflushed; it is in that list unless this is 0 */
+    bool expects_replies; /* which may come after its close */
+    bool closed;          /* it is freed once `open` is empty */
+    bool for_replies;     /* the program has not created it */
+    bool watched;         /* the program wants to hear of a failure, so it connects at once */
     bool by_listener;
     bool failure_told;
     ucs_status_t close_status;
     unsigned number;       /* the same as that of its partner at the peer */
     struct peer *peer;     /* NULL once it is closing, or has departed */
-    struct request *close; /* that ends once `open` is empty */
+    struct peer *held;     /* by one that is closed */
+    struct request *close; /* that ends when it is freed; or NULL */
     LIST_HEAD(, request) open;
     struct stream *stream; /* or NULL */
     ucp_err_handler_t on_error;
@@ -93,6 +99,7 @@ struct ucp_rkey {
     weft_endpoint *owner; /* only for ucp_rkey_ptr(); NULL if there is nothing to map */
     uint64_t length;
     void *mapping; /* or NULL */
+    size_t mapped; /* bytes to unmap */
 };
 
 static inline void worker_lock(ucp_worker_h worker)

@@ -44,6 +44,27 @@ bool pool_grow(ucp_worker_h worker)
     return true;
 }
 
+struct request *request_of_ours(ucp_worker_h worker)
+{
+    struct request *request = request_open(worker, &no_param);
+    if (request) {
+        request->flags |= REQUEST_RELEASED;
+        request->packing = NULL;
+        request_keep(request, &no_param);
+    }
+    return request;
+}
+
+void pool_cancel_receives(ucp_worker_h worker)
+{
+    for (struct slab *slab = worker->slabs; slab; slab = slab->next)
+        for (size_t i = 0; i < SLAB_REQUESTS; i++) {
+            struct request *request = request_in(worker, slab, i);
+            if (request->op.status == WEFT_PENDING && request->flags & REQUEST_TAG_RECEIVE)
+                weft_cancel(worker->weft, &request->op);
+        }
+}
+
 void pool_free(ucp_worker_h worker)
 {
     for (struct slab *slab; (slab = worker->slabs); free(slab)) {
@@ -55,17 +76,38 @@ void pool_free(ucp_worker_h worker)
 
 /* ---- Ends ---- */
 
+/* A receive has no endpoint whose handler could name the cause. */
+static __attribute__((cold)) ucs_status_t explain_receive(const weft_op *op)
+{
+    if (op->status != WEFT_ERR_CANCELED && op->status != WEFT_ERR_TRUNCATED) {
+        struct peer *peer = op->received.sender ? weft_endpoint_context(op->received.sender) : NULL;
+        ucp_ep_h ep = peer ? LIST_FIRST(&peer->eps) : NULL;
+        if (ep && !ep->on_error.cb && !ep->for_replies && !peer->explained)
+            complain(UCS_OK, "%s", weft_op_error(op));
+        if (peer)
+            peer->explained = true;
+    }
+    return status_of(op->status);
+}
+
 void request_on_tag_received(weft_op *op)
 {
-    request_end(request_with(op), status_of(op->status), ENDS_WITH_TAG);
+    request_end(request_with(op), likely(op->status == WEFT_OK) ? UCS_OK : explain_receive(op),
+                ENDS_WITH_TAG);
 }
 
 ucs_status_t ucp_request_check_status(void *request)
 {
     struct request *ours = request_of(request);
-    if (ours->flags & REQUEST_BARE)
-        return status_of(__atomic_load_n(&ours->op.status, __ATOMIC_ACQUIRE));
-    return __atomic_load_n(&ours->status, __ATOMIC_ACQUIRE);
+    if (!(ours->flags & REQUEST_BARE))
+        return __atomic_load_n(&ours->status, __ATOMIC_ACQUIRE);
+    weft_status status = __atomic_load_n(&ours->op.status, __ATOMIC_ACQUIRE);
+    if (likely(status >= WEFT_OK))
+        return status_of(status);
+    worker_lock(ours->worker);
+    ucs_status_t failure = explain_receive(&ours->op);
+    worker_unlock(ours->worker);
+    return failure;
 }
 
 ucs_status_t ucp_tag_recv_request_test(void *request, ucp_tag_recv_info_t *info)
@@ -109,12 +151,19 @@ ucs_status_t ucp_request_query(void *request, ucp_request_attr_t *attr)
     return UCS_OK;
 }
 
+/* MPICH 5 releases one twice while it spawns. */
+static inline void give_back(struct request *request)
+{
+    request_recycle(request);
+    request->flags &= (uint8_t)~REQUEST_POOLED;
+}
+
 static __attribute__((noinline)) void give_up_slowly(struct request *request, bool keeps_callback)
 {
     ucp_worker_h worker = request->worker;
     worker_lock(worker);
     if (ucp_request_check_status(request + 1) != UCS_INPROGRESS) {
-        request_recycle(request);
+        give_back(request);
     } else {
         if (request->flags & REQUEST_BARE)
             request->op.callback = request_on_tag_received;
@@ -128,7 +177,7 @@ static __attribute__((noinline)) void give_up_slowly(struct request *request, bo
 static inline void give_up(struct request *request, bool keeps_callback)
 {
     if (likely(!request->worker->locks && request->status != UCS_INPROGRESS))
-        request_recycle(request);
+        give_back(request);
     else
         give_up_slowly(request, keeps_callback);
 }

@@ -14,6 +14,9 @@ enum request_flags {
     REQUEST_BARE = 4,     /* a receive that needs nothing of us at its end: see op.status */
     REQUEST_TAG_RECEIVE = 8,
     REQUEST_OPTIONAL = 16, /* nobody misses it if it is canceled or fails */
+    REQUEST_ASIDE = 32,    /* ours, and carries none of the program's data */
+    REQUEST_BODY = 64,     /* the data of an active message by rendezvous */
+    REQUEST_PIECE = 128,   /* ours, for a part of the buffer of the next request on its endpoint */
 };
 
 enum { REQUEST_HEAD_MAX = 64 };
@@ -25,13 +28,19 @@ struct request {
         struct {
             ucp_ep_h ep;
             LIST_ENTRY(request) in_ep;
-            void *owned;                    /* freed at its end */
-            uint8_t head[REQUEST_HEAD_MAX]; /* of an active message; or operands */
+            void *owned; /* freed at its end */
+            union {
+                uint8_t head[REQUEST_HEAD_MAX]; /* of an active message; or operands */
+                struct {
+                    uint64_t tag;
+                    ucs_status_t refusal; /* by the receiver's handler */
+                } body;
+            };
         };
         /* A receive of a stream, or of an active message's data. */
         struct {
             STAILQ_ENTRY(request) in_stream;
-            struct peer *sender;
+
             uint8_t *buffer;
             size_t length, capacity;
             size_t unit; /* it may end once it has a multiple of this many bytes */
@@ -187,6 +196,12 @@ static inline ucs_status_ptr_t call_end(ucp_worker_h worker, ucs_status_ptr_t re
     worker_unlock(worker);
     return result;
 }
+
+/* A request of our own that frees itself. Returns NULL if memory ran out. */
+struct request *request_of_ours(ucp_worker_h worker);
+
+/* Cancels the receives that are open, where their requests are from the pool. */
+void pool_cancel_receives(ucp_worker_h worker);
 
 /* The callback of a tagged receive's operation. */
 void request_on_tag_received(weft_op *op);

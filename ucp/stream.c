@@ -8,6 +8,9 @@
 /* Short messages are received ahead of the program, until this many bytes wait. */
 enum { AHEAD = 960 };
 
+/* A receiver takes a message whole, however little the program asks for. */
+enum { PIECE_MAX = 4 << 20 };
+
 /* The word before the first byte that is left points to the chunk, once the program has it. */
 struct chunk {
     STAILQ_ENTRY(chunk) in_stream;
@@ -29,11 +32,31 @@ struct stream {
     ucs_status_t failure;
 };
 
+/* Pieces are received in order, so the last one's end is that of all. */
 ucs_status_ptr_t ucp_stream_send_nbx(ucp_ep_h ep, const void *buffer, size_t count,
                                      const ucp_request_param_t *param)
 {
-    return ep_send(ep, buffer, count, ep->number, &(weft_send_options){.channel = CHANNEL_STREAMS},
-                   param);
+    static const weft_send_options options = {.channel = CHANNEL_STREAMS};
+    size_t length = count * element_size(param);
+    if (likely(length <= PIECE_MAX) || !is_plain(param) ||
+        has(param, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL))
+        return ep_send(ep, buffer, count, ep->number, &options, param);
+    ucp_worker_h worker = ep->worker;
+    ucp_request_param_t in_bytes = *param;
+    in_bytes.op_attr_mask &= ~(uint32_t)UCP_OP_ATTR_FIELD_DATATYPE;
+    worker_lock(worker);
+    for (size_t piece = (length - 1) % PIECE_MAX + 1; length > PIECE_MAX; piece = PIECE_MAX) {
+        ucs_status_ptr_t result = ep_send(ep, buffer, piece, ep->number, &options, &no_param);
+        if (status_in(result) < 0) {
+            weft_endpoint_abort(ep->handle); /* the rest must not pass for the whole */
+            return call_end(worker, result);
+        }
+        if (is_request(result))
+            request_of(result)->flags |= REQUEST_RELEASED | REQUEST_PIECE;
+        buffer = (const char *)buffer + piece;
+        length -= piece;
+    }
+    return call_end(worker, ep_send(ep, buffer, length, ep->number, &options, &in_bytes));
 }
 
 /* ---- From messages to requests ---- */

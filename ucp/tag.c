@@ -142,19 +142,20 @@ ucs_status_ptr_t ucp_tag_msg_recv_nbx(ucp_worker_h worker, void *buffer, size_t 
     return receive_any(worker, buffer, count, NULL, (weft_message *)message, param);
 }
 
-/* Only a receive that has not matched is canceled, and its callback runs before this returns. */
+/* Only a receive that has not matched is canceled. Its callback runs before this returns, as does
+ * one that was put off, which MPICH would otherwise take for canceled. */
 void ucp_request_cancel(ucp_worker_h worker, void *request)
 {
     struct request *ours = request_of(request);
     worker_lock(worker);
-    if (ours->flags & REQUEST_TAG_RECEIVE && ours->op.callback != on_put_off &&
-        ucp_request_check_status(request) == UCS_INPROGRESS) {
+    if (ours->flags & REQUEST_TAG_RECEIVE && ucp_request_check_status(request) == UCS_INPROGRESS) {
         void (*callback)(weft_op *) = ours->op.callback;
+        weft_envelope received = callback == on_put_off ? ours->op.received : (weft_envelope){0};
         ours->op.callback = NULL;
         bool canceled = weft_cancel_unstarted(worker->weft, &ours->op);
         ours->op.callback = callback;
         if (canceled)
-            ours->op.received = (weft_envelope){0};
+            ours->op.received = received;
         if (canceled && callback)
             callback(&ours->op);
     }

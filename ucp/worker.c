@@ -25,14 +25,26 @@ static ucs_status_t signal_to(ucp_worker_h worker, const ucp_worker_params_t *pa
     return UCS_OK;
 }
 
+/* A program that sends more than that before it receives would otherwise hang without a word. */
+static void tell_of_a_full_budget(void *context UNUSED, weft_log_level level UNUSED,
+                                  const char *line)
+{
+    if (strstr(line, "WEFT_RECEIVE_BUDGET"))
+        complain(UCS_OK, "%s", line);
+}
+
 static ucs_status_t start(ucp_worker_h worker, const ucp_worker_params_t *params)
 {
     /* Only a thread-safe worker stays armed through other calls, as UCX's does. */
     bool sleeps = worker->context->features & UCP_FEATURE_WAKEUP;
     worker->locks = worker->thread_mode == UCS_THREAD_MODE_MULTI || sleeps;
-    weft_status status = weft_worker_open(
-        &(weft_worker_options){.thread_safe = worker->locks, .domain = worker->context->domain},
-        &worker->weft);
+    weft_worker_options options = {
+        .thread_safe = worker->locks, .domain = worker->context->domain, .separate_dials = true};
+    if (!getenv("WEFT_LOG")) {
+        options.log = "info";
+        options.on_log = tell_of_a_full_budget;
+    }
+    weft_status status = weft_worker_open(&options, &worker->weft);
     if (status == WEFT_OK)
         status = active_start(worker);
     if (status != WEFT_OK)
@@ -81,26 +93,43 @@ ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t 
     return status;
 }
 
-/* What the program was told is done, or has released, is delivered. It gets no more callbacks. */
-void ucp_worker_destroy(ucp_worker_h worker)
+static bool has_released_sends(ucp_worker_h worker)
 {
-    worker_lock(worker);
-    worker->destroyed = true;
+    for (ucp_ep_h ep = LIST_FIRST(&worker->eps); ep; ep = LIST_NEXT(ep, in_worker))
+        for (struct request *each = LIST_FIRST(&ep->open); each; each = LIST_NEXT(each, in_ep))
+            if ((each->flags & (REQUEST_RELEASED | REQUEST_ASIDE | REQUEST_OPTIONAL)) ==
+                REQUEST_RELEASED)
+                return true;
+    return false;
+}
+
+/* Giving up the handles limits what is still open to the peer timeout. */
+static void leave_peers(ucp_worker_h worker)
+{
     for (ucp_ep_h ep = LIST_FIRST(&worker->eps); ep; ep = LIST_NEXT(ep, in_worker)) {
         stream_close(ep);
         ep_cancel(ep, REQUEST_OPTIONAL, true);
         ep_cancel(ep, REQUEST_RELEASED, false);
+        struct peer *peer = ep->peer ? ep_detach(ep) : ep->held;
+        ep->held = NULL;
+        if (peer)
+            peer_leave(peer, NULL);
     }
-    worker_unlock(worker);
-    bool stuck = weft_worker_drain(worker->weft) == WEFT_ERR_TIMEOUT;
-    if (stuck)
-        complain(UCS_OK, "%s", weft_last_error());
+}
 
+/* What the program was told is done, or has released, is delivered. It gets no more callbacks, and
+ * may have freed the buffers of its receives. */
+void ucp_worker_destroy(ucp_worker_h worker)
+{
+    worker_lock(worker);
+    worker->destroyed = true;
+    pool_cancel_receives(worker);
+    leave_peers(worker);
+    worker_unlock(worker);
+    while (has_released_sends(worker))
+        weft_worker_wait(worker->weft, WEFT_FOREVER);
+    weft_worker_close(worker->weft);
     active_stop(worker);
-    for (ucp_ep_h ep = LIST_FIRST(&worker->eps); ep; ep = LIST_NEXT(ep, in_worker))
-        if (ep->peer)
-            peer_leave(ep_detach(ep), NULL);
-    (stuck ? weft_worker_abort : weft_worker_close)(worker->weft);
     while (!LIST_EMPTY(&worker->eps))
         ep_free(LIST_FIRST(&worker->eps));
     pool_free(worker);

@@ -171,6 +171,7 @@ weft_status settings_read(struct settings *settings, const weft_worker_options *
         .transports = list_of(options->transports, "WEFT_TRANSPORTS"),
         .devices = list_of(options->devices, "WEFT_DEVICES"),
         .key_file = text_of(options->key_file, "WEFT_KEY_FILE"),
+        .separate_dials = options->separate_dials,
     };
     const double given[NUMBER_COUNT] = {options->peer_timeout_ms * (double)MILLISECOND,
                                         (double)options->receive_budget, options->connect_limit,

@@ -93,7 +93,7 @@ struct endpoint *incoming_endpoint(weft_worker *worker, const weft_request *requ
     /* A handle from weft_connect() that was never used takes this connection. */
     bool impostor;
     struct endpoint *known = known_endpoint(worker, request, &impostor);
-    bool reuse = known && known->addressed && !known->conn &&
+    bool reuse = known && known->addressed && !worker->settings.separate_dials && !known->conn &&
                  known->worker_id != worker->connect->host.worker_id;
     struct endpoint *endpoint = prepare(worker, request, reuse ? known : NULL);
     if (endpoint) {
@@ -183,6 +183,7 @@ static void accept_awaited(weft_request *incoming)
 static void listener_offer(weft_request *request)
 {
     weft_listener *listener = listener_find(request->worker, request->greeting.listener);
+    request->takes_turns = listener && listener->takes_turns;
     if (!listener || listener->queued == QUEUE_LIMIT) {
         request_refuse(request, listener ? VERDICT_BUSY : VERDICT_NOBODY, (struct private_data){0});
     } else if (listener->on_request) {

@@ -54,6 +54,7 @@ weft_status weft_listen(weft_worker *worker, const char *where, const weft_liste
         return cause_no_memory(last_error());
     opened->worker = worker;
     opened->on_request = options ? options->on_request : NULL;
+    opened->takes_turns = options && options->takes_turns;
     opened->context = options ? options->context : NULL;
     list_init(&opened->queue);
     randombytes_buf(&opened->token, sizeof opened->token);
@@ -120,6 +121,13 @@ static weft_status check_answer(const weft_request *request, const void *data, s
     return request ? private_data_check(data, length) : api_null("the request");
 }
 
+/* True if no other thread can be inside the request's worker. */
+static bool runs_its_worker(const weft_request *request)
+{
+    return !request->worker->lock && !request->takes_turns &&
+           pthread_equal(request->taker, pthread_self());
+}
+
 weft_status weft_accept_on(weft_worker *worker, weft_request *request, const void *data,
                            size_t length, weft_endpoint **endpoint)
 {
@@ -133,7 +141,7 @@ weft_status weft_accept_on(weft_worker *worker, weft_request *request, const voi
     struct private_data answer = {data, length};
     weft_worker *listening = request->worker;
     bool own = worker == listening;
-    bool runs_both = !listening->lock && pthread_equal(request->taker, pthread_self());
+    bool runs_both = runs_its_worker(request);
     worker_enter(worker);
     weft_status status = worker_check_open(worker);
     if (status != WEFT_OK)
@@ -161,7 +169,7 @@ weft_status weft_reject(weft_request *request, const void *data, size_t length)
         return WEFT_ERR_INVALID;
     struct private_data answer = {data, length};
     weft_worker *worker = request->worker;
-    if (!worker->lock && !pthread_equal(request->taker, pthread_self())) {
+    if (!worker->lock && !runs_its_worker(request)) {
         request_post_refusal(request, VERDICT_REJECTED, answer);
         return WEFT_OK;
     }

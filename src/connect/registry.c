@@ -31,7 +31,8 @@ void endpoint_register_if_first(struct endpoint *endpoint)
     bool taken =
         other && (other->failure ? other->account.stored && (other->has_address || !other->name)
                                  : other->handles || other->conn);
-    if (!taken && endpoint->worker_id != worker->connect->host.worker_id)
+    if (!taken && !worker->settings.separate_dials &&
+        endpoint->worker_id != worker->connect->host.worker_id)
         map_put(&worker->connect->endpoints_by_id, endpoint->worker_id, endpoint);
 }
 

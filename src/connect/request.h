@@ -19,7 +19,8 @@ struct weft_request {
     bool shows_ticket;     /* its hello has named one */
 
     /* From REQUEST_ASKING on, the worker leaves these to the thread that has the request. */
-    pthread_t taker; /* that was handed it */
+    pthread_t taker;  /* that was handed it */
+    bool takes_turns; /* as its listener has it */
     struct task refusal;
     enum verdict verdict; /* of `refusal` */
     unsigned transport_id;
@@ -36,6 +37,7 @@ struct weft_listener {
     uint64_t token; /* random; with it a client of the port comes back by a better transport */
     struct transport *transport;
     struct link_port *port; /* NULL once closed */
+    bool takes_turns;
     void (*on_request)(void *context, weft_request *request);
     void *context;
     struct list queue;

@@ -152,6 +152,14 @@ static void grant(struct connection *conn, int64_t window)
     recall_idle_credit(worker, flow->refilled);
 }
 
+void credit_log_full(weft_worker *worker)
+{
+    if (!worker->budget->was_full)
+        log_line(&worker->log, LOG_LEVEL_INFO,
+                 "messages that nobody has received fill WEFT_RECEIVE_BUDGET; senders wait");
+    worker->budget->was_full = true;
+}
+
 static void starve(struct connection *conn)
 {
     weft_worker *worker = conn->worker;
@@ -163,10 +171,7 @@ static void starve(struct connection *conn)
     transmit_type(conn, FRAME_FULL);
     worker->budget->hooks->starved(conn);
     recall_idle_credit(worker, clock_now());
-    if (!worker->budget->was_full)
-        log_line(&worker->log, LOG_LEVEL_INFO,
-                 "messages that nobody has received fill WEFT_RECEIVE_BUDGET; senders wait");
-    worker->budget->was_full = true;
+    credit_log_full(worker);
 }
 
 /* The first CREDIT, even of nothing, tells the other side that we have the connection. */

@@ -41,6 +41,9 @@ bool credit_is_lean(const weft_worker *worker);
 /* True if the program keeps so much, of this sender's and in all, that it must release some. */
 bool credit_is_hoarded(const struct endpoint *endpoint);
 
+/* Says, the first time, that senders wait for want of room. */
+void credit_log_full(weft_worker *worker);
+
 bool credit_has_room(const weft_worker *worker, size_t length);
 
 /* The receiver's side: true if counting this message is all that it takes. */

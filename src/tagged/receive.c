@@ -160,9 +160,13 @@ void tagged_on_message(struct connection *conn, struct reader *frame)
 static void fetch_ahead(struct connection *conn, struct offer *offer)
 {
     size_t length = offer->message.outer.envelope.length;
-    if (!length || length > conn->link->transport->driver->eager_limit ||
-        credit_is_lean(conn->worker) || !credit_has_room(conn->worker, length) ||
-        !message_add_buffer(&offer->message, length))
+    if (!length || length > conn->link->transport->driver->eager_limit)
+        return;
+    if (credit_is_lean(conn->worker) || !credit_has_room(conn->worker, length)) {
+        credit_log_full(conn->worker);
+        return;
+    }
+    if (!message_add_buffer(&offer->message, length))
         return;
     offer_fetch_all(conn, offer);
     credit_refill(conn);

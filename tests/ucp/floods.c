@@ -65,7 +65,9 @@ static void receive_tagged(void)
 WEFT_TEST(of_tagged_messages)
 {
     flood_open(send_tagged);
+    capture_errors();
     pour_until_stopped();
+    CONTAINS(captured_errors(), "WEFT_RECEIVE_BUDGET");
     greet(a->ep, b);
     drain(receive_tagged);
 }
@@ -141,4 +143,21 @@ WEFT_TEST(of_active_messages_whose_data_is_left_waiting)
     set_handler(b, ID, 0, on_message, NULL);
     pour_until_stopped();
     drain(receive_rendezvous);
+}
+
+WEFT_TEST(a_long_write_to_a_stream_is_taken_as_it_is_read)
+{
+    enum { TOTAL = 33 * MIB };
+    pair((struct setup){0});
+    char *from = fresh(TOTAL), *to = fresh(TOTAL);
+    for (size_t at = 0; at < TOTAL; at += MIB)
+        memcpy(from + at, pattern() + at / MIB, MIB);
+    const ucp_request_param_t *all = WITH_FLAGS(UCP_STREAM_RECV_FLAG_WAITALL);
+    size_t before = memory_in_use();
+    void *send = ucp_stream_send_nbx(a->ep, from, TOTAL, &plain);
+    DONE(ucp_stream_recv_nbx(b->ep, to, 4, &(size_t){0}, all));
+    assert_in_range(memory_in_use(), 0, before + TOTAL / 4);
+    DONE(ucp_stream_recv_nbx(b->ep, to + 4, TOTAL - 4, &(size_t){0}, all));
+    DONE(send);
+    assert_int_equal(memcmp(from, to, TOTAL), 0);
 }

@@ -264,6 +264,20 @@ TEST(two_connections_between_the_same_workers_have_their_own_streams_and_ends)
     ucp_listener_destroy(server->listener);
 }
 
+TEST(endpoints_by_address_have_their_own_streams_and_ends_too)
+{
+    static struct failure at_client, at_server;
+    struct server *server = connect_pair();
+    ucp_ep_h there = ep_to(a, b->address, &at_client), back = ep_to(b, a->address, &at_server);
+    check_stream(there, back);
+    check_stream(b->ep, a->ep);
+    DONE(ep_close(a->ep, 0));
+    UNTIL(b->failure.calls);
+    check_stream(back, there);
+    assert_int_equal(at_client.calls + at_server.calls, 0);
+    ucp_listener_destroy(server->listener);
+}
+
 TEST(a_worker_may_be_its_own_client)
 {
     struct server *server = serve_requests();

@@ -239,16 +239,20 @@ TEST(a_worker_sends_to_itself)
 WEFT_TEST(a_receive_from_any_source_as_mpich_posts_it_calls_back_from_progress)
 {
     pair((struct setup){0});
-    DONE(send_tag(8, 5));
-    await_arrival(5);
-    char *buffer = fresh(8);
-    struct outcome *outcome = post(buffer, 8, 5, 0xffff0000ffffffff);
-    ucp_request_cancel(b->worker, outcome->request);
-    assert_int_equal(outcome->calls, 0);
-    STATUS(ucp_worker_arm(b->worker), UCS_ERR_BUSY);
-    ucp_worker_progress(b->worker);
-    assert_int_equal(outcome->calls, 1);
-    assert_int_equal(outcome->tag, 5);
-    DONE(outcome->request);
-    HAS_PATTERN(buffer, 8);
+    for (int cancels = 0; cancels < 2; cancels++) {
+        DONE(send_tag(8, 5));
+        await_arrival(5);
+        char *buffer = fresh(8);
+        struct outcome *outcome = post(buffer, 8, 5, 0xffff0000ffffffff);
+        assert_int_equal(outcome->calls, 0);
+        STATUS(ucp_worker_arm(b->worker), UCS_ERR_BUSY);
+        if (cancels)
+            ucp_request_cancel(b->worker, outcome->request);
+        else
+            ucp_worker_progress(b->worker);
+        assert_int_equal(outcome->calls, 1);
+        assert_int_equal(outcome->tag, 5);
+        DONE(outcome->request);
+        HAS_PATTERN(buffer, 8);
+    }
 }
