@@ -8,7 +8,8 @@ target_link_libraries(weft_tool_objects PUBLIC Weft::weft PkgConfig::JANSSON)
 target_compile_options(weft_tool_objects PRIVATE -fno-plt)
 
 # What `weft run` preloads into every process of a job. It needs only libc, whatever the build.
-add_library(weft-run MODULE run/job.c run/guard/fetch.c run/guard/rank.c run/guard/sightings.c)
+file(GLOB guard_sources CONFIGURE_DEPENDS run/guard/*.c)
+add_library(weft-run MODULE run/job.c ${guard_sources})
 target_include_directories(weft-run PRIVATE .)
 target_link_libraries(weft-run PRIVATE ${CMAKE_DL_LIBS})
 target_compile_options(weft-run PRIVATE -fno-sanitize=all)
@@ -16,6 +17,13 @@ target_link_options(weft-run PRIVATE -fno-sanitize=all)
 set_target_properties(weft-run PROPERTIES
                       LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/weft)
 install(TARGETS weft-run DESTINATION ${CMAKE_INSTALL_LIBDIR}/weft)
+
+if(TARGET ucp) # a name that no UCX has; see run/environment.c
+    set(alias ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/weft/ucx/libucp-weft.so)
+    file(MAKE_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/weft/ucx)
+    file(CREATE_LINK libucp.so.0 ${alias} SYMBOLIC)
+    install(FILES ${alias} DESTINATION ${CMAKE_INSTALL_LIBDIR}/weft/ucx)
+endif()
 
 add_executable(weft_tool)
 add_dependencies(weft_tool weft-run)

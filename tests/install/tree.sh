@@ -139,9 +139,10 @@ test_weft_run_leads_a_ucx_program_to_libucp() {
 # Both are preloaded, so each name that they export hides one of the program's.
 test_libucp_and_the_guard_export_only_what_they_replace() {
     expect 0 nm --dynamic --defined-only --just-symbols "$lib/weft/ucx/libucp.so.0"
-    ! grep -v ^ucp_ output || fail "libucp exports those"
+    ! grep -vE '^(ucp_|ucs_(status_string|log_dispatch)$)' output || fail "libucp exports those"
     expect 0 nm --dynamic --defined-only --just-symbols "$lib/weft/libweft-run.so"
-    diff <(sort output) <(printf '%s\n' {,P}MPI_{Init,Init_thread,Fetch_and_op} \
+    diff <(sort output) <(printf '%s\n' {,P}MPI_{Init,Init_thread,Fetch_and_op,Comm_split_type} \
+        {,P}MPI_Win_{{allocate_shared,shared_query}{,_c},get_attr,free} \
         weft_run_saw_{worker,provider} | sort) || fail "other exports than expected"
 }
 

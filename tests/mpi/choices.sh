@@ -61,6 +61,12 @@ test_an_mpi_that_is_loaded_privately_is_served() {
     output_has '^started$'
 }
 
+test_a_shared_window_across_hosts_is_refused() {
+    local rank=(env ONE_HOST=1 weft-mpich-program '*share_memory')
+    is_refused 'allocate_shared: the ranks are on several hosts' mpiexec.mpich -n 1 "${rank[@]}" : \
+        -n 1 unshare --uts sh -c 'hostname second; exec "$@"' sh "${rank[@]}"
+}
+
 test_ob1_on_the_command_line_is_refused() {
     is_refused 'chose pml ob1' "${open_mpi[@]}" --mca pml ob1 --mca btl self,vader "${program[@]}"
 }

@@ -34,9 +34,9 @@ job_threads() {
     expect_accesses
 }
 
-# An MPI would rather serve this window by itself.
+# On one host, Open MPI serves this window by itself unless it is told otherwise.
 job_allocated() {
-    run_steps '*allocated_window'
+    OMPI_MCA_osc_ucx_priority=101 run_steps '*allocated_window'
     expect_accesses
 }
 

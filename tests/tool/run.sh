@@ -4,6 +4,7 @@
 source "$(dirname "$0")/checks.sh"
 
 libraries=$(realpath "$(dirname "$(command -v weft)")/../lib")
+manual=$(realpath "$(dirname "$0")/../../docs/mpi.md")
 
 # A stand-in for a launcher, which uses Weft and shows what it was given.
 make_mpirun() {
@@ -29,6 +30,26 @@ test_it_leaves_an_mpi_no_other_choice() {
     output_has '^WEFT_TRANSPORTS=shm,tcp$'
     output_has '^LD_PRELOAD=.*libweft-run\.so:.*libucp\.so\.0:libm\.so\.6$'
     [[ -f $(sed -n 's/^FI_PROVIDER_PATH=//p' output)/libweft-fi.so ]] || fail "no provider there"
+}
+
+test_it_names_each_exported_value_that_it_replaces() {
+    OMPI_MCA_pml=ob1 MPIR_CVAR_NOLOCAL=0 FI_PROVIDER_PATH=/mine FI_PROVIDER=weft \
+        expect 0 weft run weft info
+    errors_have 'OMPI_MCA_pml=ob1 is replaced by ucx$'
+    errors_have 'MPIR_CVAR_NOLOCAL=0 is replaced by 1$'
+    errors_have 'FI_PROVIDER_PATH=/mine is replaced by /'
+    (($(wc -l <errors) == 3)) || fail "it named a value that it kept"
+}
+
+test_the_manual_lists_each_variable_that_it_sets() {
+    local door name
+    make_mpirun
+    for door in ucx ofi; do
+        expect 0 env -i PATH="$PATH" weft run --via $door ./mpirun
+        while read -r name; do
+            grep -qF "\`$name\`" "$manual" || fail "the manual lacks $name"
+        done < <(sed -nE '/^(PATH|PWD|SHLVL|_)=/d; s/^(OMPI_MCA_)?(\w+)=.*/\2/p' output)
+    done
 }
 
 test_via_opens_only_one_door() {
@@ -119,12 +140,28 @@ test_a_mistake_stops_it_before_the_command_starts() {
 
 test_without_the_provider_it_serves_ucx() {
     make_mpirun
-    with_only weft/ucx/libucp.so.0
+    with_only weft/ucx/libucp{.so.0,-weft.so}
     expect 1 weft run --via ofi true
     errors_have 'libfabric/libweft-fi.so: No such file'
     expect 0 weft run sh -c './mpirun; cat /proc/self/maps'
     output_has '/my lib/weft/ucx/libucp\.so\.0$'
     output_has '^OMPI_MCA_mca_base_env_list_internal=.*LD_LIBRARY_PATH'
+}
+
+test_a_path_with_a_space_comes_before_the_programs_own_ucx() {
+    with_only weft/ucx/libucp{.so.0,-weft.so}
+    mkdir real
+    echo 'char *ucp_get_version_string(void) { return "real"; }' |
+        cc -xc - -shared -fPIC -Wl,-soname,libucp.so.0 -o real/libucp.so.0
+    echo 'char *ucp_get_version_string(void); int puts(const char *);
+          int main(void) { return puts(ucp_get_version_string()) < 0; }' |
+        cc -xc - -xnone real/libucp.so.0 -Wl,--disable-new-dtags,-rpath,"$PWD/real" -o app
+    expect 0 weft run sh -c 'weft info >/dev/null; ./app'
+    output_has '^1\.'
+
+    rm 'my lib/weft/ucx/libucp-weft.so'
+    expect 1 weft run ./app
+    errors_have 'libucp-weft.so: No such file.*path with a space'
 }
 
 test_without_libucp_it_serves_libfabric() {

@@ -16,6 +16,8 @@ struct part {
 
 static const struct part guard = {"weft", "libweft-run.so", "it is installed with the tool"};
 static const struct part ucp = {"weft/ucx", "libucp.so.0", "Weft was built without WEFT_UCP"};
+static const struct part ucp_alias = {
+    "weft/ucx", "libucp-weft.so", "under a path with a space, this link to libucp.so.0 is needed"};
 static const struct part provider = {"libfabric", "libweft-fi.so",
                                      "Weft builds it only where libfabric's headers are installed"};
 
@@ -60,23 +62,43 @@ static int demand(const char *libraries, const struct part *part, struct place *
                : complain("%s: %s (%s)", place->path, strerror(errno), part->if_missing);
 }
 
-/* A search path would not do, since a program's own DT_RPATH comes before it. But LD_PRELOAD has
- * no way to quote a space. */
-static int preload(const char *libraries, const struct part *part)
+/* LD_PRELOAD has no way to quote a space, so such a part is left to the loader's search. That
+ * starts at the program's own DT_RPATH, and so needs a name that only we have. */
+static int preload(const char *libraries, const struct part *part, const struct part *to_search)
 {
     struct place place;
     int status = demand(libraries, part, &place);
-    bool by_path = !strchr(place.path, ' ');
-    if (!status && !by_path)
+    if (status || !strchr(place.path, ' '))
+        return status ? status : prepend("LD_PRELOAD", place.path, ":");
+    status = demand(libraries, to_search, &place);
+    if (!status)
         status = prepend("LD_LIBRARY_PATH", place.folder, ":");
-    return status ? status : prepend("LD_PRELOAD", by_path ? place.path : part->name, ":");
+    return status ? status : prepend("LD_PRELOAD", to_search->name, ":");
+}
+
+/* For a variable in which the user's own value would lead past Weft. */
+static int overrule(const char *name, const char *value)
+{
+    const char *exported = getenv(name);
+    if (exported && strcmp(exported, value) != 0)
+        complain("note: %s=%s is replaced by %s", name, exported, value);
+    return set_variable(name, value);
+}
+
+static int force(enum door door)
+{
+    int status = EXIT_SUCCESS;
+    for (const struct variable *variable = door_variables; !status && variable->name; variable++)
+        if (variable->values[door])
+            status = overrule(variable->name, variable->values[door]);
+    return status;
 }
 
 static int point_to_provider(const char *libraries)
 {
     struct place place;
     int status = demand(libraries, &provider, &place);
-    return status ? status : set_variable("FI_PROVIDER_PATH", place.folder);
+    return status ? status : overrule("FI_PROVIDER_PATH", place.folder);
 }
 
 static int find_libraries(char *folder)
@@ -105,15 +127,15 @@ int open_doors(const char *via)
     if (by_ofi)
         status = point_to_provider(libraries);
     if (!status && by_ucx)
-        status = preload(libraries, &ucp);
+        status = preload(libraries, &ucp, &ucp_alias);
     if (!status)
-        status = preload(libraries, &guard);
+        status = preload(libraries, &guard, &guard);
     /* AddressSanitizer refuses to start behind any preloaded library. Ours replace nothing of its.
      */
     if (!status)
         status = prepend("ASAN_OPTIONS", "verify_asan_link_order=0", ":");
-    if (!status && !door_force(by_ucx ? DOOR_UCX : DOOR_OFI))
-        status = complain("out of memory");
+    if (!status)
+        status = force(by_ucx ? DOOR_UCX : DOOR_OFI);
     return status ? status : set_variable(JOB_VIA, by_ucx && by_ofi ? "auto" : via);
 }
 

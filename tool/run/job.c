@@ -5,21 +5,18 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Each names the only choice, so an MPI that cannot use it stops instead of taking another. */
-static const struct variable {
-    const char *name;
-    const char *values[DOORS]; /* NULL leaves it alone */
-} variables[] = {
+const struct variable door_variables[] = {
     {"OMPI_MCA_pml", {"ucx", "cm"}},
     {"OMPI_MCA_btl", {"self", "self,ofi"}},
+    /* osc/sm takes the windows that it can. In the others a lock waits for its target's progress.
+     */
     {"OMPI_MCA_osc", {"sm,ucx", "sm,rdma"}},
     {"MPIR_CVAR_CH4_NETMOD", {"ucx", "ofi"}},
-    {"MPIR_CVAR_NOLOCAL", {"1", "1"}},
+    {"MPIR_CVAR_NOLOCAL", {"1", "1"}}, /* see guard/mpich.h */
 
     /* Else Open MPI takes UCX only for the adapters of one maker. */
     {"OMPI_MCA_opal_common_ucx_tls", {"any", NULL}},
     {"OMPI_MCA_opal_common_ucx_devices", {"any", NULL}},
-    {"OMPI_MCA_osc_ucx_priority", {"101", NULL}}, /* above osc/sm */
     {"OMPI_MCA_spml", {"ucx", NULL}},
     /* Weft's libucp ignores this. A real one quotes it as it gives up. */
     {"UCX_TLS",
@@ -35,28 +32,16 @@ static const struct variable {
      * element changes by compare-and-swap, and more by a read and a write under a lock. */
     {"OMPI_MCA_osc_rdma_acc_use_amo", {"0", "0"}},
     {"OMPI_MCA_osc_rdma_network_max_amo", {"1", "1"}},
+    {0},
 };
-
-enum { VARIABLE_COUNT = sizeof variables / sizeof *variables };
-
-static bool set(const struct variable *variable, enum door door)
-{
-    return !variable->values[door] || setenv(variable->name, variable->values[door], 1) == 0;
-}
-
-bool door_force(enum door door)
-{
-    for (size_t i = 0; i < VARIABLE_COUNT; i++)
-        if (!set(&variables[i], door))
-            return false;
-    return true;
-}
 
 bool door_change_to_ofi(void)
 {
-    for (size_t i = 0; i < VARIABLE_COUNT; i++) {
-        const char *now = getenv(variables[i].name), *forced = variables[i].values[DOOR_UCX];
-        if ((!now || (forced && !strcmp(now, forced))) && !set(&variables[i], DOOR_OFI))
+    for (const struct variable *variable = door_variables; variable->name; variable++) {
+        const char *now = getenv(variable->name), *forced = variable->values[DOOR_UCX];
+        bool is_ours = !now || (forced && !strcmp(now, forced));
+        if (is_ours && variable->values[DOOR_OFI] &&
+            setenv(variable->name, variable->values[DOOR_OFI], 1) != 0)
             return false;
     }
     return true;

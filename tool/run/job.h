@@ -12,10 +12,17 @@
 
 enum door { DOOR_UCX, DOOR_OFI, DOORS };
 
-/* Sets the variables that leave an MPI no other way. Both return false for want of memory. */
-bool door_force(enum door door);
+struct variable {
+    const char *name;
+    const char *values[DOORS]; /* NULL leaves it alone */
+};
 
-/* Changes from the ucx door to the other, but keeps what the launcher's command line has set. */
+/* Each names the only choice, so an MPI that cannot use it stops instead of taking another. The
+ * last has no name. */
+extern const struct variable door_variables[];
+
+/* Changes from the ucx door to the other, but keeps what the launcher's command line has set.
+ * Returns false for want of memory. */
 bool door_change_to_ofi(void);
 
 enum sighting {

@@ -79,6 +79,7 @@ int main(int argc, char **argv)
     count += run_steps(window_steps, pattern);
     count += run_steps(accumulate_steps, pattern);
     count += run_steps(progress_steps, pattern);
+    count += run_steps(host_steps, pattern);
     CHECK(count > 0);
     MPI_Finalize();
     if (rank == 0)

@@ -174,23 +174,6 @@ static void neighbours_meet_in_an_allocated_window(void)
     MPI_Win_free(&window);
 }
 
-/* Only the MPI's own shared memory can serve this, so `weft run` must leave it that. */
-static void ranks_of_one_host_share_memory(void)
-{
-    MPI_Comm host;
-    MPI_Aint length;
-    int *own, *first, place, unit;
-    MPI_Comm_split_type(WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
-    MPI_Comm_rank(host, &place);
-    MPI_Win_allocate_shared(sizeof(int), sizeof(int), MPI_INFO_NULL, host, &own, &window);
-    MPI_Win_shared_query(window, 0, &length, &unit, &first);
-    *own = place + 7;
-    MPI_Win_fence(0, window);
-    CHECK(*first == 7 && first[place] == place + 7);
-    MPI_Win_free(&window);
-    MPI_Comm_free(&host);
-}
-
 const struct step window_steps[] = {
     STEP(put_and_get_between_fences),
     STEP(a_flushed_put_is_visible),
@@ -201,6 +184,5 @@ const struct step window_steps[] = {
     STEP(compare_and_swap_takes_narrow_types),
     STEP(memory_attaches_to_a_dynamic_window),
     STEP(neighbours_meet_in_an_allocated_window),
-    STEP(ranks_of_one_host_share_memory),
     {NULL, NULL},
 };

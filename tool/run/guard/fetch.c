@@ -4,11 +4,7 @@
 #include "guard.h"
 
 #include <dlfcn.h>
-#include <stdint.h>
 #include <stdio.h>
-
-/* A pointer in Open MPI and an int in MPICH, which travel alike as arguments. */
-typedef uintptr_t handle;
 
 typedef int fetch_and_op(const void *operand, void *result, handle type, int target, intptr_t place,
                          handle operation, handle window);
@@ -48,28 +44,15 @@ static bool needs_detour(handle type)
     return detour != NULL;
 }
 
-static fetch_and_op *next(fetch_and_op *_Atomic *known, const char *name)
+static int fetch(fetch_and_op *next, const void *operand, void *result, handle type, int target,
+                 intptr_t place, handle operation, handle window)
 {
-    if (!*known)
-        *known = hidden(name);
-    return *known;
-}
-
-EXPORTED fetch_and_op MPI_Fetch_and_op, PMPI_Fetch_and_op;
-
-int PMPI_Fetch_and_op(const void *operand, void *result, handle type, int target, intptr_t place,
-                      handle operation, handle window)
-{
-    static fetch_and_op *_Atomic known;
     if (needs_detour(type))
         return detour(operand, 1, type, result, 1, type, target, place, 1, type, operation, window);
-    return next(&known, __func__)(operand, result, type, target, place, operation, window);
+    return next(operand, result, type, target, place, operation, window);
 }
 
-int MPI_Fetch_and_op(const void *operand, void *result, handle type, int target, intptr_t place,
-                     handle operation, handle window)
-{
-    static fetch_and_op *_Atomic known;
-    fetch_and_op *call = needs_detour(type) ? PMPI_Fetch_and_op : next(&known, __func__);
-    return call(operand, result, type, target, place, operation, window);
-}
+WRAP(MPI_Fetch_and_op, fetch,
+     (const void *operand, void *result, handle type, int target, intptr_t place, handle operation,
+      handle window),
+     operand, result, type, target, place, operation, window)

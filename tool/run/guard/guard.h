@@ -5,7 +5,29 @@
 
 #include "run/job.h"
 
+#include <stddef.h>
+#include <stdint.h>
+
 #define EXPORTED __attribute__((visibility("default")))
+
+/* A pointer in Open MPI and an int in MPICH, which travel alike as arguments. */
+typedef uintptr_t handle;
+
+/* Defines `name` and its twin with a P, which Fortran's bindings and profilers call. Each gives
+ * `wrapper` the definition that it hides, and then the arguments. */
+#define WRAP(name, wrapper, parameters, ...)                                                       \
+    WRAP_ONE(name, wrapper, parameters, __VA_ARGS__)                                               \
+    WRAP_ONE(P##name, wrapper, parameters, __VA_ARGS__)
+
+#define WRAP_ONE(name, wrapper, parameters, ...)                                                   \
+    EXPORTED int name parameters;                                                                  \
+    int name parameters                                                                            \
+    {                                                                                              \
+        static void *_Atomic next;                                                                 \
+        if (!next)                                                                                 \
+            next = required(#name);                                                                \
+        return wrapper(next, __VA_ARGS__);                                                         \
+    }
 
 /* ---- sightings.c ---- */
 
@@ -20,6 +42,15 @@ bool has_opened_worker(void);
 
 /* Returns the definition of a symbol that comes after ours, or NULL. */
 void *hidden(const char *name);
+
+/* Like hidden() and calloc(), but they end the process rather than fail. */
+void *required(const char *name);
+void *allocate(size_t length);
+
+bool is_set_to(const char *name, const char *value);
+
+/* Prints a line on standard error. */
+void explain(const char *what, const char *way_out);
 
 /* ---- fetch.c ---- */
 

@@ -94,7 +94,7 @@ static bool has_component(const struct mpi *mpi, const char *component)
     return false;
 }
 
-static bool is_set_to(const char *name, const char *value)
+bool is_set_to(const char *name, const char *value)
 {
     const char *found = getenv(name);
     return found && !strcmp(found, value);
@@ -109,11 +109,34 @@ static bool needs_ofi(const struct mpi *mpi)
            (!has_component(mpi, "pml_ucx") && has_component(mpi, "mtl_ofi"));
 }
 
-static void quit(const char *what, const char *way_out)
+void explain(const char *what, const char *way_out)
 {
     fprintf(stderr, "weft run: pid %d: %s (%s)\n", getpid(), what, way_out);
+}
+
+static _Noreturn void quit(const char *what, const char *way_out)
+{
+    explain(what, way_out);
     fflush(NULL);
     _exit(EXIT_FAILURE);
+}
+
+void *required(const char *name)
+{
+    char what[100];
+    void *found = hidden(name);
+    if (found)
+        return found;
+    snprintf(what, sizeof what, "%s was called, but no MPI that has it is loaded", name);
+    quit(what, "link the program with one");
+}
+
+void *allocate(size_t length)
+{
+    void *memory = calloc(1, length);
+    if (!memory)
+        quit("cannot keep track of the ranks", "out of memory");
+    return memory;
 }
 
 static void check_choice(const struct mpi *mpi)
@@ -139,9 +162,7 @@ static void check_choice(const struct mpi *mpi)
 static int initialize(const char *name, int *argc, char ***argv, int wanted, int *level)
 {
     struct mpi mpi;
-    void *next = hidden(name);
-    if (!next)
-        quit("MPI_Init was called, but no MPI is loaded", "link the program with one");
+    void *next = required(name);
     find_mpi(&mpi);
     if (mpi.library && is_set_to(JOB_VIA, "auto") && needs_ofi(&mpi) && !door_change_to_ofi())
         quit("cannot set the variables for libfabric", "out of memory");
