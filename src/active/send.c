@@ -56,7 +56,8 @@ static inline uint8_t *reserve(struct connection *conn, size_t length, weft_op *
                : NULL;
 }
 
-static inline weft_status commit(struct connection *conn, size_t length, weft_op *op)
+static inline __attribute__((always_inline)) weft_status commit(struct connection *conn,
+                                                                size_t length, weft_op *op)
 {
     weft_status status = short_cut_commit(conn, ACTIVE_HEAD + length, op);
     if (likely(status != WEFT_ERR_AGAIN))

@@ -45,6 +45,7 @@ struct connector {
     struct timer timer;
     uint64_t last_look, last_start, first_challenge;
     uint64_t waited, patience; /* only time in which the worker made progress counts */
+    bool was_hopeful;          /* at the last look, so the time since does not count */
     struct cause cause;        /* the most telling failure so far */
     char failures[256];
 

@@ -71,6 +71,14 @@ struct field {
     uint64_t resume_at;
 };
 
+/* On shm only a live worker is busy: its backlog fills while it computes, and goes when it dies. */
+static bool has_answered(const struct attempt *attempt)
+{
+    enum attempt_state first =
+        attempt->transport_id == TRANSPORT_SHM ? ATTEMPT_CONNECTING : ATTEMPT_REACHED;
+    return attempt->state >= first && attempt->state != ATTEMPT_FAILED;
+}
+
 static struct field survey(struct connector *connector)
 {
     struct field field = {.resume_at = NEVER};
@@ -88,7 +96,7 @@ static struct field survey(struct connector *connector)
         }
         if (attempt->state == ATTEMPT_RESTING)
             field.resume_at = min_size(field.resume_at, attempt->resume_at);
-        field.answered |= attempt->state >= ATTEMPT_REACHED && attempt->state != ATTEMPT_FAILED;
+        field.answered |= has_answered(attempt);
         field.proving |= attempt->state == ATTEMPT_PROVING;
     }
     if (field.leader && field.next && field.next->transport_id >= field.leader->transport_id)
@@ -155,8 +163,9 @@ static void advance(struct connector *connector)
     bool hopeful = field.answered && (!connector->where || connector->patience == NEVER);
     bool settled =
         field.proving || (!field.leader && !has_more_to_try(&field) && field.resume_at == NEVER);
-    if (!hopeful)
+    if (!hopeful && !connector->was_hopeful)
         connector->waited += min_size(now - connector->last_look, 4 * LOOK);
+    connector->was_hopeful = hopeful;
     connector->last_look = now;
     if (connector->waited >= connector->patience) {
         attempts_time_out(connector);
@@ -335,6 +344,8 @@ void connector_hand_over(struct connection *conn, struct link *link, enum connec
     link->events = worker->connections->events;
     link->owner = conn;
     conn->link = link;
+    if (link->ops->greeted)
+        link->ops->greeted(link);
     connection_step(conn, event);
     worker->loop.expecting += !link->is_ring;
     if (worker->connect->process != getpid()) /* a close reads it without the lock */

@@ -31,10 +31,12 @@ static void refuse_link(struct link *link, enum verdict verdict)
     link_retire(worker_of_link(link), link);
 }
 
+/* A rank that computes for longer than this between its calls could otherwise never connect. */
 static void deadline_passed(struct timer *timer)
 {
-    turn_away(container_of(timer, weft_request, deadline), VERDICT_BUSY,
-              "it did not finish the greeting in time");
+    weft_request *incoming = container_of(timer, weft_request, deadline);
+    if (!incoming->link->is_ours)
+        turn_away(incoming, VERDICT_BUSY, "it did not finish the greeting in time");
 }
 
 /* Readies `endpoint` for the client, or a new one if that is NULL. Returns NULL if memory ran out.

@@ -4,7 +4,7 @@
 
 #include "link/driver.h"
 
-enum { TRANSPORT_SELF = 0 };
+enum { TRANSPORT_SELF, TRANSPORT_SHM };
 
 struct transport_entry {
     const char *name;

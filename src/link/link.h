@@ -32,6 +32,7 @@ struct link {
     struct transport *transport;
     size_t frame_limit; /* at least LINK_FRAME_MIN; may change between frames */
     bool is_ring;       /* part of a struct ring_link */
+    bool is_ours;       /* the kernel says that a live process of this user has begun to greet */
     uint64_t resends;   /* the transport counts, the core reads */
 
     /* For a link whose peer can map regions: a word for each side, in memory that both see. The
@@ -108,6 +109,8 @@ struct link_ops {
     /* Optional: true while a disconnect could still lose committed frames. No event tells its end,
      * so ask again after more rounds. */
     bool (*in_transit)(struct link *link);
+    /* Optional: the greeting has succeeded, so the other side is a peer. */
+    void (*greeted)(struct link *link);
     /* Frees the link, in any state, with no further event. On return no device touches a buffer of
      * an access. Committed frames still go out if they can, and then the other side gets `failed`.
      */

@@ -2,8 +2,9 @@
  *
  * A frame starts on a cache line with one word, which holds its length and a stamp made from its
  * position. The reader polls that word, so a short frame costs one line and nothing else. Positions
- * only grow. The writer may wrap early and use just the start of the ring, which leaves the rest of
- * its pages untouched. */
+ * only grow, by RING_SIZE in each lap. The writer ends a lap with a jump, and may do so early,
+ * which leaves the rest of its pages untouched. A jump can also lead to a second place in memory,
+ * and back. So the writer alone decides how much memory the ring takes. */
 #ifndef WEFT_LINK_RING_H
 #define WEFT_LINK_RING_H
 
@@ -16,24 +17,36 @@ enum {
     RING_LINE = 64,
     RING_HEAD = 8,
     RING_SIZE = 256 << 10,
-    RING_REPORT = 8192, /* the reader tells of its progress at each multiple of this */
+    RING_REPORT = 8192, /* the most that a writer lets its reader go between two reports */
 };
-#define RING_WRAP UINT32_MAX /* in place of a length: the next frame starts the next lap */
+
+/* In place of a length: the next frame starts the next lap. The low bits say more. */
+#define RING_JUMP UINT32_C(0xffffffe0)
+enum {
+    RING_JUMP_STRIDE = 15,    /* the reader reports at each multiple of 2 to this power */
+    RING_JUMP_ELSEWHERE = 16, /* that lap is in the other place */
+};
 
 struct ring_writer {
     uint8_t *bytes;
     uint64_t position;
     uint64_t limit;   /* up to here there is surely room, in this lap */
     uintptr_t origin; /* where position 0 would be if all were in this lap; set with `limit` */
-    size_t size;      /* of the part in use */
+    size_t size;      /* of the part in use; it may grow at any time */
     const _Atomic uint64_t *reported;
+    uint8_t *other;                  /* the other place */
+    uint64_t moved_at;               /* the start of the first lap in this place */
+    uint64_t jumped_from, jumped_to; /* of the last run of jumps */
 };
 
+/* RING_SIZE bytes can be read from both places, whatever the writer should use of them. */
 struct ring_reader {
     uint8_t *bytes;
     uint64_t position;
-    uint64_t report_at;
+    uint64_t report_at; /* never past the end of the lap */
     _Atomic uint64_t *reported;
+    uint64_t stride_mask;
+    uint8_t *other;
 };
 
 static inline size_t ring_footprint(size_t length)
@@ -65,21 +78,29 @@ static inline void ring_stamp_frame(_Atomic uint64_t *word, uint32_t stamp, uint
     atomic_store_explicit(word, (length << 32) + stamp, memory_order_release);
 }
 
-/* Publishes the word at the writer's position, and moves on to `next`. */
-static inline void ring_publish(struct ring_writer *writer, uint32_t length, uint64_t next)
-{
-    uint64_t position = writer->position;
-    uint8_t *bytes = writer->bytes;
-    writer->position = next;
-    ring_clear(ring_word(bytes, next), ring_stamp(next));
-    ring_stamp_frame(ring_word(bytes, position), ring_stamp(position), length);
-}
-
-/* Looks at how far the reader is. Returns true if a frame fits, now or after a wrap. */
+/* Looks at how far the reader is. Returns true if a frame fits, now or after a jump. */
 bool ring_has_room(struct ring_writer *writer, size_t length);
 
-/* The slow half of ring_reserve(). It may publish a wrap, even if it returns false. */
+/* The slow half of ring_reserve(). It may publish a jump, even if it returns false. */
 bool ring_make_room(struct ring_writer *writer, size_t length);
+
+/* True if a frame does not fit in what is left of this lap. A lap keeps its last line for the jump.
+ */
+static inline bool ring_lap_is_over(const struct ring_writer *writer, size_t length)
+{
+    return writer->position % RING_SIZE + ring_footprint(length) + RING_LINE > writer->size;
+}
+
+/* Both end the lap, which needs a line of room. The second goes on in `size` bytes of the other
+ * place, where the reader must have nothing left to read. */
+void ring_wrap(struct ring_writer *writer);
+void ring_move(struct ring_writer *writer, size_t size);
+
+/* The position after the last frame. */
+static inline uint64_t ring_frames_end(const struct ring_writer *writer)
+{
+    return writer->position == writer->jumped_to ? writer->jumped_from : writer->position;
+}
 
 static inline bool ring_fits(const struct ring_writer *writer, size_t length)
 {
@@ -93,7 +114,7 @@ static inline uint8_t *ring_at(const struct ring_writer *writer)
            RING_HEAD; /* NOLINT(performance-no-int-to-ptr) */
 }
 
-/* Returns room for a frame of at most a quarter of writer->size, or NULL. */
+/* Returns room for a frame of at most half of writer->size, or NULL. */
 static inline void *ring_reserve(struct ring_writer *writer, size_t length)
 {
     return ring_fits(writer, length) || ring_make_room(writer, length) ? ring_at(writer) : NULL;
@@ -101,10 +122,14 @@ static inline void *ring_reserve(struct ring_writer *writer, size_t length)
 
 static inline void ring_commit(struct ring_writer *writer, size_t length)
 {
-    ring_publish(writer, (uint32_t)length, writer->position + ring_footprint(length));
+    uint64_t position = writer->position, next = position + ring_footprint(length);
+    uint8_t *bytes = writer->bytes;
+    writer->position = next;
+    ring_clear(ring_word(bytes, next), ring_stamp(next));
+    ring_stamp_frame(ring_word(bytes, position), ring_stamp(position), (uint32_t)length);
 }
 
-/* Returns the next frame's length, RING_WRAP, or 0 if there is none. */
+/* Returns the next frame's length, a jump, or 0 if there is none. */
 static inline uint32_t ring_peek(const struct ring_reader *reader)
 {
     uint64_t word =
@@ -112,7 +137,7 @@ static inline uint32_t ring_peek(const struct ring_reader *reader)
     return (uint32_t)word == ring_stamp(reader->position) ? (uint32_t)(word >> 32) : 0;
 }
 
-/* Returns the frame of that length, or NULL if it is RING_WRAP or would leave the ring. */
+/* Returns the frame of that length, or NULL if it is a jump or would leave the ring. */
 static inline const uint8_t *ring_frame(const struct ring_reader *reader, uint32_t length)
 {
     size_t offset = reader->position % RING_SIZE + RING_HEAD;
@@ -122,26 +147,25 @@ static inline const uint8_t *ring_frame(const struct ring_reader *reader, uint32
 /* Pairs with the acquire in ring_has_room(): we have finished reading what we give back. */
 static inline void ring_report(struct ring_reader *reader)
 {
-    reader->report_at = (reader->position | (RING_REPORT - 1)) + 1;
+    reader->report_at = (reader->position | reader->stride_mask) + 1;
     atomic_store_explicit(reader->reported, reader->position, memory_order_release);
 }
 
-/* Returns the position after the next frame or wrap. */
-static inline uint64_t ring_after(const struct ring_reader *reader, uint32_t length)
-{
-    return reader->position + (length == RING_WRAP ? RING_SIZE - reader->position % RING_SIZE
-                                                   : ring_footprint(length));
-}
+/* Passes a jump, after which a report is due. */
+void ring_follow(struct ring_reader *reader, uint32_t jump);
 
 static inline bool ring_report_is_due(const struct ring_reader *reader)
 {
     return unlikely(reader->position >= reader->report_at);
 }
 
-/* Passes a frame or a wrap, and now and then tells the writer. */
+/* Passes a frame or a jump, and now and then tells the writer. */
 static inline void ring_consume(struct ring_reader *reader, uint32_t length)
 {
-    reader->position = ring_after(reader, length);
+    if (length >= RING_JUMP)
+        ring_follow(reader, length);
+    else
+        reader->position += ring_footprint(length);
     if (ring_report_is_due(reader))
         ring_report(reader);
 }

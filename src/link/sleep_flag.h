@@ -16,7 +16,12 @@
 
 #include <stdatomic.h>
 
-enum { SLEEP_LATELY = 1, SLEEP_FOR_DATA = 2, SLEEP_FOR_ROOM = 4 };
+enum {
+    SLEEP_LATELY = 1,
+    SLEEP_FOR_DATA = 2,
+    SLEEP_FOR_ROOM = 4,
+    SLEEP_UNWATCHED = 8, /* even awake, it looks at this ring only when told; see shm/bell.h */
+};
 #define SLEEP_RECHECK MILLISECOND
 
 /* The sleeper; sleep_flag_fence() and the look at the rings follow. Returns true if it must
@@ -48,7 +53,8 @@ static inline bool sleep_flag_must_wake(atomic_uint *word, unsigned reason)
      */
     atomic_thread_fence(memory_order_seq_cst);
     return atomic_load_explicit(word, memory_order_relaxed) & reason &&
-           atomic_fetch_and(word, SLEEP_LATELY) & (SLEEP_FOR_DATA | SLEEP_FOR_ROOM);
+           atomic_fetch_and(word, SLEEP_LATELY | SLEEP_UNWATCHED) &
+               (SLEEP_FOR_DATA | SLEEP_FOR_ROOM);
 }
 
 #endif

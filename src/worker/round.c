@@ -40,6 +40,10 @@ unsigned round_in_full(weft_worker *worker)
     work += loop_run(&worker->loop);
     if (!worker->listed_rings || polled_marker(worker) || !list_empty(&worker->connections->unused))
         loop_interrupt(&worker->loop);
+    /* The poller of these rings may have rested, and many rounds in a row can be full ones. */
+    for (struct ring_link *ring = worker->listed_rings; ring && !work; ring = ring->next)
+        if (ring_peek(&ring->reader))
+            return round_of_rings(worker, ring, 0);
     return end_round(worker, work);
 }
 

@@ -58,8 +58,8 @@ round_quickly(weft_worker *worker, unsigned (*in_full)(weft_worker *),
             return of_rings(worker, ring, 0);
         uint64_t position = ring->reader.position += RING_LINE;
         ring_link_mark(ring, position);
-        /* A lap ends where a report is due. */
-        if (unlikely(position % RING_REPORT == 0 || ring->next ||
+        /* A report is due before the line after this one could lie outside the ring. */
+        if (unlikely(position >= ring->reader.report_at || ring->next ||
                      (uint32_t)atomic_load_explicit(word + RING_LINE / sizeof *word,
                                                     memory_order_relaxed) == ring_stamp(position)))
             return of_rings(worker, ring, 1);

@@ -111,10 +111,8 @@ void raw_open(struct raw *raw, struct side *side, const struct net_address *door
     CHECK(area);
     pass_descriptor(raw->fd, SHM_LAYOUT_VERSION, fd);
     close(fd);
-    raw->writer = (struct ring_writer){
-        .bytes = area->rings[0], .size = RING_SIZE, .reported = &area->sides[1].reported};
-    raw->reader =
-        (struct ring_reader){.bytes = area->rings[1], .reported = &area->sides[0].reported};
+    shm_area_ends(area, false, &raw->writer, &raw->reader);
+    ring_move(&raw->writer, RING_SIZE);
 }
 
 void raw_send(struct raw *raw, const uint8_t *frame, size_t length)
@@ -160,10 +158,13 @@ bool raw_receive(struct raw *raw, struct frame *frame)
         CHECK(frame->length <= sizeof frame->bytes);
         return receive_bytes(raw, frame->bytes, frame->length);
     }
-    while (!(frame->length = ring_peek(&raw->reader))) {
-        if (has_hung_up(raw->fd))
+    while (!(frame->length = ring_peek(&raw->reader)) || frame->length >= RING_JUMP) {
+        if (frame->length)
+            ring_consume(&raw->reader, (uint32_t)frame->length);
+        else if (has_hung_up(raw->fd))
             return false;
-        let_worker_run(raw->side);
+        else
+            let_worker_run(raw->side);
     }
     CHECK(frame->length <= sizeof frame->bytes);
     copy_bytes(frame->bytes, ring_frame(&raw->reader, (uint32_t)frame->length), frame->length);

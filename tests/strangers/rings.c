@@ -9,12 +9,12 @@
 TEST(a_length_that_leaves_the_ring_fails_that_peer, .manual = true, .sides = 1)
 {
     const struct log_lines *lines = capture_log();
-    const uint32_t lengths[] = {RING_SIZE, INT32_MAX, RING_WRAP - 1};
+    const uint32_t lengths[] = {RING_SIZE, INT32_MAX, RING_JUMP - 1};
     struct talk talk;
     talk_open(&talk, side);
     for (size_t i = 0; i < COUNT_OF(lengths); i++) {
         talk_begin(&talk);
-        ring_publish(&talk.raw.writer, lengths[i], 0);
+        ring_commit(&talk.raw.writer, lengths[i]);
         talk_end(&talk);
         CHECK_STATUS(weft_endpoint_close(talk.endpoint, NULL), WEFT_ERR_PROTOCOL);
         CHECK_CONTAINS(lines->last, "the shared ring is damaged");
@@ -31,16 +31,19 @@ static void scribble(struct side *side, struct raw *raw)
         fill(raw->area->sides, sizeof raw->area->sides, seed);
     if (seed % 4 == 1)
         raw->area->sides[0].reported = random_below(side, 4 * RING_SIZE) - 2 * RING_SIZE;
-    fill(raw->area->rings[1], 4 * KIB, seed);
+    fill(raw->area->tiny[1], SHM_TINY, seed);
+    fill(raw->area->large[1], 4 * KIB, seed);
     if (seed % 3)
         return;
-    uint8_t *frame = raw->area->rings[0] + raw->writer.position % RING_SIZE;
+    uint8_t *frame = raw->writer.bytes + raw->writer.position % RING_SIZE;
     fill(frame, RING_LINE, seed);
     frame[RING_HEAD] = (uint8_t)random_below(side, FRAME_TYPE_COUNT);
     if (seed % 5)
         ring_commit(&raw->writer, 1 + random_below(side, 60));
+    else if (seed % 2)
+        ring_wrap(&raw->writer);
     else
-        ring_publish(&raw->writer, RING_WRAP, (raw->writer.position / RING_SIZE + 1) * RING_SIZE);
+        ring_move(&raw->writer, RING_SIZE);
 }
 
 TEST(scribbling_harms_only_that_connection, .manual = true, .sides = 1)

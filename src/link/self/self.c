@@ -30,7 +30,7 @@ static unsigned self_poll(struct poller *poller)
     }
     uint32_t length;
     for (unsigned count = 0; count < BATCH && (length = ring_peek(&self->reader)); count++) {
-        if (length != RING_WRAP)
+        if (length < RING_JUMP)
             self->link.events->frame(&self->link, ring_frame(&self->reader, length), length);
         ring_consume(&self->reader, length);
     }

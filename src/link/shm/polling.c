@@ -1,15 +1,21 @@
 #include "link/shm/polling.h"
 
+#include "link/shm/bell.h"
+
 enum {
+    LISTED_MAX = 8,
     COOL_TICKS = 3,          /* without traffic, before a link goes cold */
     FENCED_BYTES = 16 << 10, /* read without sleeping, before the sender is spared its fence */
-    SLICE = 4,               /* warm links in one look, and as many cold ones */
+    WARM_SLICE = 16,         /* links in one look */
+    COLD_SLICE = 2,
 
     /* In rounds. */
     ACTIVE_ROUNDS = 1024, /* without traffic, before a link gives up its place in the list */
-    SHARED_REST = 255,    /* at most, while some links are not listed */
+    BELL_ROUNDS = 256,    /* until a frame shows that was sent before its sender knew to ring */
+    SHARED_REST = 255,    /* at most, while some links need looks and are not listed */
     SOLE_REST = 512,
 };
+#define SWEEP_TIME (64 * MILLISECOND) /* at most, for a look at every cold link */
 
 static struct shm_link *link_at(struct list *node)
 {
@@ -26,40 +32,85 @@ static uint64_t this_round(const struct shm_transport *shm)
     return loop_of(shm)->round - (uint64_t)loop_of(shm)->skips;
 }
 
+/* ---- What the peer is asked to do ---- */
+
+static unsigned lasting_flags(const struct shm_link *link)
+{
+    return link->belled_in ? SLEEP_UNWATCHED : 0;
+}
+
+static void ask_for_wake_up(struct shm_link *link)
+{
+    link->fenced_until = link->ring.reader.position + FENCED_BYTES;
+    transport_of(link)->must_recheck |=
+        sleep_flag_set(&link->ours->sleep_flag,
+                       lasting_flags(link) | SLEEP_FOR_DATA | (link->wanted ? SLEEP_FOR_ROOM : 0));
+}
+
+/* These two leave the other flags alone, for another thread may be asleep. */
+static void ask_for_bell(struct shm_transport *shm, struct shm_link *link)
+{
+    link->belled_in = this_round(shm) | 1;
+    shm->must_recheck |= !atomic_fetch_or(&link->ours->sleep_flag, SLEEP_UNWATCHED);
+}
+
+static void spare_the_bell(struct shm_link *link)
+{
+    link->belled_in = 0;
+    atomic_fetch_and(&link->ours->sleep_flag, ~(unsigned)SLEEP_UNWATCHED);
+}
+
 /* ---- The three lists ---- */
 
-/* The core walks this chain. While it gives the frames of one link, no other can leave. */
+/* The core walks this chain. While it gives the frames of one link, no other can leave. The bell
+ * comes first, since the last has the shortest way through a round. */
 static void publish_listed(struct shm_transport *shm)
 {
     struct ring_link **place = shm->transport.host->listed_rings;
-    shm->listed_count = 0;
-    for (struct list *at = shm->listed.next; at != &shm->listed;
-         at = at->next, shm->listed_count++) {
+    if (shm->bell) {
+        *place = &shm->bell->ring;
+        place = &shm->bell->ring.next;
+    }
+    const struct list *listed = &shm->links[SHM_LISTED];
+    for (struct list *at = listed->next; at != listed; at = at->next) {
         *place = &link_at(at)->ring;
         place = &link_at(at)->ring.next;
     }
     *place = NULL;
 }
 
-/* `list` is NULL for none. */
-static void move(struct shm_link *link, struct list *list)
+void shm_polling_relist(struct shm_transport *shm)
+{
+    publish_listed(shm);
+    loop_hasten(loop_of(shm));
+}
+
+static void note_unarmed(struct shm_transport *shm, struct shm_link *link)
+{
+    if (link->heat == SHM_COLD && !list_linked(&link->unarmed))
+        list_append(&shm->unarmed, &link->unarmed);
+}
+
+static void move(struct shm_link *link, enum shm_heat heat)
 {
     struct shm_transport *shm = transport_of(link);
-    bool was_listed = link->listed;
-    shm->cold_count += (list == &shm->cold) - link->cold;
-    shm->warm_count +=
-        (list == &shm->warm) - (list_linked(&link->node) && !link->cold && !was_listed);
+    enum shm_heat before = link->heat;
+    link->heat = heat;
+    shm->counts[before]--;
+    shm->counts[heat]++;
     list_remove(&link->node);
-    if (list)
-        list_append(list, &link->node);
-    link->cold = list == &shm->cold;
-    link->listed = list == &shm->listed;
-    if (link->cold) /* so that we hear of the next frame that is sent */
-        link->ring.writer.limit = link->ring.writer.position;
-    if (was_listed || list == &shm->listed)
+    list_remove(&link->unarmed);
+    if (heat != SHM_UNPOLLED)
+        list_append(&shm->links[heat], &link->node);
+    note_unarmed(shm, link);
+    if (!link->belled_in)
+        shm->unbelled_count += (heat == SHM_COLD) - (before == SHM_COLD);
+    else if (heat == SHM_LISTED)
+        spare_the_bell(link);
+    if (before == SHM_LISTED || heat == SHM_LISTED)
         publish_listed(shm);
 
-    bool expecting = !list_empty(&shm->warm) || !list_empty(&shm->cold);
+    bool expecting = shm->counts[SHM_WARM] || shm->unbelled_count;
     loop_of(shm)->expecting += expecting - shm->expecting;
     shm->expecting = expecting;
 }
@@ -70,24 +121,33 @@ static void note_traffic(struct shm_transport *shm, struct shm_link *link)
     link->seen_in = shm->active_in = this_round(shm);
 }
 
+void shm_warm(struct shm_link *link)
+{
+    struct shm_transport *shm = transport_of(link);
+    if (link->state != SHM_RUNNING)
+        return;
+    link->last_active = shm->ticks;
+    if (link->heat == SHM_COLD || link->heat == SHM_UNPOLLED)
+        move(link, SHM_WARM);
+    loop_add_poller(loop_of(shm), &shm->poller);
+}
+
 void shm_heat(struct shm_link *link)
 {
     struct shm_transport *shm = transport_of(link);
     if (link->state != SHM_RUNNING)
         return;
     /* One frame now and then is not worth a look in every round, unless there are few links. */
-    bool again = this_round(shm) - link->seen_in < ACTIVE_ROUNDS || !shm->listed_count;
-    bool is_new = !list_linked(&link->node);
+    bool deserves = this_round(shm) - link->seen_in < ACTIVE_ROUNDS || !shm->counts[SHM_LISTED] ||
+                    link->heat == SHM_UNPOLLED;
     note_traffic(shm, link);
-    if (link->listed)
-        return;
-    if ((again || is_new) && shm->listed_count < SHM_LISTED_LINKS)
-        move(link, &shm->listed);
-    else if (link->cold || is_new)
-        move(link, &shm->warm);
-    else
-        return;
-    loop_add_poller(loop_of(shm), &shm->poller);
+    if (link->heat != SHM_LISTED && deserves && shm->counts[SHM_LISTED] < LISTED_MAX) {
+        move(link, SHM_LISTED);
+        loop_add_poller(loop_of(shm), &shm->poller);
+    } else if (link->heat == SHM_UNPOLLED || (link->heat == SHM_COLD && !link->belled_in)) {
+        shm_warm(link);
+    }
+    note_unarmed(shm, link);
 }
 
 void shm_want_room(struct shm_link *link, size_t length)
@@ -97,17 +157,22 @@ void shm_want_room(struct shm_link *link, size_t length)
     link->wanted = length;
     if (length) {
         shm_heat(link);
-        loop_add_poller(loop_of(shm), &shm->poller);
+        shm_warm(link);
     }
+}
+
+static unsigned unlisted_count(const struct shm_transport *shm)
+{
+    return shm->counts[SHM_WARM] + shm->counts[SHM_COLD];
 }
 
 void shm_polling_stop(struct shm_link *link)
 {
     struct shm_transport *shm = transport_of(link);
     shm_want_room(link, 0);
-    move(link, NULL);
+    move(link, SHM_UNPOLLED);
     loop_hasten(loop_of(shm));
-    if (!shm->listed_count && !shm->expecting) {
+    if (!shm->counts[SHM_LISTED] && !unlisted_count(shm)) {
         loop_remove_poller(loop_of(shm), &shm->poller);
         loop_stop_timer(loop_of(shm), &shm->recheck);
         loop_of(shm)->memory_busy = false;
@@ -131,62 +196,95 @@ static void review(struct shm_transport *shm, struct shm_link *link)
     link->seen = positions;
     if (link->fenced_until && read >= link->fenced_until) {
         link->fenced_until = 0;
-        atomic_store_explicit(link->our_sleep_flag, 0, memory_order_relaxed);
+        atomic_store_explicit(&link->ours->sleep_flag, lasting_flags(link), memory_order_relaxed);
     }
+}
+
+/* With few links, all stay listed. */
+static bool is_crowded(const struct shm_transport *shm)
+{
+    return shm->bell || unlisted_count(shm);
 }
 
 /* While a link is served, links join this list but only that one can leave it. */
 static unsigned poll_listed(struct shm_transport *shm)
 {
     unsigned work = 0;
-    for (struct list *at = shm->listed.next; at != &shm->listed;) {
+    const struct list *listed = &shm->links[SHM_LISTED];
+    for (struct list *at = listed->next; at != listed;) {
         struct shm_link *link = link_at(at);
         at = at->next;
         if (has_work(link))
             work += shm->serve(link);
         review(shm, link);
-        if (link->listed && shm->active_in - link->seen_in > ACTIVE_ROUNDS && shm->expecting)
-            move(link, &shm->warm);
+        if (link->heat == SHM_LISTED && is_crowded(shm) &&
+            (shm->active_in - link->seen_in > ACTIVE_ROUNDS ||
+             shm->ticks - link->last_active >= COOL_TICKS))
+            move(link, SHM_WARM);
     }
     return work;
+}
+
+/* For a link that need not be listed, and need not have work. */
+static unsigned serve_other(struct shm_link *link)
+{
+    struct shm_transport *shm = transport_of(link);
+    if (!has_work(link))
+        return 0;
+    shm_heat(link);
+    unsigned work = shm->serve(link);
+    review(shm, link);
+    if (link->heat == SHM_COLD && has_work(link))
+        shm_warm(link);
+    return work;
+}
+
+static unsigned answer_bell(struct ring_link *bell, unsigned most)
+{
+    (void)most;
+    return shm_bell_answer(shm_of(bell->link.transport), serve_other);
+}
+
+/* For a warm link with nothing to do. */
+static void cool(struct shm_transport *shm, struct shm_link *link)
+{
+    bool long_idle = shm->ticks - link->last_active >= COOL_TICKS;
+    if (link->belled_in) {
+        if (long_idle || this_round(shm) > link->belled_in + BELL_ROUNDS)
+            move(link, SHM_COLD);
+    } else if (shm->bell && link->id &&
+               atomic_load_explicit(&link->theirs->rings_bell, memory_order_relaxed)) {
+        ask_for_bell(shm, link);
+        link->last_active = shm->ticks;
+    } else if (long_idle) {
+        ask_for_wake_up(link);
+        link->ring.writer.limit = link->ring.writer.position; /* so that a send heats it */
+        move(link, SHM_COLD);
+    }
 }
 
 /* Looks at up to `count` links, each of which goes to the back. Any may leave meanwhile. */
-static unsigned poll_in_turn(struct shm_transport *shm, struct list *links, size_t count)
+static unsigned poll_in_turn(struct shm_transport *shm, enum shm_heat heat, size_t count)
 {
     unsigned work = 0;
-    for (; count && !list_empty(links); count--) {
+    struct list *links = &shm->links[heat];
+    for (count = min_size(count, shm->counts[heat]); count && !list_empty(links); count--) {
         struct shm_link *link = link_at(list_pop(links));
         list_append(links, &link->node);
-        if (unlikely(has_work(link))) {
-            shm_heat(link);
-            work += shm->serve(link);
-            review(shm, link);
-        }
+        if (unlikely(has_work(link)))
+            work += serve_other(link);
+        else if (heat == SHM_WARM && !link->wanted)
+            cool(shm, link);
     }
     return work;
 }
 
-static void cool(struct shm_transport *shm, struct list *links)
-{
-    for (struct list *at = links->next; at != links;) {
-        struct shm_link *link = link_at(at);
-        at = at->next;
-        if (shm->ticks - link->last_active < COOL_TICKS || link->wanted)
-            continue;
-        ring_report(&link->ring.reader); /* so that an idle writer can narrow its ring */
-        if (!link->listed || shm->expecting)
-            move(link, &shm->cold);
-    }
-}
-
-static unsigned poll_others(struct shm_transport *shm, bool ticked)
+static unsigned poll_others(struct shm_transport *shm, uint64_t elapsed)
 {
     bool all = loop_of(shm)->late;
-    unsigned work =
-        poll_in_turn(shm, &shm->warm, all ? shm->warm_count : min_size(SLICE, shm->warm_count));
-    work +=
-        poll_in_turn(shm, &shm->cold, ticked ? shm->cold_count : min_size(SLICE, shm->cold_count));
+    size_t swept = shm->counts[SHM_COLD] * min_size(elapsed, SWEEP_TIME) / SWEEP_TIME;
+    unsigned work = poll_in_turn(shm, SHM_WARM, all ? SIZE_MAX : WARM_SLICE);
+    work += poll_in_turn(shm, SHM_COLD, COLD_SLICE + swept);
     shm->rest = work && !all ? shm->rest / 4 : (unsigned)min_size(2 * shm->rest + 1, SHARED_REST);
     return work;
 }
@@ -195,60 +293,70 @@ static unsigned poll(struct poller *poller)
 {
     struct shm_transport *shm = container_of(poller, struct shm_transport, poller);
     struct loop *loop = loop_of(shm);
-    bool ticked = shm->tick != loop->tick;
+    uint64_t elapsed = loop->tick - shm->tick;
     shm->tick = loop->tick;
-    shm->ticks += ticked;
+    shm->ticks += elapsed != 0;
 
     unsigned work = poll_listed(shm);
-    if (shm->expecting)
-        work += poll_others(shm, ticked);
-    if (ticked) {
-        cool(shm, &shm->warm);
-        cool(shm, &shm->listed);
-    }
+    if (shm->bell && ring_peek(&shm->bell->ring.reader))
+        work += shm_bell_answer(shm, serve_other);
+    if (unlisted_count(shm))
+        work += poll_others(shm, elapsed);
 
-    loop->memory_busy = shm->listed_count && loop->round - shm->active_in < ACTIVE_ROUNDS;
-    if (shm->listed_count && !shm->blocked_count && (loop->memory_busy || !shm->expecting))
+    bool has_listed = *shm->transport.host->listed_rings != NULL;
+    loop->memory_busy = has_listed && loop->round - shm->active_in < ACTIVE_ROUNDS;
+    if (has_listed && !shm->blocked_count && (loop->memory_busy || !shm->expecting))
         loop_rest(loop, poller, shm->expecting ? shm->rest : SOLE_REST);
     return work;
 }
 
 /* ---- Sleeping ---- */
 
-static bool set_sleep_flags(struct list *links)
+/* Visits the links whose peers might not wake us, until `visit` returns true. */
+static inline bool any_unarmed(struct shm_transport *shm, bool (*visit)(struct shm_link *link))
 {
-    bool first_time = false;
-    for (struct list *at = links->next; at != links; at = at->next) {
-        struct shm_link *link = link_at(at);
-        link->fenced_until = link->ring.reader.position + FENCED_BYTES;
-        first_time |= sleep_flag_set(link->our_sleep_flag,
-                                     SLEEP_FOR_DATA | (link->wanted ? SLEEP_FOR_ROOM : 0));
-    }
-    return first_time;
+    for (enum shm_heat heat = SHM_LISTED; heat <= SHM_WARM; heat++)
+        for (struct list *at = shm->links[heat].next; at != &shm->links[heat]; at = at->next)
+            if (visit(link_at(at)))
+                return true;
+    for (struct list *at = shm->unarmed.next; at != &shm->unarmed; at = at->next)
+        if (visit(container_of(at, struct shm_link, unarmed)))
+            return true;
+    return false;
 }
 
-static bool heat_any_with_work(struct list *links)
+static bool arm_link(struct shm_link *link)
 {
-    for (struct list *at = links->next; at != links; at = at->next) {
-        if (has_work(link_at(at))) {
-            shm_heat(link_at(at));
-            return true;
-        }
-    }
+    ask_for_wake_up(link);
     return false;
+}
+
+static bool warm_if_it_has_work(struct shm_link *link)
+{
+    if (!has_work(link))
+        return false;
+    shm_warm(link);
+    return true;
 }
 
 static bool arm(struct poller *poller)
 {
     struct shm_transport *shm = container_of(poller, struct shm_transport, poller);
-    if (set_sleep_flags(&shm->listed) + set_sleep_flags(&shm->warm) + set_sleep_flags(&shm->cold))
+    any_unarmed(shm, arm_link);
+    if (shm->must_recheck)
         loop_start_timer(loop_of(shm), &shm->recheck, SLEEP_RECHECK);
+    shm->must_recheck = false;
     sleep_flag_fence();
-    return !heat_any_with_work(&shm->listed) && !heat_any_with_work(&shm->warm) &&
-           !heat_any_with_work(&shm->cold);
+    if (any_unarmed(shm, warm_if_it_has_work))
+        return false;
+    /* Only a peer that then writes to the socket clears a cold link's flag, so later sleeps can
+     * pass these over. */
+    while (!shm->recheck.deadline && list_pop(&shm->unarmed))
+        continue;
+    return true;
 }
 
-/* Ending the sleep is all that is needed: the next one starts with a look at every ring. */
+/* Ending the sleep is all that is needed: the next one starts with a look at those rings. */
 static void recheck(struct timer *timer)
 {
     (void)timer;
@@ -256,9 +364,10 @@ static void recheck(struct timer *timer)
 
 void shm_polling_init(struct shm_transport *shm)
 {
-    list_init(&shm->listed);
-    list_init(&shm->warm);
-    list_init(&shm->cold);
+    for (enum shm_heat heat = SHM_LISTED; heat < SHM_HEATS; heat++)
+        list_init(&shm->links[heat]);
+    list_init(&shm->unarmed);
     shm->poller = (struct poller){.poll = poll, .arm = arm};
+    shm->answer = answer_bell;
     shm->recheck.fire = recheck;
 }

@@ -1,5 +1,7 @@
 /* Makes and ends shm links, and runs the Unix socket beside each pair of rings. */
 #include "base/shared_memory.h"
+#include "link/shm/bell.h"
+#include "link/shm/passing.h"
 #include "link/shm/polling.h"
 #include "link/shm/traffic.h"
 
@@ -12,10 +14,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* Sent on the socket, in place of a verdict, by a server that gives up before the rings have come.
- */
-enum { BUSY_BYTE = 0xff };
-
 extern const struct driver shm_driver;
 
 static struct loop *loop_of(const struct shm_link *link)
@@ -23,71 +21,38 @@ static struct loop *loop_of(const struct shm_link *link)
     return link->ring.link.transport->host->loop;
 }
 
-/* ---- The socket ---- */
-
-union one_descriptor {
-    struct cmsghdr header;
-    char space[CMSG_SPACE(sizeof(int))];
-};
-
-static bool send_descriptor(const struct shm_link *link, int fd)
+static weft_status peer_is_busy(struct cause *cause)
 {
-    uint8_t byte = SHM_LAYOUT_VERSION;
-    union one_descriptor control = {.space = {0}};
-    control.header.cmsg_len = CMSG_LEN(sizeof fd);
-    control.header.cmsg_level = SOL_SOCKET;
-    control.header.cmsg_type = SCM_RIGHTS;
-    memcpy(CMSG_DATA(&control.header), &fd, sizeof fd);
-    struct msghdr message = {.msg_iov = &(struct iovec){&byte, 1},
-                             .msg_iovlen = 1,
-                             .msg_control = &control,
-                             .msg_controllen = sizeof control};
-    return sendmsg(link->socket.fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL) == 1;
+    return cause_set(cause, WEFT_ERR_AGAIN, "the peer is busy");
 }
 
-/* Reads what has come, up to the next descriptor, which it keeps. Returns as recv(). */
-static ssize_t read_socket(struct shm_link *link, uint8_t *first_byte, bool *truncated)
+/* ---- Handing over the area ---- */
+
+static bool awaits_area(const struct shm_link *link)
 {
-    uint8_t bytes[64] = {0};
-    union one_descriptor control;
-    struct msghdr message = {.msg_iov = &(struct iovec){bytes, sizeof bytes},
-                             .msg_iovlen = 1,
-                             .msg_control = &control,
-                             .msg_controllen = CMSG_LEN(sizeof(int))};
-    ssize_t length = recvmsg(link->socket.fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
-    const struct cmsghdr *header = length > 0 ? CMSG_FIRSTHDR(&message) : NULL;
-    if (header && header->cmsg_type == SCM_RIGHTS && header->cmsg_len == CMSG_LEN(sizeof(int))) {
-        if (link->passed_fd >= 0)
-            close(link->passed_fd);
-        memcpy(&link->passed_fd, CMSG_DATA(header), sizeof(int));
-    }
-    *first_byte = bytes[0];
-    *truncated = length > 0 && message.msg_flags & MSG_CTRUNC;
-    return length;
+    return link->state <= SHM_ASKED_FOR_AREA;
 }
 
 static void *map_passed(struct shm_link *link, size_t length, struct cause *cause)
 {
-    void *memory = shared_memory_map(link->passed_fd, length, cause);
-    close(link->passed_fd);
+    int fd = link->passed_fd;
     link->passed_fd = -1;
-    if (memory)
-        shared_memory_keep_from_children(memory, length);
-    return memory;
+    return passing_map(fd, length, cause);
 }
 
-static pid_t peer_process(const struct shm_link *link)
+static void take_area(struct shm_link *link, const struct shm_bytes *read, size_t length)
 {
-    struct ucred peer = {0};
-    socklen_t length = sizeof peer;
-    getsockopt(link->socket.fd, SOL_SOCKET, SO_PEERCRED, &peer, &length);
-    return peer.pid;
-}
-
-static void take_area(struct shm_link *link, uint8_t version, bool truncated)
-{
+    uint8_t version = read->bytes[0];
+    if (link->state == SHM_AWAITING_AREA && link->passed_fd < 0 && length == PASSING_NOTE &&
+        version == SHM_LAYOUT_VERSION &&
+        (link->passed_fd = passing_fetch(link, passing_read_note(read->bytes))) < 0) {
+        link->state = SHM_ASKED_FOR_AREA;
+        link->ring.link.is_ours = link->same_user;
+        shm_say(link, SHM_PASS);
+        return;
+    }
     struct cause cause = {WEFT_ERR_PROTOCOL, "it does not speak Weft's greeting"};
-    if (link->passed_fd < 0 && truncated)
+    if (link->passed_fd < 0 && read->truncated)
         cause_errno(&cause, EMFILE, "cannot take its shared memory");
     else if (link->passed_fd >= 0 && version != SHM_LAYOUT_VERSION)
         cause_set(&cause, WEFT_ERR_VERSION, "its rings have layout version %u, and ours version %u",
@@ -98,8 +63,59 @@ static void take_area(struct shm_link *link, uint8_t version, bool truncated)
         shm_fail(link, &cause);
         return;
     }
+    link->ring.link.is_ours = link->same_user;
     shm_traffic_start(link, true);
 }
+
+static void let_go_of_area(struct shm_link *link)
+{
+    if (link->area_fd >= 0)
+        close(link->area_fd);
+    link->area_fd = -1;
+    if (transport_of(link)->in_flight == link)
+        transport_of(link)->in_flight = NULL;
+}
+
+static weft_status explain_passing(struct shm_link *link, int error, struct cause *cause)
+{
+    uint8_t byte = 0;
+    if (error == EPIPE && recv(link->socket.fd, &byte, 1, MSG_DONTWAIT) == 1 && byte == SHM_BUSY)
+        return peer_is_busy(cause);
+    if (error == ETOOMANYREFS)
+        return cause_set(cause, WEFT_ERR_AGAIN, "too many descriptors are being passed");
+    return error ? cause_errno(cause, error, "cannot pass the shared memory") : WEFT_OK;
+}
+
+/* The server may be computing. So only one of a worker's links sends its descriptor unasked. */
+static weft_status offer_area(struct shm_link *link, struct cause *cause)
+{
+    struct shm_transport *shm = transport_of(link);
+    link->area = shared_memory_create(sizeof *link->area, &link->area_fd, cause);
+    if (!link->area)
+        return cause->status;
+    shared_memory_keep_from_children(link->area, sizeof *link->area);
+    if (!shm->in_flight && passing_send(link, link->area_fd) == 0) {
+        let_go_of_area(link);
+        shm->in_flight = link;
+        return WEFT_OK;
+    }
+    forks_withhold(link->area_fd);
+    uint8_t note[PASSING_NOTE];
+    passing_write_note(note, link->area_fd);
+    bool sent = send(link->socket.fd, note, sizeof note, MSG_DONTWAIT | MSG_NOSIGNAL) > 0;
+    return explain_passing(link, sent ? 0 : errno, cause);
+}
+
+static void pass_area(struct shm_link *link)
+{
+    struct cause cause;
+    int error = passing_send(link, link->area_fd);
+    let_go_of_area(link);
+    if (explain_passing(link, error, &cause) != WEFT_OK)
+        shm_fail(link, &cause);
+}
+
+/* ---- The socket ---- */
 
 static void announce(struct task *task)
 {
@@ -109,9 +125,11 @@ static void announce(struct task *task)
     link->ring.link.events->connected(&link->ring.link);
 }
 
-static weft_status peer_is_busy(struct cause *cause)
+/* The peer has changed something in the area. */
+static void look(struct shm_link *link)
 {
-    return cause_set(cause, WEFT_ERR_AGAIN, "the peer is busy");
+    shm_bell_find(link);
+    shm_warm(link);
 }
 
 static void socket_ready(struct watch *watch, uint32_t events)
@@ -120,22 +138,23 @@ static void socket_ready(struct watch *watch, uint32_t events)
     struct shm_link *link = container_of(watch, struct shm_link, socket);
     if (link->state == SHM_ANNOUNCING)
         announce(&link->announce);
-    uint8_t byte;
-    bool truncated;
-    ssize_t length = read_socket(link, &byte, &truncated);
+    struct shm_bytes read;
+    ssize_t length = passing_read(link, &read);
     if (length < 0 && (errno == EAGAIN || errno == EINTR))
         return;
-    if (length > 0 && link->state == SHM_AWAITING_AREA) {
-        take_area(link, byte, truncated);
-    } else if (length > 0 && byte == BUSY_BYTE) {
+    if (length <= 0) {
+        shm_drain(link);
+        shm_fail(link, &(struct cause){WEFT_ERR_PEER_LOST, "the peer has exited or disconnected"});
+    } else if (awaits_area(link)) {
+        take_area(link, &read, (size_t)length);
+    } else if (read.bytes[length - 1] == SHM_BUSY) {
         struct cause cause;
         peer_is_busy(&cause);
         shm_fail(link, &cause);
-    } else if (length > 0) {
-        shm_heat(link);
+    } else if (read.bytes[0] == SHM_PASS && link->area_fd >= 0) {
+        pass_area(link);
     } else {
-        shm_drain(link);
-        shm_fail(link, &(struct cause){WEFT_ERR_PEER_LOST, "the peer has exited or disconnected"});
+        look(link);
     }
 }
 
@@ -144,9 +163,12 @@ static void socket_ready(struct watch *watch, uint32_t events)
 static void shm_disconnect(struct link *base)
 {
     struct shm_link *link = shm_link_of(base);
-    if (link->state == SHM_AWAITING_AREA)
-        send(link->socket.fd, &(uint8_t){BUSY_BYTE}, 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+    if (awaits_area(link))
+        shm_say(link, SHM_BUSY);
     shm_traffic_stop(link);
+    shm_bell_remove_peer(link);
+    shm_polling_relist(transport_of(link));
+    let_go_of_area(link);
     task_cancel(&link->announce);
     shutdown(link->socket.fd, SHUT_RDWR); /* even if a forked child has a copy */
     loop_close_watch(loop_of(link), &link->socket);
@@ -155,6 +177,14 @@ static void shm_disconnect(struct link *base)
     if (link->area)
         shared_memory_unmap(link->area, sizeof *link->area);
     free(link);
+}
+
+static void shm_greeted(struct link *base)
+{
+    struct shm_link *link = shm_link_of(base);
+    let_go_of_area(link);
+    shm_bell_add_peer(link);
+    shm_polling_relist(transport_of(link));
 }
 
 static weft_status watch_socket(struct shm_link *link, struct cause *cause)
@@ -174,8 +204,7 @@ static weft_status shm_adopt(struct transport *transport, struct link *base, str
 {
     struct shm_link *link = shm_link_of(base);
     link_init(base, transport, base->frame_limit);
-    link->state = SHM_RUNNING;
-    shm_heat(link);
+    shm_traffic_resume(link);
     return watch_socket(link, cause);
 }
 
@@ -188,9 +217,15 @@ static struct shm_link *link_new(struct transport *transport, int fd, struct cau
         cause_no_memory(cause);
         return NULL;
     }
-    *link = (struct shm_link){
-        .socket = {.ready = socket_ready, .fd = fd}, .announce.run = announce, .passed_fd = -1};
-    link_init(&link->ring.link, transport, SHM_NARROW_FRAME);
+    struct ucred peer = {.uid = (uid_t)-1};
+    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
+    *link = (struct shm_link){.socket = {.ready = socket_ready, .fd = fd},
+                              .announce.run = announce,
+                              .process = peer.pid,
+                              .same_user = peer.uid == geteuid(),
+                              .area_fd = -1,
+                              .passed_fd = -1};
+    link_init(&link->ring.link, transport, SHM_TINY_FRAME);
     if (watch_socket(link, cause) == WEFT_OK)
         return link;
     shm_disconnect(&link->ring.link);
@@ -207,24 +242,6 @@ static void on_connection(struct transport *transport, int fd, struct link_port 
     }
     transport->host->events->accepted(&link->ring.link, port);
     socket_ready(&link->socket, EPOLLIN);
-}
-
-static weft_status pass_area(struct shm_link *link, struct cause *cause)
-{
-    int fd;
-    link->area = shared_memory_create(sizeof *link->area, &fd, cause);
-    if (!link->area)
-        return cause->status;
-    shared_memory_keep_from_children(link->area, sizeof *link->area);
-    int error = send_descriptor(link, fd) ? 0 : errno;
-    close(fd);
-    uint8_t byte = 0;
-    if (error == EPIPE && recv(link->socket.fd, &byte, 1, MSG_DONTWAIT) == 1 && byte == BUSY_BYTE)
-        return peer_is_busy(cause);
-    /* A user may have only so many descriptors in flight. */
-    if (error == ETOOMANYREFS)
-        return cause_set(cause, WEFT_ERR_AGAIN, "too many descriptors are being passed");
-    return error ? cause_errno(cause, error, "cannot pass the shared memory") : WEFT_OK;
 }
 
 static weft_status shm_dial(struct transport *transport, const struct net_address *address,
@@ -245,7 +262,7 @@ static weft_status shm_dial(struct transport *transport, const struct net_addres
     struct shm_link *link = link_new(transport, fd, cause);
     if (!link)
         return cause->status;
-    if (pass_area(link, cause) != WEFT_OK) {
+    if (offer_area(link, cause) != WEFT_OK) {
         shm_disconnect(&link->ring.link);
         return cause->status;
     }
@@ -270,7 +287,7 @@ static unsigned shm_routes(struct transport *transport, const struct locator *pe
     (void)transport;
     size_t length;
     const uint8_t *version = locator_find(peer, LOCATOR_SHM, 0, &length);
-    return version && *version == SHM_LAYOUT_VERSION;
+    return version && *version <= SHM_LAYOUT_VERSION; /* the server checks that of the area */
 }
 
 static weft_status shm_connect(struct transport *transport, const struct locator *peer,
@@ -287,7 +304,7 @@ static weft_status shm_connect(struct transport *transport, const struct locator
 
 static void shm_name(struct link *link, char *text, size_t size)
 {
-    snprintf(text, size, "process %d on this host", (int)peer_process(shm_link_of(link)));
+    snprintf(text, size, "process %d on this host", (int)shm_link_of(link)->process);
 }
 
 /* ---- Regions ---- */
@@ -304,20 +321,31 @@ static size_t shm_share(struct link *link, const struct link_memory *memory, voi
 {
     (void)registration;
     unsigned both = WEFT_ACCESS_READ | WEFT_ACCESS_WRITE;
-    descriptor[0] = SHM_LAYOUT_VERSION;
-    return memory->fd >= 0 && (memory->access & both) == both &&
-           send_descriptor(shm_link_of(link), memory->fd);
+    if (memory->fd < 0 || (memory->access & both) != both)
+        return 0;
+    passing_write_note(descriptor, memory->fd);
+    if (passing_send(shm_link_of(link), memory->fd) == 0)
+        return 1; /* the version alone */
+    return shm_link_of(link)->same_user ? PASSING_NOTE : 0;
 }
 
-/* The descriptor was sent before the frame that brought us here, behind a few wake-ups at most. */
+/* It was sent before the frame that brought us here, behind a few wake-ups at most. */
+static void read_descriptor(struct shm_link *link)
+{
+    struct shm_bytes read = {.truncated = false};
+    for (unsigned reads = 0; link->passed_fd < 0 && !read.truncated && reads < 64; reads++)
+        if (passing_read(link, &read) <= 0)
+            break;
+    look(link);
+}
+
 static bool shm_attach(struct link *base, struct link_remote *remote)
 {
     struct shm_link *link = shm_link_of(base);
-    uint8_t byte;
-    bool truncated = false;
-    for (unsigned reads = 0; link->passed_fd < 0 && !truncated && reads < 64; reads++)
-        if (read_socket(link, &byte, &truncated) <= 0)
-            break;
+    if (remote->descriptor_length != PASSING_NOTE)
+        read_descriptor(link);
+    else if (link->passed_fd < 0)
+        link->passed_fd = passing_fetch(link, passing_read_note(remote->descriptor));
     struct cause cause;
     remote->mapped = link->passed_fd >= 0 ? map_passed(link, remote->length, &cause) : NULL;
     return remote->mapped != NULL;
@@ -356,6 +384,7 @@ static weft_status shm_open_transport(const struct transport_host *host,
     shm->transport = (struct transport){.driver = &shm_driver, .host = host};
     shm->serve = shm_serve_link;
     shm_polling_init(shm);
+    list_init(&shm->pool.holders);
     *transport = &shm->transport;
     return WEFT_OK;
 }
@@ -374,6 +403,7 @@ static weft_status shm_serve(struct transport *transport, struct locator *locato
 static void shm_close(struct transport *transport)
 {
     acceptor_close(shm_of(transport)->acceptor);
+    ids_free(&shm_of(transport)->peers);
     free(shm_of(transport));
 }
 
@@ -395,6 +425,7 @@ static const struct memory_ops memory_ops = {
 };
 
 static const struct link_ops link_ops = {
+    .greeted = shm_greeted,
     .disconnect = shm_disconnect,
     .reserve = shm_reserve,
     .commit = shm_commit,

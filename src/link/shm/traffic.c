@@ -1,73 +1,42 @@
 #include "link/shm/traffic.h"
 
+#include "link/shm/bell.h"
 #include "link/shm/polling.h"
-
-#include <sys/mman.h>
+#include "link/shm/pool.h"
 
 enum {
-
     BATCH_BYTES = RING_SIZE,
-    BULK = 1024,          /* a frame that counts toward a wide ring */
-    BULK_IDLE_TICKS = 16, /* before a wide ring may be taken from a link */
+    DRAIN_LAPS = 4, /* that a writer can be ahead: it may wrap, move and wrap again */
 };
 
-/* A full socket holds wake-ups enough, and a broken one is noticed by reading it. */
 static void wake(struct ring_link *ring, unsigned reasons)
 {
+    struct shm_link *link = shm_link_of(&ring->link);
+    if (reasons & SLEEP_FOR_DATA && link->their_bell &&
+        atomic_load_explicit(ring->their_sleep_flag, memory_order_relaxed) & SLEEP_UNWATCHED)
+        shm_bell_ring(link);
     if (sleep_flag_must_wake(ring->their_sleep_flag, reasons))
-        send(shm_link_of(&ring->link)->socket.fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+        shm_say(link, SHM_LOOK);
 }
 
 /* ---- Sending ---- */
 
-/* Gives back the pages past the narrow part, which needs the reader to be done with them. */
-static bool narrow(struct shm_link *link)
-{
-    struct ring_writer *writer = &link->ring.writer;
-    if (atomic_load_explicit(writer->reported, memory_order_acquire) != writer->position)
-        return false;
-    madvise(writer->bytes + SHM_NARROW, RING_SIZE - SHM_NARROW, MADV_REMOVE);
-    writer->size = SHM_NARROW;
-    writer->limit = writer->position;
-    link->ring.link.frame_limit = SHM_NARROW_FRAME;
-    link->wide = false;
-    return true;
-}
-
-static void try_to_widen(struct shm_link *link)
-{
-    struct shm_transport *shm = transport_of(link);
-    for (unsigned i = 0; i < SHM_WIDE_LINKS; i++) {
-        struct shm_link *holder = shm->wide[i];
-        if (holder && (shm->ticks - holder->last_bulk < BULK_IDLE_TICKS || !narrow(holder)))
-            continue;
-        shm->wide[i] = link;
-        link->wide = true;
-        link->ring.writer.size = RING_SIZE;
-        link->ring.link.frame_limit = SHM_WIDE_FRAME;
-        return;
-    }
-}
-
 static __attribute__((noinline)) void *reserve_slowly(struct shm_link *link, size_t length)
 {
+    struct ring_writer *writer = &link->ring.writer;
     if (link->state != SHM_RUNNING)
         return NULL;
-    /* Unless it was cold, a lap has ended. If that was of long frames, or the reader lags, more
-     * room is worth having. */
-    if (link->cold) {
+    if (link->heat == SHM_COLD && !link->belled_in)
         shm_heat(link); /* an answer is likely */
-    } else if (length >= BULK || !ring_has_room(&link->ring.writer, length)) {
-        link->last_bulk = transport_of(link)->ticks;
-        if (!link->wide)
-            try_to_widen(link);
-    }
-    uint64_t before = link->ring.writer.position;
-    void *room = ring_reserve(&link->ring.writer, length);
+    uint64_t before = writer->position;
+    if (ring_lap_is_over(writer, length))
+        shm_pool_end_lap(link, length);
+    void *room = ring_reserve(writer, length);
     if (room)
         return room;
-    if (link->ring.writer.position != before && sleep_flag_is_set(link->ring.their_sleep_flag))
+    if (writer->position != before && sleep_flag_is_set(link->ring.their_sleep_flag))
         wake(&link->ring, SLEEP_FOR_DATA);
+    link->holding.lagged = true;
     shm_want_room(link, length);
     return NULL;
 }
@@ -127,13 +96,18 @@ static unsigned receive(struct ring_link *ring, unsigned most)
          count++) {
         const uint8_t *frame = ring_frame(reader, length);
         if (likely(frame)) {
-            ring_link_mark(ring, ring_after(reader, length));
+            uint64_t after = reader->position + ring_footprint(length);
+            ring_link_mark(ring, after);
             ring->link.events->frame(&ring->link, frame, length);
-        } else if (length != RING_WRAP) {
+            reader->position = after;
+        } else if (length >= RING_JUMP) {
+            end -= reader->position; /* what a jump leaves out does not count */
+            ring_follow(reader, length);
+            end += reader->position;
+        } else {
             fail_scribbled(shm_link_of(&ring->link));
             return 1;
         }
-        reader->position = ring_after(reader, length);
         report(ring);
     }
     report(ring); /* the core may have taken frames itself */
@@ -154,7 +128,7 @@ unsigned shm_serve_link(struct shm_link *link)
 void shm_drain(struct shm_link *link)
 {
     /* Bounded, in case the peer only shut its socket and goes on writing. */
-    uint64_t end = link->ring.reader.position + 2 * RING_SIZE;
+    uint64_t end = link->ring.reader.position + DRAIN_LAPS * (uint64_t)RING_SIZE;
     while (link->state == SHM_RUNNING && link->ring.reader.position < end &&
            receive(&link->ring, RING_BATCH))
         continue;
@@ -165,45 +139,41 @@ void shm_drain(struct shm_link *link)
 /* True if a peer that has gone had taken every frame. */
 static bool all_taken(const struct shm_link *link)
 {
-    const struct shm_mark *marks = link->area->marks;
-    uint64_t mark = atomic_load(&marks[link->ring.taken == &marks[0].taken].taken);
-    struct ring_reader theirs = {.bytes = link->ring.writer.bytes,
-                                 .position = mark / RING_LINE * RING_LINE};
-    if (ring_peek(&theirs) == RING_WRAP)
-        theirs.position = ring_after(&theirs, RING_WRAP);
-    return theirs.position == link->ring.writer.position ||
-           atomic_load(link->ring.writer.reported) == link->ring.writer.position;
+    uint64_t end = ring_frames_end(&link->ring.writer);
+    uint64_t reported = atomic_load(&link->theirs->reported);
+    return atomic_load(&link->theirs->taken) == end ||
+           (reported >= end && reported <= link->ring.writer.position);
 }
 
 void shm_traffic_start(struct shm_link *link, bool is_server)
 {
-    struct shm_area *area = link->area;
-    struct shm_side *ours = &area->sides[is_server], *theirs = &area->sides[!is_server];
-    link->ring.writer = (struct ring_writer){
-        .bytes = area->rings[is_server], .size = SHM_NARROW, .reported = &theirs->reported};
-    link->ring.reader =
-        (struct ring_reader){.bytes = area->rings[!is_server], .reported = &ours->reported};
-    link->our_sleep_flag = &ours->sleep_flag;
-    link->ring.their_sleep_flag = &theirs->sleep_flag;
-    link->ring.taken = &area->marks[is_server].taken;
-    link->ring.link.our_hang_up = &ours->hang_up;
-    link->ring.link.their_hang_up = &theirs->hang_up;
+    shm_area_ends(link->area, is_server, &link->ring.writer, &link->ring.reader);
+    link->ours = &link->area->sides[is_server];
+    link->theirs = &link->area->sides[!is_server];
+    link->ring.their_sleep_flag = &link->theirs->sleep_flag;
+    link->ring.taken = &link->ours->taken;
+    link->ring.link.our_hang_up = &link->ours->hang_up;
+    link->ring.link.their_hang_up = &link->theirs->hang_up;
     link->ring.receive = receive;
     link->ring.wake = wake;
     link->ring.link.is_ring = true;
+    shm_traffic_resume(link);
+}
+
+void shm_traffic_resume(struct shm_link *link)
+{
     link->state = SHM_RUNNING;
+    shm_pool_join(link);
     shm_heat(link);
 }
 
 void shm_traffic_stop(struct shm_link *link)
 {
-    struct shm_transport *shm = transport_of(link);
+    if (link->state == SHM_RUNNING)
+        shm_pool_leave(link);
     link->state = SHM_DEAD;
     link->ring.writer.limit = 0;
     shm_polling_stop(link);
-    for (unsigned i = 0; i < SHM_WIDE_LINKS; i++)
-        if (shm->wide[i] == link)
-            shm->wide[i] = NULL;
 }
 
 void shm_fail(struct shm_link *link, const struct cause *cause)

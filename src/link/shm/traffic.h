@@ -6,6 +6,9 @@
 
 void shm_traffic_start(struct shm_link *link, bool is_server);
 
+/* Goes on after a stop, in the link's present transport. */
+void shm_traffic_resume(struct shm_link *link);
+
 /* Ends a link that has not yet been disconnected, and tells the core. */
 void shm_fail(struct shm_link *link, const struct cause *cause);
 void shm_traffic_stop(struct shm_link *link);
