@@ -1,4 +1,4 @@
-/* What main.c shares with the calls of each library. */
+/* What the programs share with the calls of each library. */
 #ifndef WEFT_BENCH_COMPANY_COMPANY_H
 #define WEFT_BENCH_COMPANY_COMPANY_H
 

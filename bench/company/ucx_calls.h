@@ -1,4 +1,5 @@
-/* The calls that main.c makes, through UCX, with the flags and callbacks that ucx_perftest uses. */
+/* The calls that the programs make, through UCX, with the flags and callbacks that ucx_perftest
+ * uses. */
 #ifndef WEFT_BENCH_COMPANY_UCX_CALLS_H
 #define WEFT_BENCH_COMPANY_UCX_CALLS_H
 

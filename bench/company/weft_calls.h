@@ -1,4 +1,4 @@
-/* The calls that main.c makes, through Weft. ucx_calls.h has the same ones. */
+/* The calls that the programs make, through Weft. ucx_calls.h has the same ones. */
 #ifndef WEFT_BENCH_COMPANY_WEFT_CALLS_H
 #define WEFT_BENCH_COMPANY_WEFT_CALLS_H
 

@@ -115,6 +115,9 @@ static const struct {
     {"posted-exact", "ns for a message to match among COUNT receives", measure_posted_exact},
     {"posted-masked", "the same with masked receives", measure_posted_masked},
     {"unexpected", "ns for a masked receive to match among COUNT messages", measure_unexpected},
+    {"cancel", "ns to cancel one of COUNT receives and post it again", measure_cancel},
+    {"withdraw", "ns to withdraw one of COUNT long sends and offer it again", measure_withdraw},
+    {"close", "ns to connect to a worker and close, beside COUNT receives", measure_close},
 };
 
 int main(int argc, char **argv)

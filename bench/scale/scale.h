@@ -18,6 +18,9 @@ void measure_blocking(unsigned count);
 void measure_posted_exact(unsigned count);
 void measure_posted_masked(unsigned count);
 void measure_unexpected(unsigned count);
+void measure_cancel(unsigned count);
+void measure_withdraw(unsigned count);
+void measure_close(unsigned count);
 
 /* Each ends the program on failure. */
 void require(bool condition, const char *what);
