@@ -89,7 +89,8 @@ enum weft_flags {
     WEFT_SYNCHRONOUS = 2, /* a send ends only after a receive has matched it */
     WEFT_DELIVERED = 4,   /* a send ends only after the peer's worker has all of it */
     WEFT_LOCAL = 8,       /* a put ends once its buffer is free; a later flush reports failure */
-    WEFT_PLACED = 16      /* in an envelope: the payload is the buffer that `place` gave */
+    WEFT_PLACED = 16,     /* in an envelope: the payload is the buffer that `place` gave */
+    WEFT_READ = 32        /* in an envelope for `on_put`: the notification is that of a get */
 };
 
 /* What a message says about itself. `sender` may be used, or retained, until the worker closes.
@@ -186,6 +187,7 @@ typedef struct weft_worker_options {
     weft_domain *domain; /* whose regions this worker serves beside its own */
     bool counters;       /* WEFT_COUNTERS: print the traffic on standard error when it closes */
     bool separate_dials; /* weft_connect() never gives a connection that came through a listener */
+    bool no_single_copy; /* WEFT_SINGLE_COPY=off: never read or write another process's memory */
     uint64_t reserved[13];
 } weft_worker_options;
 
@@ -427,7 +429,10 @@ typedef struct weft_endpoint_info {
     char peer[128];
     char path[384]; /* why each better transport lost */
     weft_counters counters;
-    uint64_t reserved[8];
+    /* On shm: "yes" if the kernel lets us read and write the peer's own memory, so that puts, gets
+     * and long receives need no call of the peer's; or else "no: " and why. Otherwise "". */
+    const char *single_copy;
+    uint64_t reserved[7];
 } weft_endpoint_info;
 
 /* Describes an endpoint. The counters are those of its current connection, or of its last. */
@@ -612,8 +617,9 @@ enum weft_access {
 };
 
 typedef struct weft_region_options {
-    /* Called from progress after a put with WEFT_WITH_DATA has landed at `offset`. For a domain's
-     * region it may still run, on another thread, just after the region has closed. */
+    /* Called from progress after a put with WEFT_WITH_DATA has landed at `offset`, or such a list
+     * has been put or got: then with its first block's offset, and all its bytes as the length. For
+     * a domain's region it may still run, on another thread, just after the region has closed. */
     void (*on_put)(void *context, const weft_envelope *put, uint64_t offset);
     void *context;
     weft_key key; /* used if has_key; otherwise the key is random */
@@ -689,6 +695,25 @@ weft_status weft_put_with(weft_endpoint *endpoint, weft_key key, uint64_t offset
 /* Reads from a peer's region. */
 weft_status weft_get(weft_endpoint *endpoint, weft_key key, uint64_t offset, void *buffer,
                      size_t length, weft_op *op);
+
+/* One entry of a list: `length` bytes at `offset` in a region, and their place here. */
+typedef struct weft_block {
+    uint64_t offset;
+    void *buffer;
+    size_t length;
+} weft_block;
+
+/* Writes `count` blocks to a peer's region as one put, which takes the same flags; its notification
+ * follows the last byte. The list must last as long as the operation, which must not be NULL.
+ * No byte moves if a block lies past the region's end (WEFT_ERR_ACCESS), or if a sum overflows
+ * (WEFT_ERR_INVALID). An empty list only checks the key, and notifies. Where blocks overlap, the
+ * bytes of any of them may stay. */
+weft_status weft_put_list(weft_endpoint *endpoint, weft_key key, const weft_block *blocks,
+                          size_t count, const weft_send_options *options, weft_op *op);
+
+/* Reads blocks in the same way. With WEFT_WITH_DATA the owner learns that they have been read. */
+weft_status weft_get_list(weft_endpoint *endpoint, weft_key key, const weft_block *blocks,
+                          size_t count, const weft_send_options *options, weft_op *op);
 
 typedef enum weft_atomic {
     WEFT_ATOMIC_ADD,

@@ -186,4 +186,17 @@ static inline void loop_stop_timer(struct loop *loop, struct timer *timer)
         timers_stop(&loop->timers, timer);
 }
 
+static inline void loop_doze_ends(struct timer *timer)
+{
+    (void)timer;
+}
+
+/* From `arm`: the sleep lasts at most a millisecond. The timer serves nothing else. */
+static inline void loop_doze(struct loop *loop, struct timer *timer)
+{
+    timer->fire = loop_doze_ends;
+    if (!timer->deadline)
+        loop_start_timer(loop, timer, MILLISECOND);
+}
+
 #endif

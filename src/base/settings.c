@@ -148,15 +148,17 @@ static weft_status read_log_level(struct settings *settings, const weft_worker_o
     return level > LOG_LEVEL_DEBUG ? WEFT_ERR_INVALID : WEFT_OK;
 }
 
-static weft_status read_switch(bool *value, bool option, const char *name, struct cause *cause)
+/* An option that is set turns it from `usual`. */
+static weft_status read_switch(bool *value, bool usual, bool option, const char *name,
+                               struct cause *cause)
 {
-    char *text = text_of(option ? "on" : NULL, name);
+    char *text = text_of(option ? switches[!usual] : NULL, name);
     if (!text)
         return cause_no_memory(cause);
     unsigned word = 0;
     while (*text && word < SWITCH_COUNT && strcasecmp(text, switches[word]) != 0)
         word++;
-    *value = word % 2;
+    *value = *text ? word % 2 : usual;
     if (word == SWITCH_COUNT)
         cause_set(cause, WEFT_ERR_INVALID,
                   "%s: \"%.80s\" is not on or off (or yes, no, true, false, 1, 0)", name, text);
@@ -182,7 +184,10 @@ weft_status settings_read(struct settings *settings, const weft_worker_options *
     for (unsigned i = 0; i < NUMBER_COUNT && status == WEFT_OK; i++)
         status = read_number_setting(settings, &numbers[i], given[i], cause);
     if (status == WEFT_OK)
-        status = read_switch(&settings->counters, options->counters, "WEFT_COUNTERS", cause);
+        status = read_switch(&settings->counters, false, options->counters, "WEFT_COUNTERS", cause);
+    if (status == WEFT_OK)
+        status = read_switch(&settings->single_copy, true, options->no_single_copy,
+                             "WEFT_SINGLE_COPY", cause);
     if (status != WEFT_OK)
         settings_free(settings);
     return status;
@@ -205,6 +210,7 @@ void settings_visit(const struct settings *settings,
     visit(context, "WEFT_KEY_FILE", settings->key_file);
     visit(context, "WEFT_LOG", levels[settings->log_level]);
     visit(context, "WEFT_COUNTERS", switches[settings->counters]);
+    visit(context, "WEFT_SINGLE_COPY", switches[settings->single_copy]);
     for (unsigned i = 0; i < NUMBER_COUNT; i++) {
         uint64_t value = *(const uint64_t *)((const char *)settings + numbers[i].field);
         const struct unit *unit = numbers[i].units;

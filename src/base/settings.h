@@ -14,7 +14,7 @@ struct settings {
     uint64_t peer_timeout; /* nanoseconds */
     uint64_t connect_limit;
     uint64_t rc_peer_limit;
-    bool counters, separate_dials;
+    bool counters, single_copy, separate_dials;
 };
 
 weft_status settings_read(struct settings *settings, const weft_worker_options *options,

@@ -359,6 +359,7 @@ void connector_hand_over(struct connection *conn, struct link *link, enum connec
         log_line(&worker->log, LOG_LEVEL_INFO, "%s: connected over %s (%s)", info.peer,
                  info.transport, info.path);
     }
+    hooks_of(conn)->linked(conn);
     credit_start(conn);
     queue_pump(conn);
 }

@@ -2,6 +2,7 @@
 #include "connect/address.h"
 #include "connect/registry.h"
 #include "connection/close.h"
+#include "connection/neighbor.h"
 #include "connection/probe.h"
 #include "flow/credit.h"
 #include "match/matcher.h"
@@ -212,7 +213,7 @@ void weft_endpoint_query(weft_endpoint *endpoint, weft_endpoint_info *info)
 {
     if (!info)
         return;
-    *info = (weft_endpoint_info){.transport = ""};
+    *info = (weft_endpoint_info){.transport = "", .single_copy = ""};
     if (!endpoint)
         return;
     const struct endpoint *inner = endpoint_enter(endpoint);
@@ -224,6 +225,7 @@ void weft_endpoint_query(weft_endpoint *endpoint, weft_endpoint_info *info)
         snprintf(info->path, sizeof info->path, "%s", details->path);
     else if (inner->transport_id < TRANSPORT_COUNT && inner->transport_id != TRANSPORT_SELF)
         snprintf(info->path, sizeof info->path, "the peer connected, and chose the transport");
+    info->single_copy = neighbor_describe(inner->conn);
     if (inner->conn && inner->conn->link)
         connection_add_counters(inner->conn, &info->counters);
     else if (details && details->counters)

@@ -9,7 +9,7 @@ static weft_status flush(weft_endpoint *endpoint, weft_op *outer, uint8_t flags)
         return op_invalid(outer, "the endpoint or the operation is NULL");
     struct endpoint *to = endpoint_enter(endpoint);
     struct connection *conn = to->conn;
-    if (flags & OP_ACCESSES_ONLY && conn && conn->can_send && !conn->queue.unordered &&
+    if (flags & OP_ACCESSES_ONLY && conn && conn->can_send && !accesses_are_pending(conn) &&
         !accesses_need_round_trip(conn) && !conn->delivery.our_fault &&
         peer_status(conn) == WEFT_OK) {
         atomic_thread_fence(memory_order_seq_cst); /* as flush_start() */
@@ -37,7 +37,7 @@ weft_status weft_fence(weft_endpoint *endpoint)
     struct endpoint *owner = endpoint_enter(endpoint);
     weft_status status = WEFT_OK;
     struct connection *conn = owner->conn;
-    if (conn && conn->can_access && !conn->queue.unordered && !fence_needs_round_trip(conn)) {
+    if (conn && conn->can_access && !accesses_are_pending(conn) && !fence_needs_round_trip(conn)) {
         atomic_thread_fence(memory_order_seq_cst);
     } else if (conn || owner->failure) {
         struct op *fence = op_new(owner->worker, owner, OP_FENCE, 0);

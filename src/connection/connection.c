@@ -10,6 +10,7 @@ static void start_afresh(struct connection *conn)
 {
     conn->handle = conn->endpoint->handle;
     conn->body = (struct body *)&blank_body;
+    list_init(&conn->queue.aside);
     list_init(&conn->queue.transfers);
     list_init(&conn->queue.controls);
     list_init(&conn->queue.gathered);
@@ -163,7 +164,7 @@ void connection_op_leaves(struct op *op, weft_status status)
 {
     struct connection *conn = op->endpoint->conn;
     if (op->id)
-        ids_remove(&conn->queue.ids, op->id);
+        connection_forget_id(conn, op);
     if (!(op->flags & OP_UNOBSERVED) || !conn)
         return;
     conn->queue.unobserved--;
@@ -184,6 +185,7 @@ void connection_disconnect(struct connection *conn)
         note_loss(conn, endpoint->failure);
     if (!link)
         return;
+    hooks_of(conn)->unlinking(conn);
     connection_add_counters(conn, &conn->worker->connections->past[conn->transport_id]);
     connection_add_counters(conn, &conn->worker->connections->past[TRANSPORT_COUNT]);
     struct endpoint_details *details = endpoint->failure ? endpoint_details(endpoint) : NULL;

@@ -19,8 +19,9 @@ struct parked {
 /* What has yet to leave, or to be answered; see queue.h. */
 struct send_queue {
     uint64_t sequence;     /* of the next operation */
-    struct list messages;  /* each of these four in the order started */
+    struct list messages;  /* each of these five in the order started */
     struct list accesses;  /* with the flushes and fences among them */
+    struct list aside;     /* accesses that wait to learn of their key, and hold up no others */
     struct list fences;    /* that have not ended */
     struct list flushes;   /* that have got past the accesses, and wait for earlier messages */
     struct parked *parked; /* or NULL */
@@ -35,7 +36,7 @@ struct send_queue {
     uint32_t requests;   /* in flight */
     uint32_t unordered;  /* gets and native accesses in flight, which later frames could overtake */
     uint32_t answers;    /* owed to the other side and queued */
-    uint32_t unobserved; /* open operations whose callers were told "done" */
+    uint32_t unobserved; /* operations and notifications whose callers were told "done" */
     bool fenced;         /* no access may start */
     bool transfers_turn;
     bool link_full; /* the link has just refused a frame, so no later one may slip in */
@@ -90,6 +91,7 @@ struct connection {
     struct list failed_node;
 
     struct rma_state *rma;       /* NULL until either side uses a region */
+    struct neighbor *neighbor;   /* NULL unless it is on this host */
     struct connector *connector; /* NULL once it has a link */
 };
 
@@ -99,6 +101,9 @@ struct connection_hooks {
     bool (*connect)(struct endpoint *endpoint);
     /* It has stopped all traffic, and will be reaped. */
     void (*stopped)(struct connection *conn);
+    /* It has got its link, and is about to give it up. */
+    void (*linked)(struct connection *conn);
+    void (*unlinking)(struct connection *conn);
     /* What transmit_must_wait() has held back may go now. */
     void (*resumed)(struct connection *conn);
     /* Ends the receives that were posted for this source alone before number `sequence`. */
@@ -108,6 +113,8 @@ struct connection_hooks {
     void (*unpark)(struct connection *conn, struct op *op);
     /* Empties `withdrawn_views`. */
     void (*settle_regions)(weft_worker *worker);
+    /* Looks after what waits for a neighbor, and returns enum attention; see neighbor.h. */
+    unsigned (*attend)(struct connection *conn, bool stalled);
 };
 
 static inline const struct connection_hooks *hooks_of(const struct connection *conn)
@@ -153,6 +160,14 @@ static inline struct transition connection_step(struct connection *conn,
     return step;
 }
 
+/* A neighbor that is reading an offer learns by its seal that the buffer is the program's again. */
+static inline void connection_forget_id(struct connection *conn, struct op *op)
+{
+    ids_remove(&conn->queue.ids, op->id);
+    op->id = op->seal = 0;
+    atomic_thread_fence(memory_order_release);
+}
+
 /* Puts it among those that wait for an answer. */
 static inline void await_answer(struct connection *conn, struct op *op, enum op_state state)
 {
@@ -165,7 +180,7 @@ static inline void await_answer(struct connection *conn, struct op *op, enum op_
 static inline bool has_queued(const struct connection *conn)
 {
     return !list_empty(&conn->queue.messages) || !list_empty(&conn->queue.accesses) ||
-           !list_empty(&conn->queue.flushes);
+           !list_empty(&conn->queue.aside) || !list_empty(&conn->queue.flushes);
 }
 
 /* True if anything has yet to leave, other than the payloads of offered tagged messages. */

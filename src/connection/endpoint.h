@@ -7,6 +7,7 @@
 #ifndef WEFT_CONNECTION_ENDPOINT_H
 #define WEFT_CONNECTION_ENDPOINT_H
 
+#include "base/sandbox.h"
 #include "greeting/greeting.h"
 #include "link/driver.h"
 #include "link/ring_link.h"
@@ -58,6 +59,25 @@ struct endpoint {
     };
 };
 
+/* Where a neighbor starts to read our memory. */
+struct front {
+    uint64_t directories[2]; /* their addresses, or 0; see memory/directory.h */
+    uint64_t seal;           /* random */
+};
+
+/* See neighbor.h. */
+struct neighborhood {
+    struct front front;
+    uint64_t seals; /* the last that an offer got */
+    struct list watched;
+    struct loop *loop;
+    struct poller poller;
+    struct timer retry;
+    struct sandbox sandbox;
+    bool is_vetted; /* for the rest of a look at the watched, no copy will kill us */
+    bool attending;
+};
+
 /* This room's part of a worker. */
 struct connections {
     struct list unused; /* endpoints to retire when the next round starts */
@@ -73,6 +93,7 @@ struct connections {
     struct list failed;  /* connections to reap */
     struct list retired; /* links to disconnect */
     struct body *spare_body;
+    struct neighborhood neighbors;
     _Atomic(struct view *) withdrawn_views; /* any thread adds to them; see memory/view.h */
     struct cause loss;                      /* the first since the last drain */
     unsigned drains;                        /* under way */

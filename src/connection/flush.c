@@ -1,5 +1,6 @@
 #include "connection/flush.h"
 
+#include "connection/neighbor.h"
 #include "connection/probe.h"
 #include "connection/transmit.h"
 
@@ -41,7 +42,7 @@ static bool ask(struct connection *conn, struct op *op)
 
 bool flush_pass_accesses(struct connection *conn, struct op *op)
 {
-    if (conn->queue.unordered)
+    if (accesses_are_pending(conn))
         return false;
     if (op->kind == OP_FLUSH) {
         list_remove(&op->node);
@@ -58,6 +59,8 @@ bool flush_pass_accesses(struct connection *conn, struct op *op)
 
 bool flush_start(struct connection *conn, struct op *op)
 {
+    if (conn->neighbor && delivery_may_lose(conn) && !(op->flags & OP_ACCESSES_ONLY))
+        delivery_confirm(conn, neighbor_consumed(conn));
     if (op->kind == OP_CONFIRM || (op->flags & OP_ACCESSES_ONLY ? accesses_need_round_trip(conn)
                                                                 : delivery_needs_round_trip(conn)))
         return ask(conn, op);

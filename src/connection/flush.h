@@ -11,6 +11,15 @@ static inline void delivery_confirm(struct connection *conn, uint64_t consumed)
     delivery->confirmed = max_size(delivery->confirmed, min_size(consumed, delivery->sent));
 }
 
+/* True if an access is under way that a later frame could overtake. An import is none. */
+static inline bool accesses_are_pending(const struct connection *conn)
+{
+    for (struct list *at = conn->queue.aside.next; at != &conn->queue.aside; at = at->next)
+        if (op_at(at)->kind != OP_IMPORT)
+            return true;
+    return conn->queue.unordered;
+}
+
 /* True if frames that change memory have left, and are not known to have been served. */
 static inline bool accesses_need_round_trip(const struct connection *conn)
 {

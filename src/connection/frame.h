@@ -1,6 +1,6 @@
 /* The frames that two workers exchange after the greeting. Numbers are little-endian.
  *
- * Five frames start a body, and carry as much of it as fits. The rest follows in MORE frames, and
+ * Some frames start a body, and carry as much of it as fits. The rest follows in MORE frames, and
  * only frames without a body may come between them. An id names an operation of the side that made
  * it; a status travels negated. */
 #ifndef WEFT_CONNECTION_FRAME_H
@@ -18,7 +18,7 @@ enum frame_type {
     FRAME_MORE,       /* padding_length:1 padding body */
     FRAME_ABORT,      /* the rest of the body will not come */
 
-    /* flags:1 channel:2 carried:4 tag:8 data:8 length:8 id:8 [offset:8 descriptor | payload] */
+    /* flags:1 channel:2 carried:4 tag:8 data:8 length:8 id:8 [where | payload] */
     FRAME_OFFER,
     FRAME_FETCH,    /* offer_id:8 length:8; the next bytes of an offer; 0: not for now */
     FRAME_WITHDRAW, /* offer_id:8 */
@@ -42,7 +42,7 @@ enum frame_type {
     FRAME_BYE,    /* status:1 consumed:8 text; I am gone */
 
     FRAME_SLICE,    /* zero:3 length:4 offer_id:8 offset:8 body; a part of the answer to a FETCH */
-    FRAME_DONE,     /* offer_id:8 read:8; I need no more of it, having read that much directly */
+    FRAME_DONE,     /* offer_id:8 read:8; I need no more of it, having read up to there myself */
     FRAME_ANNOUNCE, /* handler:1 header_length:2 zero:4 length:8 id:8 header; an active offer */
 
     /* type:1 reduction:1 fetch:1 length:4 id:8 key:8 offset:8 extent:8 operands compares */
@@ -56,6 +56,12 @@ enum frame_type {
     FRAME_PASSED, /* number:8; none of the messages shown before this one is left */
 
     FRAME_LEAVING, /* my worker is closing: I take nothing more, and only finish what I owe */
+
+    /* zero:1 count:2 zero:4 id:8 key:8 extent:8, and `count` times offset:8 length:4 */
+    FRAME_PUT_LIST, /* then a body */
+    FRAME_GET_LIST,
+    FRAME_NOTIFY, /* read:1 key:8 offset:8 length:8 data:8; of an access that has taken effect */
+    FRAME_WORK,   /* look at my work queue; see rma/work_queue.h */
     FRAME_TYPE_COUNT
 };
 
@@ -65,6 +71,9 @@ enum {
     ACTIVE_HEAD = 16,
     PUT_HEAD = 48,
     SLICE_HEAD = 24,
+    LIST_HEAD = 32,
+    LIST_ENTRY = 12,
+    LIST_ENTRIES = 60, /* so that the head fits the least frame */
     CARRIED_MAX = 512, /* of the payload of an OFFER */
     BYE_TEXT_MAX = 200,
     SLICE_MAX = 1 << 20,  /* of one DATA or SLICE body, so that other messages get a turn */

@@ -63,7 +63,9 @@ static bool start_next(struct connection *conn)
         return false;
     if (start_flush(conn))
         return true;
-    if (first_sequence(&conn->queue.accesses) < first_sequence(&conn->queue.messages))
+    /* Messages get every other turn beside an access that takes many. */
+    if (first_sequence(&conn->queue.accesses) < first_sequence(&conn->queue.messages) &&
+        !(op_at(conn->queue.accesses.next)->flags & OP_STARTED && conn->queue.transfers_turn))
         return start_access(conn) || start_message(conn);
     return start_message(conn) || start_access(conn);
 }

@@ -18,6 +18,7 @@ bool has_older(const struct connection *conn, uint64_t sequence)
     return (conn->queue.stream && conn->queue.stream->sequence < sequence) ||
            holds_older(&conn->queue.messages, sequence, true) ||
            holds_older(&conn->queue.accesses, sequence, true) ||
+           holds_older(&conn->queue.aside, sequence, true) ||
            (conn->queue.parked && holds_older(&conn->queue.parked->ops, sequence, true)) ||
            holds_older(&conn->queue.gathered, sequence, false) ||
            holds_older(&conn->queue.flushes, sequence, false) ||
@@ -54,8 +55,8 @@ void sweep_all(struct connection *conn, op_choice *chosen, uint64_t argument, we
     struct send_queue *queue = &conn->queue;
     struct list *lists[] = {&queue->gathered,  &queue->awaiting,
                             &queue->transfers, queue->parked ? &queue->parked->ops : NULL,
-                            &queue->messages,  &queue->accesses,
-                            &queue->flushes};
+                            &queue->messages,  &queue->aside,
+                            &queue->accesses,  &queue->flushes};
     for (size_t i = 0; i < sizeof lists / sizeof(void *); i++)
         if (lists[i])
             sweep_list(conn, lists[i], chosen, argument, status);
@@ -80,5 +81,6 @@ void abort_queued(struct connection *conn, weft_status cause)
 {
     op_end_all(&conn->queue.flushes, cause);
     op_end_all(&conn->queue.messages, cause);
+    op_end_all(&conn->queue.aside, cause);
     op_end_all(&conn->queue.accesses, cause);
 }

@@ -36,7 +36,7 @@ static void mark_due(struct delivery *delivery)
 static bool is_aside(unsigned type)
 {
     return (type >= FRAME_CREDIT && type <= FRAME_RETURN) || type == FRAME_FULL ||
-           type == FRAME_ASK || type == FRAME_DETACH || type == FRAME_LEAVING;
+           type == FRAME_ASK || type == FRAME_DETACH || type == FRAME_LEAVING || type == FRAME_WORK;
 }
 
 static bool send_whole(struct connection *conn, const uint8_t *frame, size_t length)
@@ -70,6 +70,7 @@ static void send_control(struct connection *conn, const uint8_t *frame, size_t l
     control->length = (uint16_t)length;
     control->answer = answer;
     memcpy(control->bytes, frame, length);
+    conn->queue.unobserved += *frame == FRAME_NOTIFY;
     list_append(&conn->queue.controls, &control->node);
     connection_allow_short_cut(conn, false);
 }
@@ -106,6 +107,7 @@ bool transmit_controls(struct connection *conn)
             return false;
         }
         conn->queue.answers -= control->answer;
+        conn->queue.unobserved -= *control->bytes == FRAME_NOTIFY;
         free(control);
     }
     return true;
@@ -145,12 +147,6 @@ bool transmit_identify(struct connection *conn, struct op *op)
     return op->id != 0;
 }
 
-static void forget_id(struct connection *conn, struct op *op)
-{
-    ids_remove(&conn->queue.ids, op->id);
-    op->id = 0;
-}
-
 /* The link has the operation's last byte, or that of its current slice. */
 static void body_sent(struct connection *conn, struct op *op, bool gathered)
 {
@@ -162,7 +158,7 @@ static void body_sent(struct connection *conn, struct op *op, bool gathered)
     }
     if (sliced && !op->length) {
         if (op->id)
-            forget_id(conn, op);
+            connection_forget_id(conn, op);
         if (conn->queue.announced == op)
             conn->queue.announced = NULL;
         conn->queue.answers -= op->kind == OP_ANSWER;
@@ -216,7 +212,7 @@ bool transmit_op(struct connection *conn, struct op *op, const uint8_t *head, co
         op->out.asked -= length;
         op->out.sent += length;
     } else if (op->id && (*head == FRAME_TAGGED || *head == FRAME_ACTIVE)) {
-        forget_id(conn, op); /* it was going to be an offer */
+        connection_forget_id(conn, op); /* it was going to be an offer */
     }
     if (left) {
         op->state = OP_STREAMING;

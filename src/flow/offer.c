@@ -109,7 +109,7 @@ void offer_on_slice(struct connection *conn, struct reader *frame)
         connection_protocol_error(conn, "data that was not asked for");
         return;
     }
-    conn->counters.bytes_received += length;
+    conn->counters.bytes_received += offer ? length : 0;
     body->offer = offer;
     body->scratch[0] = length;
     struct cursor *cursor = &body->own;

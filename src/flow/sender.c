@@ -72,14 +72,15 @@ void credit_on_recall(struct connection *conn, struct reader *frame)
 /* Returns false, having failed the peer, if the id is not that of an offer. It may be of none: one
  * that was withdrawn, or whose last byte has left. */
 static bool find_offered(struct connection *conn, struct reader *frame, struct op **op,
-                         uint64_t *length)
+                         bool is_done, uint64_t *length)
 {
     *op = ids_find(&conn->queue.ids, read_u64(frame));
     *length = read_u64(frame);
     const struct op *found = *op;
-    if ((!found ||
-         ((found->kind == OP_SEND || found->kind == OP_ACTIVE) && found->state != OP_QUEUED &&
-          found->state != OP_PARKED && *length <= found->length - found->out.asked)))
+    if ((!found || ((found->kind == OP_SEND || found->kind == OP_ACTIVE) &&
+                    found->state != OP_QUEUED && found->state != OP_PARKED &&
+                    *length <= (is_done ? found->length + found->out.sent
+                                        : found->length - found->out.asked))))
         return true;
     connection_protocol_error(conn, "a fetch that fits no offer");
     return false;
@@ -89,7 +90,7 @@ void fetch_on_frame(struct connection *conn, struct reader *frame)
 {
     struct op *op;
     uint64_t length;
-    if (!find_offered(conn, frame, &op, &length) || !op)
+    if (!find_offered(conn, frame, &op, false, &length) || !op)
         return;
     if (length) {
         queue_transfer(conn, op, length);
@@ -103,8 +104,8 @@ void fetch_on_done(struct connection *conn, struct reader *frame)
 {
     struct op *op;
     uint64_t read_directly;
-    if (!find_offered(conn, frame, &op, &read_directly) || !op)
+    if (!find_offered(conn, frame, &op, true, &read_directly) || !op)
         return;
-    conn->counters.bytes_sent += read_directly;
+    conn->counters.bytes_sent += read_directly - min_size(read_directly, op->out.sent);
     withdraw_unneeded(conn, op);
 }

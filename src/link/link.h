@@ -33,6 +33,7 @@ struct link {
     size_t frame_limit; /* at least LINK_FRAME_MIN; may change between frames */
     bool is_ring;       /* part of a struct ring_link */
     bool is_ours;       /* the kernel says that a live process of this user has begun to greet */
+    bool is_cramped;    /* it holds only a few frames, and has been refused more memory */
     uint64_t resends;   /* the transport counts, the core reads */
 
     /* For a link whose peer can map regions: a word for each side, in memory that both see. The

@@ -38,6 +38,17 @@ struct link_access {
     weft_atomic atomic; /* ADD or COMPARE_SWAP; the core builds the others */
     uint64_t operand, compare;
     void *token; /* for `accessed` */
+    /* Another follows at once, so the device need not hear of this one until the link gets one that
+     * is the last, or that it does not take. */
+    bool more;
+};
+
+enum { LINK_BOARD_SIZE = 64, LINK_ANNEX_SIZE = 320 << 10 };
+
+/* The other side of a link, where that is a process of our user that we can name. */
+struct link_neighbor {
+    pid_t process;
+    void *our_board, *their_board; /* zeroed memory for the core that both sides see */
 };
 
 /* `share` and `attach` are required. */
@@ -60,6 +71,14 @@ struct memory_ops {
     weft_status (*access)(struct link *link, const struct link_access *access);
     /* For a link whose peer can map regions: asks the kernel whether the other side has gone. */
     bool (*is_gone)(struct link *link);
+
+    /* These three go together, on a ring link. The first returns NULL, or "no: " and why the peer
+     * is no neighbor. */
+    const char *(*neighbor)(struct link *link, struct link_neighbor *neighbor);
+    /* Returns a number that changes when the other side takes or sends a frame. */
+    uint64_t (*pulse)(struct link *link);
+    /* Returns more such memory, ours or theirs, which costs nothing until it is used; or NULL. */
+    void *(*annex)(struct link *link, bool ours);
 };
 
 /* True if a device makes the accesses, rather than the CPU in mapped memory. */

@@ -7,6 +7,7 @@
 #define WEFT_MEMORY_REGION_H
 
 #include "base/shared_memory.h"
+#include "memory/directory.h"
 #include "memory/ranges.h"
 #include "op/runtime.h"
 
@@ -27,6 +28,7 @@ struct weft_region {
     weft_domain *domain;
     struct list node;
     struct list views;
+    struct directory_entry entry;
 };
 
 struct weft_domain {
@@ -36,6 +38,8 @@ struct weft_domain {
     struct list all;
     struct map by_key;
     struct ranges by_address;
+    struct directory directory;
+    struct list members; /* the regions of its workers, if the program opened it */
 };
 
 static inline void domain_lock(weft_domain *domain)

@@ -37,10 +37,20 @@ struct regions {
     weft_domain own;
     weft_domain *shared; /* or NULL */
     struct list views;
-    struct map by_key;     /* views */
-    struct view *recent;   /* that last held a local buffer, or NULL */
-    struct watch bell;     /* an eventfd that tells of withdrawn views of `shared` */
-    struct list accessors; /* for rma/: the connections that have used a region */
+    struct map by_key;   /* views */
+    struct view *recent; /* that last held a local buffer, or NULL */
+    struct watch bell;   /* an eventfd that tells of withdrawn views of `shared` */
+    struct list in_shared;
+    struct list neighbors; /* that may write; see writers.h */
+    pid_t process;         /* that has their boards */
+
+    /* For rma/. */
+    struct list accessors; /* the connections that have used a region */
+    struct list served;    /* those whose work queues we poll */
+    struct poller server;
+    struct timer last_look;
+    struct list roomy;   /* work queues of ours that may use all their memory */
+    struct batch *batch; /* or NULL */
 };
 
 static inline struct view *view_of(struct guard *guard)

@@ -2,6 +2,7 @@
 #ifndef WEFT_OP_OP_H
 #define WEFT_OP_OP_H
 
+#include "op/blocks.h"
 #include "op/cursor.h"
 #include "op/runtime.h"
 #include "op/tag.h"
@@ -19,6 +20,7 @@ enum op_kind {
     OP_GET,
     OP_ATOMIC,
     OP_ACCUMULATE,
+    OP_LIST, /* a list, or any put or get that is done in parts */
     OP_IMPORT,
     OP_FLUSH,
     OP_FENCE,
@@ -49,6 +51,7 @@ enum {
     OP_RESULT_FIXED = 64,          /* it ends with op->result once the device has let go */
     OP_EXCLUSIVE = 128,            /* no later access may start while it is under way */
     OP_ACCESSES_ONLY = WEFT_LOCAL, /* a flush for which messages need only have left */
+    OP_PART = WEFT_SYNCHRONOUS,    /* a put or get that serves an OP_LIST */
 };
 
 struct __attribute__((may_alias)) op {
@@ -68,10 +71,20 @@ struct __attribute__((may_alias)) op {
     union {
         struct cursor cursor;
         bool (*take)(weft_op *op, weft_message *message);
+        struct {
+            uint64_t first, extent; /* the offsets of its first block, and past its furthest */
+            size_t length;
+            uint32_t open; /* parts */
+            bool reads;
+            bool has_ops; /* some parts are operations */
+        } list;
     };
     size_t length; /* bytes still to move; for a receive, those that it takes */
     uint64_t id;   /* in the connection's table, or 0 */
-    uint64_t tag;  /* or handler id, or key */
+    union {
+        uint64_t tag;  /* or handler id, or key */
+        size_t pulled; /* by a matched receive: see tagged/pull.h */
+    };
     uint64_t
         sequence; /* its place among the posted receives, or among its connection's operations */
     union {
@@ -80,6 +93,7 @@ struct __attribute__((may_alias)) op {
         uint64_t progress_seen; /* by a matched one, at its last deadline */
         uint64_t parts;         /* of an accumulate, in flight */
         uint64_t arrived;       /* bytes of a get */
+        uint64_t seal;          /* of an offer that a neighbor may read; 0 once it may not */
         uint64_t last_frame;    /* the number of the frame that an OP_CONFIRM asks about */
         uint64_t receives;      /* a close cancels those posted before this number */
     };
@@ -91,6 +105,7 @@ struct __attribute__((may_alias)) op {
         struct {
             struct offer *offer;  /* NULL for a message that was sent whole */
             struct cursor cursor; /* op->cursor stays at the start */
+
         } matched;
         struct {
             size_t asked; /* bytes that the other side has fetched, and that have not left */
@@ -113,6 +128,8 @@ struct __attribute__((may_alias)) op {
             void *old;
             uint8_t atomic, width;
         } access;
+        uint64_t part_of;   /* the id of the list that an OP_PART serves */
+        struct blocks rest; /* of a list: op->length bytes that have not started */
         struct {
             uint64_t offset;
             const uint8_t *operands, *compares;

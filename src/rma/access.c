@@ -4,7 +4,20 @@
 #include "connection/queue.h"
 #include "connection/transmit.h"
 #include "rma/accumulate.h"
+#include "rma/lists.h"
+#include "rma/take_over.h"
 #include "rma/ways.h"
+
+/* A device would need a round trip of its own before the notification. */
+enum { NOTIFY_NATIVE_MIN = 8192 };
+
+static void end_access(struct connection *conn, struct op *op, weft_status status)
+{
+    uint64_t list = op->flags & OP_PART ? op->part_of : 0;
+    op_end(op, status);
+    if (list)
+        parts_one_ended(conn, list, status);
+}
 
 /* ---- Frames ---- */
 
@@ -49,7 +62,7 @@ void access_answered(struct connection *conn, struct op *op, weft_status status,
         conn->queue.unordered--;
     else if (op->kind == OP_ATOMIC && status == WEFT_OK)
         atomic_store_old(op->access.old, op->access.width, value);
-    op_end(op, status);
+    end_access(conn, op, status);
 }
 
 /* After an aborted slice, a REPLY tells why. */
@@ -122,8 +135,8 @@ void access_done_natively(struct connection *conn, struct op *op, weft_status st
         else if (status == WEFT_OK)
             *(op->kind == OP_PUT ? &conn->counters.bytes_sent : &conn->counters.bytes_received) +=
                 op->length;
-        conn->counters.accesses++;
-        op_end(op, status);
+        conn->counters.accesses += !(op->flags & OP_PART);
+        end_access(conn, op, status);
     }
     queue_pump(conn);
 }
@@ -153,42 +166,101 @@ static struct remote *current_remote(struct connection *conn, weft_key key)
     return NULL;
 }
 
+static bool start_list_mapped(struct connection *conn, struct op *op, const struct remote *remote)
+{
+    uint8_t *base = remote->link.mapped;
+    for (weft_block block; (block = blocks_take(&op->rest, SIZE_MAX)).length;)
+        if (op->list.reads)
+            get_mapped(conn, base + block.offset, block.buffer, block.length);
+        else
+            put_mapped(conn, base + block.offset, block.buffer, block.length);
+    parts_stop(conn, op, mapped_outcome(conn, remote));
+    return true;
+}
+
+static bool start_list(struct connection *conn, struct op *op, const struct remote *remote)
+{
+    parts_convert(op);
+    if (op->flags & WEFT_WITH_DATA && !notify_may(conn))
+        return false;
+    bool native = remote && allows(remote, op->list.reads ? WEFT_ACCESS_READ : WEFT_ACCESS_WRITE, 0,
+                                   op->list.extent);
+    if (native && remote->link.mapped && !(op->flags & OP_STARTED))
+        return start_list_mapped(conn, op, remote);
+    struct poster *poster = poster_of(conn);
+    if (!remote && poster)
+        conn->rma->passed = true;
+    if (poster)
+        return take_over_start(conn, poster, op);
+    return !poster_is_busy(conn) &&
+           lists_start(conn, op, native && !remote->link.mapped ? remote : NULL);
+}
+
+/* For a put, get or atomic that goes neither to mapped memory nor to a neighbor. */
+static bool start_far(struct connection *conn, struct op *op, const struct remote *remote)
+{
+    if (remote && op->flags & WEFT_WITH_DATA && op->length >= NOTIFY_NATIVE_MIN &&
+        !(op->flags & WEFT_LOCAL))
+        return start_list(conn, op, remote);
+    bool possible = remote && !(op->flags & WEFT_WITH_DATA) &&
+                    (op->kind == OP_ATOMIC ? op->length == 8 : op->length != 0);
+    weft_status status = possible ? start_on_device(conn, op, remote) : WEFT_ERR_UNSUPPORTED;
+    if (status == WEFT_PENDING || status == WEFT_ERR_AGAIN)
+        return status == WEFT_PENDING;
+    /* Parts let messages pass between them. */
+    return op->kind == OP_PUT && op->length > SLICE_MAX ? start_list(conn, op, NULL)
+                                                        : emulate(conn, op);
+}
+
+/* True if it can do without what the owner would say of its key. */
+static bool needs_no_answer(struct connection *conn, const struct op *op)
+{
+    if (op->id || op->flags & OP_STARTED || !conn->link->ops->memory || !remote_may_ask(conn))
+        return true;
+    if (neighbor_is_likely(conn) && is_put_or_get(op) && neighbor_is_absent(conn->neighbor) &&
+        poster_of(conn)) {
+        remote_ask(conn, op->tag, NULL);
+        return true;
+    }
+    return op->kind == OP_PUT && op->flags & WEFT_WITH_DATA && link_has_device(conn->link) &&
+           op->length < NOTIFY_NATIVE_MIN;
+}
+
 bool access_start(struct connection *conn, struct op *op)
 {
-    if (!conn->link->ops->memory || op->flags & WEFT_WITH_DATA || op->id)
-        return op->kind == OP_ACCUMULATE ? accumulate_start(conn, op, remote_find(conn, op->tag))
-                                         : emulate(conn, op);
-    struct remote *remote = current_remote(conn, op->tag);
-    if (!remote && remote_may_ask(conn)) {
-        remote_ask(conn, op->tag, op);
-        return false;
-    }
-    if (remote && remote->link.mapped && peer_status(conn) != WEFT_OK) {
+    struct remote *remote = conn->link->ops->memory ? current_remote(conn, op->tag) : NULL;
+    if (!remote && !needs_no_answer(conn, op))
+        return remote_await(conn, op);
+    if (op->id && op->kind != OP_LIST)
+        return op->kind == OP_ACCUMULATE ? accumulate_start(conn, op, remote) : emulate(conn, op);
+    if (remote && remote->link.mapped && !(op->flags & OP_STARTED) &&
+        peer_status(conn) != WEFT_OK) {
         op_end(op, conn->foreseen);
         return true;
     }
     if (op->kind == OP_ACCUMULATE)
         return accumulate_start(conn, op, remote);
+    if (op->kind == OP_LIST)
+        return start_list(conn, op, remote);
     unsigned right = op->kind == OP_PUT   ? WEFT_ACCESS_WRITE
                      : op->kind == OP_GET ? WEFT_ACCESS_READ
                                           : WEFT_ACCESS_ATOMIC;
-    if (!remote || !allows(remote, right, op->access.offset, op->length))
-        return emulate(conn, op);
-    if (remote->link.mapped)
-        return start_mapped(conn, op, remote, (uint8_t *)remote->link.mapped + op->access.offset);
-
-    bool possible = op->kind == OP_ATOMIC ? op->length == 8 : op->length != 0;
-    weft_status status = possible ? start_on_device(conn, op, remote) : WEFT_ERR_UNSUPPORTED;
-    return status == WEFT_PENDING || (status != WEFT_ERR_AGAIN && emulate(conn, op));
+    bool native = remote && allows(remote, right, op->access.offset, op->length);
+    if (native && remote->link.mapped)
+        return op->flags & WEFT_WITH_DATA
+                   ? start_list(conn, op, remote)
+                   : start_mapped(conn, op, remote,
+                                  (uint8_t *)remote->link.mapped + op->access.offset);
+    if (op->kind != OP_ATOMIC && poster_of(conn))
+        return start_list(conn, op, remote);
+    return start_far(conn, op, native ? remote : NULL);
 }
 
 bool access_start_import(struct connection *conn, struct op *op)
 {
     const struct remote *remote = current_remote(conn, op->tag);
-    if (!remote && remote_may_ask(conn)) {
-        remote_ask(conn, op->tag, op);
-        return false;
-    }
+    if (!remote && remote_may_ask(conn))
+        return remote_await(conn, op);
     op_outer(op)->received = (weft_envelope){.length = remote ? remote->link.length : 0};
     op_end(op, remote ? WEFT_OK : WEFT_ERR_LIMIT);
     return true;

@@ -1,7 +1,7 @@
 /* The initiator's side of remote access: put, get and atomics.
  *
- * An access goes one of three ways: the CPU does it in mapped memory, the link's device does it, or
- * a frame asks the target to. */
+ * An access goes one of four ways: the CPU does it in mapped memory, the link's device does it, it
+ * joins the work queue to a neighbor, or a frame asks the target to. */
 #ifndef WEFT_RMA_ACCESS_H
 #define WEFT_RMA_ACCESS_H
 

@@ -1,6 +1,7 @@
 /* The program's calls for remote access. What cannot end at once joins the queue. */
 #include "connection/queue.h"
 #include "connection/short_cut.h"
+#include "rma/take_over.h"
 #include "rma/ways.h"
 
 #include <inttypes.h>
@@ -54,18 +55,71 @@ static weft_status commit_unobserved(struct connection *conn, size_t frame_lengt
     return status;
 }
 
+/* A put that nobody waits for cannot wait for the owner's answer about its key either. */
+static void ask_aside(struct connection *conn, weft_key key)
+{
+    if (!conn->link->ops->memory || remote_find(conn, key) || !remote_may_ask(conn))
+        return;
+    remote_ask(conn, key, NULL);
+    if (conn->rma)
+        conn->rma->passed = true;
+}
+
+/* Returns WEFT_ERR_AGAIN if it found no room, and WEFT_PENDING if it must go another way. */
+static weft_status put_nearby(struct connection *conn, weft_key key, weft_block block,
+                              const weft_send_options *options)
+{
+    const uint64_t *data = options->flags & WEFT_WITH_DATA ? &options->data : NULL;
+    if (!conn || !conn->neighbor)
+        return WEFT_PENDING;
+    tell_of_withdrawals(conn->worker);
+    if (!conn->can_access || (data && !notify_may(conn)))
+        return WEFT_ERR_AGAIN;
+    const struct remote *remote = ready_remote(conn, key);
+    uint8_t *target =
+        remote ? mapped_at(remote, WEFT_ACCESS_WRITE, block.offset, block.length) : NULL;
+    if (target) {
+        put_mapped(conn, target, block.buffer, block.length);
+        weft_status status = mapped_outcome(conn, remote);
+        if (status == WEFT_OK && data)
+            notify(conn, (struct notice){key, block.offset, block.length, *data, false});
+        return status;
+    }
+    struct poster *poster = conn->foreseen ? NULL : poster_of(conn);
+    if (!poster)
+        return poster_is_busy(conn) ? WEFT_ERR_AGAIN : WEFT_PENDING;
+    if (block.length > POST_SHORT && (block.length > POST_PART || !poster_takes_long(conn, poster)))
+        return WEFT_ERR_AGAIN;
+    while (!post_put(conn, poster, key, block, data))
+        if ((block.length > POST_SHORT && !poster_takes_long(conn, poster)) ||
+            !take_over_make_room(conn, poster))
+            return WEFT_ERR_AGAIN;
+    if (!remote)
+        ask_aside(conn, key);
+    return WEFT_OK;
+}
+
 static __attribute__((noinline)) weft_status
 put_slowly(struct endpoint *endpoint, weft_key key, uint64_t offset, const void *buffer,
            size_t length, const weft_send_options *options, weft_op *outer)
 {
     uint64_t data = options->flags & WEFT_WITH_DATA ? options->data : 0;
+    struct connection *conn = endpoint->conn;
+    if (outer ? options->flags & WEFT_LOCAL && conn && list_empty(&conn->queue.aside)
+              : length <= WEFT_TRY_MAX) {
+        weft_status status =
+            put_nearby(conn, key, (weft_block){offset, (void *)buffer, length}, options);
+        if (status == WEFT_ERR_AGAIN && !outer)
+            return queue_not_now(endpoint, length);
+        if (status != WEFT_ERR_AGAIN && status != WEFT_PENDING)
+            return op_answer(outer, status);
+    }
     if (outer) {
         struct op *op = begin(outer, endpoint, OP_PUT, key, offset, buffer, length);
         op->flags = (uint8_t)options->flags;
         op->data = data;
         return queue_submit(op);
     }
-    struct connection *conn = endpoint->conn;
     if (length > WEFT_TRY_MAX)
         return queue_not_now(endpoint, length);
     bool plain_put = !(options->flags & WEFT_WITH_DATA);
@@ -79,14 +133,13 @@ put_slowly(struct endpoint *endpoint, weft_key key, uint64_t offset, const void 
         return queue_submit(aim(op, key, offset, op_room(op), length));
     }
 
-    /* It cannot wait for the owner's answer about a key, so it is a frame until that is here. */
     uint8_t *frame = reserve_unobserved(conn, PUT_HEAD + length);
     if (!frame)
         return queue_not_now(endpoint, length);
     write_bytes(write_put(frame, options->flags, 0, key, offset, length, data), buffer, length);
     weft_status status = commit_unobserved(conn, PUT_HEAD + length, length);
-    if (plain_put && !remote && conn->link->ops->memory && remote_may_ask(conn))
-        remote_ask(conn, key, NULL);
+    if (plain_put && !remote)
+        ask_aside(conn, key);
     return status;
 }
 
@@ -156,6 +209,66 @@ weft_status weft_get(weft_endpoint *endpoint, weft_key key, uint64_t offset, voi
         status = queue_submit(begin(op, owner, OP_GET, key, offset, buffer, length));
     }
     return endpoint_leave(owner, status);
+}
+
+/* Returns false, and says why, if a sum overflows or a buffer is missing. */
+static bool measure(const weft_block *blocks, size_t count, uint64_t *extent, size_t *length)
+{
+    *extent = *length = 0;
+    for (size_t i = 0; i < count; i++) {
+        weft_block block = blocks[i];
+        const char *problem = !block.buffer && block.length          ? "its buffer is NULL"
+                              : block.length > PTRDIFF_MAX - *length ? "the lengths overflow"
+                              : block.offset + block.length < block.offset
+                                  ? "its offset and length overflow"
+                                  : NULL;
+        if (unlikely(problem)) {
+            cause_set(last_error(), WEFT_ERR_INVALID, "block %zu of a list: %s", i, problem);
+            return false;
+        }
+        *extent = max_size(*extent, block.offset + block.length);
+        *length += block.length;
+    }
+    return true;
+}
+
+static weft_status access_list(weft_endpoint *endpoint, weft_key key, const weft_block *blocks,
+                               size_t count, const weft_send_options *options, bool reads,
+                               weft_op *outer)
+{
+    uint64_t extent;
+    size_t length;
+    if (!endpoint || !op_is_free(outer) || (!blocks && count))
+        return op_invalid(outer, "the endpoint, the list or the operation is NULL");
+    if (options->flags & ~(WEFT_WITH_DATA | (reads ? 0 : WEFT_LOCAL)))
+        return op_invalid(outer, "a list takes only WEFT_WITH_DATA, and to put WEFT_LOCAL");
+    if (!measure(blocks, count, &extent, &length))
+        return op_answer(outer, WEFT_ERR_INVALID);
+    struct endpoint *owner = endpoint_enter(endpoint);
+    struct op *op = op_begin(outer, owner->worker, owner, OP_LIST);
+    op->tag = key;
+    op->flags = (uint8_t)options->flags;
+    op->data = options->data;
+    op->length = op->list.length = length;
+    op->list.first = count ? blocks->offset : 0;
+    op->list.extent = extent;
+    op->rest = (struct blocks){.next = blocks, .count = count};
+    op->list.open = 0;
+    op->list.reads = reads;
+    op->list.has_ops = false;
+    return endpoint_leave(owner, queue_submit(op));
+}
+
+weft_status weft_put_list(weft_endpoint *endpoint, weft_key key, const weft_block *blocks,
+                          size_t count, const weft_send_options *options, weft_op *op)
+{
+    return access_list(endpoint, key, blocks, count, options ? options : &plain, false, op);
+}
+
+weft_status weft_get_list(weft_endpoint *endpoint, weft_key key, const weft_block *blocks,
+                          size_t count, const weft_send_options *options, weft_op *op)
+{
+    return access_list(endpoint, key, blocks, count, options ? options : &plain, true, op);
 }
 
 static __attribute__((noinline)) weft_status atomic_slowly(struct endpoint *endpoint, weft_key key,

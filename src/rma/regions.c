@@ -1,5 +1,6 @@
 #include "rma/regions.h"
 
+#include "memory/writers.h"
 #include "rma/target.h"
 
 #include <errno.h>
@@ -53,6 +54,7 @@ static bool key_is_taken(const weft_domain *domain, weft_key key)
 /* Ends all access by the region's key. */
 static void withdraw_key(weft_region *region)
 {
+    writers_shut_out(region);
     if (map_find(&region->domain->by_key, region->terms.key) == region)
         map_remove(&region->domain->by_key, region->terms.key);
     while (!list_empty(&region->views))
@@ -68,6 +70,16 @@ static void region_free(weft_region *region)
     free(region);
 }
 
+/* Shows it to neighbors. Returns false if memory ran out. */
+static bool list_region(weft_region *region)
+{
+    region->entry.key = region->terms.key;
+    region->entry.base = (uintptr_t)region->range.base;
+    region->entry.length = region->range.length;
+    region->entry.access = region->terms.access;
+    return directory_add(&region->domain->directory, &region->entry);
+}
+
 static weft_status region_start(weft_region *region, const weft_region_options *options,
                                 bool allocate)
 {
@@ -81,7 +93,8 @@ static weft_status region_start(weft_region *region, const weft_region_options *
             return last_error()->status;
         region->range.base = region->block.base;
     }
-    if (!map_put(&domain->by_key, key, region) || !ranges_add(&domain->by_address, &region->range))
+    if (!map_put(&domain->by_key, key, region) ||
+        !ranges_add(&domain->by_address, &region->range) || !list_region(region))
         return cause_no_memory(last_error());
     list_append(&domain->all, &region->node);
     return WEFT_OK;
@@ -98,6 +111,7 @@ static weft_status region_rekey(weft_region *region)
     weft_status status =
         region->mapped ? shared_block_replace(&region->block, last_error()) : WEFT_OK;
     region->mapped = status != WEFT_OK;
+    list_region(region); /* the directory has its buckets by now */
     return status;
 }
 
@@ -212,6 +226,7 @@ static void domain_empty(weft_domain *domain)
 {
     for (struct list *node; (node = list_pop(&domain->all));)
         region_free(container_of(node, weft_region, node));
+    directory_free(&domain->directory);
     map_free(&domain->by_key);
     map_free(&domain->by_address.blocks);
 }
@@ -239,6 +254,7 @@ weft_status weft_domain_open(weft_domain **domain)
         return cause_no_memory(last_error());
     *opened = (weft_domain){.mutex = PTHREAD_MUTEX_INITIALIZER, .users = 1};
     list_init(&opened->all);
+    list_init(&opened->members);
     *domain = opened;
     return WEFT_OK;
 }
@@ -269,7 +285,11 @@ void regions_init(weft_worker *worker)
     regions->bell = (struct watch){.ready = bell_rang, .fd = -1};
     list_init(&regions->own.all);
     list_init(&regions->views);
+    list_init(&regions->neighbors);
     list_init(&regions->accessors);
+    list_init(&regions->served);
+    list_init(&regions->roomy);
+    worker->connections->neighbors.front.directories[0] = (uintptr_t)&regions->own.directory;
 }
 
 weft_status regions_join(weft_worker *worker, weft_domain *domain, struct cause *cause)
@@ -280,7 +300,9 @@ weft_status regions_join(weft_worker *worker, weft_domain *domain, struct cause 
     if (error)
         return cause_errno(cause, error, "cannot make the worker's descriptor for its domain");
     worker->regions->shared = domain;
+    worker->connections->neighbors.front.directories[1] = (uintptr_t)&domain->directory;
     domain_lock(domain);
+    list_append(&domain->members, &worker->regions->in_shared);
     domain->users++;
     domain_unlock(domain);
     return WEFT_OK;
@@ -295,9 +317,11 @@ void regions_close_all(weft_worker *worker)
         for (struct list *at = regions->views.next; at != &regions->views; at = at->next)
             if (container_of(at, struct view, node)->region)
                 view_withdraw(container_of(at, struct view, node));
+        list_remove(&regions->in_shared);
         domain_release(regions->shared);
     }
     regions_settle(worker);
     loop_close_watch(&worker->loop, &regions->bell);
     map_free(&regions->by_key);
+    free(regions->batch);
 }

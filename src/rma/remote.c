@@ -1,11 +1,14 @@
 #include "rma/remote.h"
 
 #include "base/shared_memory.h"
+#include "connection/neighbor.h"
 #include "connection/queue.h"
 #include "connection/transmit.h"
 #include "memory/view.h"
 
 #include <stdlib.h>
+
+enum { ASIDE_MAX = 64 }; /* each answer has all of them tried again */
 
 bool rma_start(struct connection *conn)
 {
@@ -28,8 +31,28 @@ void remote_ask(struct connection *conn, weft_key key, struct op *op)
     conn->attaching = true;
     conn->rma->attach_key = key;
     conn->rma->attach_sequence = op ? op->sequence : UINT64_MAX;
-    conn->rma->accesses_at_attach = conn->counters.accesses;
+
     transmit_number(conn, FRAME_ATTACH, key);
+}
+
+bool remote_await(struct connection *conn, struct op *op)
+{
+    if (list_length(&conn->queue.aside, ASIDE_MAX) >= ASIDE_MAX) {
+        remote_ask(conn, op->tag, NULL);
+        return false;
+    }
+    list_remove(&op->node);
+    list_append(&conn->queue.aside, &op->node);
+    remote_ask(conn, op->tag, op);
+    if (neighbor_is_likely(conn))
+        neighbor_watch(conn->neighbor);
+    return true;
+}
+
+void remote_resume(struct connection *conn)
+{
+    list_splice(&conn->queue.aside, &conn->queue.accesses);
+    list_splice(&conn->queue.accesses, &conn->queue.aside);
 }
 
 bool remote_lend(struct remote *remote, struct cause *cause)
@@ -89,9 +112,10 @@ static weft_status learn(struct connection *conn, struct reader *frame)
     }
     if (remote->link.mapped && !conn->alive_until)
         conn->alive_until = 1;
-    /* Puts with no operation went on as frames meanwhile, and the next must not overtake them. */
-    if (remote->access && conn->rma->accesses_at_attach != conn->counters.accesses)
+    /* Puts that could not wait went another way meanwhile, and the next must not overtake them. */
+    if (remote->access && conn->rma->passed)
         queue_fence_first(conn);
+    conn->rma->passed &= conn->queue.unordered || conn->delivery.wrote;
     /* The CPU does the atomics, unless the region chose the adapter: then only that may. */
     if (device_atomics == (remote->link.mapped != NULL))
         remote->access &= ~WEFT_ACCESS_ATOMIC;
@@ -101,15 +125,17 @@ static weft_status learn(struct connection *conn, struct reader *frame)
 void remote_on_attached(struct connection *conn, struct reader *frame)
 {
     weft_status status = read_status(frame);
+    struct list *first = conn->queue.aside.next;
+    bool waits = conn->attaching && !list_empty(&conn->queue.aside) &&
+                 op_at(first)->sequence == conn->rma->attach_sequence;
+    remote_resume(conn);
     if (conn->attaching && status == WEFT_OK)
         status = learn(conn, frame);
     if (!conn->attaching || frame->overrun || status == WEFT_ERR_PROTOCOL) {
         connection_protocol_error(conn, "a bad answer to an attach");
         return;
     }
-    struct list *first = conn->queue.accesses.next;
-    if (status != WEFT_OK && !list_empty(&conn->queue.accesses) && op_at(first)->kind != OP_FENCE &&
-        op_at(first)->sequence == conn->rma->attach_sequence)
+    if (status != WEFT_OK && waits)
         op_end(op_at(first), status);
     conn->attaching = false;
 
@@ -130,6 +156,8 @@ void remotes_free(struct connection *conn)
         remote_free(remote);
     map_free(&conn->rma->remotes);
     map_free(&conn->rma->granted);
+    free(conn->rma->listings);
+    free(conn->rma->pieces);
     list_remove(&conn->rma->node);
     free(conn->rma);
     conn->rma = NULL;

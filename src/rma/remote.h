@@ -24,9 +24,13 @@ struct rma_state {
     struct remote *last; /* that was used, or NULL */
     struct map remotes;  /* theirs, by key */
     weft_key attach_key;
-    uint64_t attach_sequence; /* of the operation that waits for the answer */
-    uint64_t accesses_at_attach;
-    struct map granted; /* ours that they have attached */
+    uint64_t attach_sequence;  /* of the operation that waits for the answer */
+    bool passed;               /* an access has left whose key we had yet to learn of */
+    struct map granted;        /* ours that they have attached */
+    struct poster *poster;     /* our work queue, or NULL */
+    struct server *server;     /* theirs, or NULL */
+    struct listings *listings; /* see direct.h; or NULL */
+    struct iovec *pieces;      /* of the list that they are putting; or NULL */
     struct connection *conn;
     struct list node; /* in regions->accessors */
 };
@@ -52,6 +56,13 @@ static inline bool remote_may_ask(const struct connection *conn)
 /* Asks the owner, unless a question is out already; the queue resumes with the answer. If the key
  * is bad, `op`, which may be NULL, ends. */
 void remote_ask(struct connection *conn, weft_key key, struct op *op);
+
+/* Asks, and has the access at the head of the queue wait where it holds up no other. Returns as an
+ * operation's `start`. */
+bool remote_await(struct connection *conn, struct op *op);
+
+/* Puts those back at the head of the queue. */
+void remote_resume(struct connection *conn);
 
 /* Gives the program a hold on a region's mapping. Returns false on failure. */
 bool remote_lend(struct remote *remote, struct cause *cause);

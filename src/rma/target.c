@@ -7,6 +7,8 @@
 #include "memory/atomic.h"
 #include "rma/remote.h"
 
+#include <stdlib.h>
+
 /* A put that is coming in, in its body's scratch. */
 struct __attribute__((may_alias)) put {
     uint64_t id, offset, length, data;
@@ -22,6 +24,26 @@ static void answer(struct connection *conn, uint64_t id, weft_status status, uin
         conn->delivery.their_fault = (int16_t)status;
 }
 
+void target_notify(struct connection *conn, const struct view *view, uint64_t offset,
+                   uint64_t length, uint64_t data, bool read)
+{
+    weft_envelope envelope = {
+        conn->handle, view->terms.key, data, length, WEFT_WITH_DATA | (read ? WEFT_READ : 0), 0};
+    /* The blocks of a list may overlap, so its length says nothing. */
+    if (view->terms.on_put && offset <= view->length)
+        view->terms.on_put(view->terms.context, &envelope, offset);
+}
+
+void target_on_notify(struct connection *conn, struct reader *frame)
+{
+    bool read = read_u8(frame);
+    weft_key key = read_u64(frame);
+    uint64_t offset = read_u64(frame), length = read_u64(frame);
+    struct view *view = view_resolve(conn, key, 0, 0, read ? WEFT_ACCESS_READ : WEFT_ACCESS_WRITE);
+    if (view)
+        target_notify(conn, view, offset, length, read_u64(frame), read);
+}
+
 static void put_finished(struct connection *conn, weft_status status)
 {
     struct body *body = conn->body;
@@ -33,11 +55,8 @@ static void put_finished(struct connection *conn, weft_status status)
     if (!view || status != WEFT_OK)
         return;
     conn->counters.bytes_received += put->length;
-    if (put->flags & WEFT_WITH_DATA && view->terms.on_put) {
-        weft_envelope envelope = {conn->handle, view->terms.key, put->data,
-                                  put->length,  WEFT_WITH_DATA,  0};
-        view->terms.on_put(view->terms.context, &envelope, put->offset);
-    }
+    if (put->flags & WEFT_WITH_DATA)
+        target_notify(conn, view, put->offset, put->length, put->data, false);
 }
 
 void target_on_put(struct connection *conn, struct reader *frame)
@@ -59,6 +78,26 @@ void target_on_put(struct connection *conn, struct reader *frame)
     body_open(conn, &body->own, length, frame, put_finished);
 }
 
+/* Returns an operation that answers a get, with `room`; or NULL, having replied. */
+static struct op *answer_new(struct connection *conn, uint64_t id, struct view *view, size_t length,
+                             size_t room)
+{
+    struct op *op = view && length ? op_new(conn->worker, conn->endpoint, OP_ANSWER, room) : NULL;
+    if (!op) {
+        transmit_reply(conn, id,
+                       !view    ? WEFT_ERR_ACCESS
+                       : length ? WEFT_ERR_NO_MEMORY
+                                : WEFT_OK,
+                       0);
+        return NULL;
+    }
+    op->length = length;
+    op->sequence = conn->queue.sequence++;
+    op->out.get_id = id;
+    op->out.guard = &view->guard;
+    return op;
+}
+
 void target_on_get(struct connection *conn, struct reader *frame)
 {
     uint64_t id = read_u64(frame);
@@ -67,21 +106,78 @@ void target_on_get(struct connection *conn, struct reader *frame)
     if (!rma_start(conn))
         return;
     struct view *view = view_resolve(conn, key, offset, length, WEFT_ACCESS_READ);
-    if (!view || !length) {
-        transmit_reply(conn, id, view ? WEFT_OK : WEFT_ERR_ACCESS, 0);
+    struct op *op = answer_new(conn, id, view, length, 0);
+    if (op) {
+        op->cursor = cursor_of(view->base + offset, length);
+        queue_transfer(conn, op, length);
+    }
+}
+
+/* One frame of a list. */
+struct list_part {
+    uint64_t id;
+    struct view *view; /* NULL if it is refused */
+    size_t count, length;
+    struct iovec pieces[LIST_ENTRIES];
+};
+
+/* Returns false, having failed the peer, if it cannot be read. */
+static bool read_list(struct connection *conn, struct reader *frame, unsigned right,
+                      struct list_part *part)
+{
+    read_u8(frame);
+    part->count = read_u16(frame);
+    part->length = 0;
+    read_u32(frame);
+    part->id = read_u64(frame);
+    weft_key key = read_u64(frame);
+    uint64_t extent = read_u64(frame);
+    if (!rma_start(conn))
+        return false;
+    part->view = view_resolve(conn, key, 0, extent, right);
+    bool sound = part->count <= LIST_ENTRIES;
+    for (size_t i = 0; sound && i < part->count; i++) {
+        uint64_t offset = read_u64(frame), length = read_u32(frame);
+        sound = !frame->overrun && length && range_fits(offset, length, extent);
+        part->pieces[i] =
+            (struct iovec){sound && part->view ? part->view->base + offset : NULL, length};
+        part->length += length;
+    }
+    if (!sound)
+        connection_protocol_error(conn, "a bad list");
+    return sound;
+}
+
+void target_on_put_list(struct connection *conn, struct reader *frame)
+{
+    struct list_part part;
+    if (!read_list(conn, frame, WEFT_ACCESS_WRITE, &part))
+        return;
+    struct rma_state *rma = conn->rma;
+    if (!rma->pieces && !(rma->pieces = malloc(sizeof part.pieces))) {
+        connection_no_memory(conn);
         return;
     }
-    struct op *op = op_new(conn->worker, conn->endpoint, OP_ANSWER, 0);
-    if (!op) {
-        transmit_reply(conn, id, WEFT_ERR_NO_MEMORY, 0);
+    memcpy(rma->pieces, part.pieces, part.count * sizeof *part.pieces);
+    struct body *body = conn->body;
+    *(struct put *)body->scratch = (struct put){.id = part.id, .length = part.length};
+    body->guard = part.view ? &part.view->guard : NULL;
+    body->own = (struct cursor){.next = rma->pieces, .count = part.view ? part.count : 0};
+    body_open(conn, &body->own, part.length, frame, put_finished);
+}
+
+void target_on_get_list(struct connection *conn, struct reader *frame)
+{
+    struct list_part part;
+    if (!read_list(conn, frame, WEFT_ACCESS_READ, &part))
         return;
+    size_t size = part.count * sizeof *part.pieces;
+    struct op *op = answer_new(conn, part.id, part.view, part.length, size);
+    if (op) {
+        op->cursor =
+            (struct cursor){.next = memcpy(op_room(op), part.pieces, size), .count = part.count};
+        queue_transfer(conn, op, part.length);
     }
-    op->cursor = cursor_of(view->base + offset, length);
-    op->length = length;
-    op->sequence = conn->queue.sequence++;
-    op->out.get_id = id;
-    op->out.guard = &view->guard;
-    queue_transfer(conn, op, length);
 }
 
 void target_on_atomic(struct connection *conn, struct reader *frame)

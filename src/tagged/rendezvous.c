@@ -3,6 +3,7 @@
 #include "connection/queue.h"
 #include "memory/view.h"
 #include "tagged/envelope.h"
+#include "tagged/pull.h"
 #include "tagged/sightings.h"
 #include "tagged/unexpected.h"
 
@@ -27,7 +28,7 @@ void offer_release(struct offer *offer)
 }
 
 /* Lets our device read the payload, if the offer says where it is and our buffer is registered. */
-static bool pull(struct connection *conn, struct offer *offer, struct op *op)
+static bool read_by_device(struct connection *conn, struct offer *offer, struct op *op)
 {
     struct reader where = reader_of(offer + 1, offer->where_length);
     uint64_t offset = read_u64(&where);
@@ -64,6 +65,53 @@ void offer_pulled(struct connection *conn, struct op *op, weft_status status, ui
     queue_resume(conn);
 }
 
+static void pull(struct connection *conn, struct op *op)
+{
+    struct offer *offer = op->matched.offer;
+    weft_status status = pull_step(conn, op);
+    if (status == WEFT_OK) {
+        offer_done(conn, offer, op->length);
+        end_receive(offer, op->result);
+    } else if (status == WEFT_ERR_AGAIN && offer->arrived == offer->asked) {
+        offer_fetch(conn, offer, op->length);
+    }
+}
+
+static void watch_sender(struct connection *conn, const struct op *op)
+{
+    if (pull_is_possible(conn, op)) {
+        conn->neighbor->may_pull = true;
+        neighbor_watch(conn->neighbor);
+    }
+}
+
+unsigned rendezvous_attend(struct connection *conn, bool stalled)
+{
+    struct neighbor *neighbor = conn->neighbor;
+    neighbor->may_pull &= flow_of(conn)->offers.count != 0;
+    if (!neighbor->may_pull || !(stalled || neighbor->pulling))
+        return neighbor->may_pull ? ATTENTION_WAITS : 0;
+    neighbor->pulling = false;
+    struct list *awaiting = &conn->queue.awaiting;
+    for (struct list *at = awaiting->next; at != awaiting; at = at->next) {
+        struct op *op = op_at(at);
+        if (op->state != OP_MATCHED || !pull_is_possible(conn, op))
+            continue;
+        const struct offer *offer = op->matched.offer;
+        bool is_ours = op->pulled || offer->arrived == offer->asked;
+        if (!is_ours && !stalled)
+            continue;
+        if (!is_ours)
+            pull_note_stall(neighbor);
+        neighbor->pulling = true;
+        pull(conn, op);
+        queue_resume(conn);
+        return ATTENTION_WORKED | ATTENTION_WAITS;
+    }
+    neighbor->may_pull = !stalled;
+    return stalled ? 0 : ATTENTION_WAITS;
+}
+
 /* All that was asked for is here, and a receive has matched. */
 static void serve_receive(struct offer *offer)
 {
@@ -76,8 +124,12 @@ static void serve_receive(struct offer *offer)
         return;
     }
     message_drop_buffer(&offer->message, offer->asked);
-    if (!pull(connection_of(offer), offer, op))
-        offer_fetch(connection_of(offer), offer, op->length);
+    struct connection *conn = connection_of(offer);
+    if (pull_is_possible(conn, op) && pull_is_preferred(conn->neighbor))
+        conn->neighbor->pulling = true;
+    else if (!read_by_device(conn, offer, op))
+        offer_fetch(conn, offer, op->length);
+    watch_sender(conn, op);
 }
 
 void offer_receive(struct offer *offer, struct op *op)
@@ -89,6 +141,7 @@ void offer_receive(struct offer *offer, struct op *op)
         return;
     }
     receive_follow(op, offer);
+    op->pulled = 0;
     if (offer->id) {
         struct connection *conn = connection_of(offer);
         bool stopped = offer->message.buffer && flow_of(conn)->stopped_progress == conn->progress;
@@ -98,11 +151,14 @@ void offer_receive(struct offer *offer, struct op *op)
     }
     if (offer->arrived == offer->asked)
         serve_receive(offer);
+    else
+        watch_sender(connection_of(offer), op);
 }
 
 void rendezvous_arrived(struct connection *conn, struct offer *offer)
 {
-    (void)conn;
+    if (conn->neighbor && offer->receive && !offer->receive->pulled)
+        pull_note_delivery(conn->neighbor);
     if (offer->receive)
         serve_receive(offer);
 }

@@ -20,4 +20,7 @@ void offer_pulled(struct connection *conn, struct op *op, weft_status status, ui
 void rendezvous_arrived(struct connection *conn, struct offer *offer);
 void rendezvous_failed(struct connection *conn, struct offer *offer);
 
+/* This room's part of the `attend` hook. */
+unsigned rendezvous_attend(struct connection *conn, bool stalled);
+
 #endif

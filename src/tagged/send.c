@@ -5,6 +5,7 @@
 #include "connection/transmit.h"
 #include "flow/sender.h"
 #include "memory/view.h"
+#include "tagged/pull.h"
 
 enum { SEND_FLAGS = WEFT_WITH_DATA | WEFT_SYNCHRONOUS | WEFT_DELIVERED };
 
@@ -36,10 +37,15 @@ static bool start_offer(struct connection *conn, struct op *op)
     uint8_t *at =
         write_tagged_head(head, FRAME_OFFER, flags, op->channel, carried, op->tag, op->data);
     at = write_u64(write_u64(at, op->length), op->id);
-    uint8_t *end = expose(conn, op, at);
-    if (!transmit_op(conn, op, head, end, carried))
+    uint64_t data = op->data, seal = 0;
+    bool pulls = neighbor_is_likely(conn) && op->length > carried && !op->cursor.count;
+    uint8_t *end = pulls ? pull_offer(conn, op, at, &seal) : expose(conn, op, at);
+    op->seal = seal;
+    if (!transmit_op(conn, op, head, end, carried)) {
+        op->data = data;
         return false;
-    if (end != at)
+    }
+    if (end != at && !pulls)
         op->state = OP_ON_DEVICE;
     op->length -= carried;
     credit_spend(conn, carried);
@@ -47,10 +53,19 @@ static bool start_offer(struct connection *conn, struct op *op)
     return true;
 }
 
+/* Through a ring that is shorter than the message, both sides would have to take turns. */
+static bool is_better_pulled(const struct connection *conn, const struct op *op)
+{
+    return conn->link->is_cramped &&
+           op->length >= max_size(PULL_MIN, 8 * conn->link->frame_limit) &&
+           neighbor_is_likely(conn) && !op->cursor.count;
+}
+
 bool tagged_start(struct connection *conn, struct op *op)
 {
     size_t length = op->length;
-    if ((length > flow_of(conn)->eager_limit && !op->internal) || op->flags & WEFT_SYNCHRONOUS)
+    if ((length > flow_of(conn)->eager_limit && !op->internal) || op->flags & WEFT_SYNCHRONOUS ||
+        is_better_pulled(conn, op))
         return start_offer(conn, op);
     uint8_t head[TAGGED_HEAD];
     uint8_t *end = write_tagged_head(head, FRAME_TAGGED, op->flags & WEFT_WITH_DATA, op->channel,

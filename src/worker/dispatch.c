@@ -10,6 +10,7 @@
 #include "flow/sender.h"
 #include "rma/access.h"
 #include "rma/accumulate.h"
+#include "rma/serve.h"
 #include "rma/target.h"
 #include "tagged/lookahead.h"
 #include "tagged/parked.h"
@@ -66,6 +67,10 @@ static const struct {
     [FRAME_TAKE] = {parked_on_take, 9, WHILE_CLOSING},
     [FRAME_PASSED] = {lookahead_on_passed, 9, IN_ORDER},
     [FRAME_LEAVING] = {close_on_leaving, 1, WHILE_CLOSING},
+    [FRAME_PUT_LIST] = {target_on_put_list, LIST_HEAD, STARTS_BODY},
+    [FRAME_GET_LIST] = {target_on_get_list, LIST_HEAD, 0},
+    [FRAME_NOTIFY] = {target_on_notify, 34, 0},
+    [FRAME_WORK] = {serve_on_frame, 1, 0},
 };
 
 static void take_any_frame(struct connection *conn, const void *bytes, size_t length)

@@ -10,7 +10,10 @@
 #include "connection/sweep.h"
 #include "flow/credit.h"
 #include "match/matcher.h"
+#include "memory/writers.h"
+#include "rma/post.h"
 #include "rma/remote.h"
+#include "rma/serve.h"
 #include "tagged/lookahead.h"
 #include "tagged/parked.h"
 #include "tagged/unexpected.h"
@@ -20,6 +23,13 @@ void connection_stopped(struct connection *conn)
     connector_free(conn);
     incoming_stop_awaiting(conn);
     credit_stop(conn);
+}
+
+void connection_unlinking(struct connection *conn)
+{
+    poster_close(conn);
+    serve_close(conn);
+    writers_dismiss(conn);
 }
 
 /* What the program has started since the old link began to close goes to a new one. */

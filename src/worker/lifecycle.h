@@ -6,6 +6,7 @@
 
 /* See struct connection_hooks. */
 void connection_stopped(struct connection *conn);
+void connection_unlinking(struct connection *conn);
 
 /* Disconnects. Then either connects again, or ends all operations, frees the connection and tells
  * the program. */

@@ -3,6 +3,7 @@
 #include "active/announcement.h"
 #include "connect/key_file.h"
 #include "connect/transports.h"
+#include "connection/neighbor.h"
 #include "flow/credit.h"
 #include "match/matcher.h"
 #include "memory/view.h"
@@ -55,6 +56,7 @@ static void assemble(struct whole_worker *whole, const weft_worker_options *opti
                                               .events = &connection_events,
                                               .on_failure = options->on_failure,
                                               .context = options->context};
+    neighborhood_init(worker);
     matcher_init(worker->matcher);
     budget_init(worker->budget, &flow_hooks);
     announcements_init(worker);

@@ -8,9 +8,11 @@
 #include "connection/flush.h"
 #include "connection/withdraw.h"
 #include "flow/credit.h"
+#include "memory/writers.h"
 #include "rma/access.h"
 #include "rma/accumulate.h"
 #include "rma/regions.h"
+#include "rma/take_over.h"
 #include "tagged/give_back.h"
 #include "tagged/lookahead.h"
 #include "tagged/parked.h"
@@ -30,6 +32,7 @@ const struct op_hooks op_hooks = {
             [OP_GET] = {access_start, withdraw_op, access_answered, access_done_natively},
             [OP_ATOMIC] = {access_start, withdraw_op, access_answered, access_done_natively},
             [OP_ACCUMULATE] = {access_start, withdraw_op, accumulate_answered, NULL},
+            [OP_LIST] = {access_start, parts_abort, NULL, NULL},
             [OP_IMPORT] = {access_start_import, withdraw_op, NULL, NULL},
             [OP_FLUSH] = {flush_pass_accesses, withdraw_op, flush_answered, NULL},
             [OP_FENCE] = {flush_pass_accesses, withdraw_op, flush_answered, NULL},
@@ -54,14 +57,23 @@ static void end_receives(const struct endpoint *source, uint64_t sequence, weft_
     matcher_end_posted(source->worker->matcher, source, sequence, status);
 }
 
+static unsigned attend(struct connection *conn, bool stalled)
+{
+    unsigned of_accesses = take_over_attend(conn, stalled);
+    return of_accesses | rendezvous_attend(conn, stalled);
+}
+
 const struct connection_hooks connection_hooks = {
     .connect = connector_connect,
     .stopped = connection_stopped,
+    .linked = writers_admit,
+    .unlinking = connection_unlinking,
     .resumed = resumed,
     .end_receives = end_receives,
     .advance_parked = parked_advance,
     .unpark = parked_remove,
     .settle_regions = regions_settle,
+    .attend = attend,
 };
 
 const struct flow_hooks flow_hooks = {

@@ -73,7 +73,9 @@ TEST(a_write_with_data_tells_the_endpoint_that_it_came_through)
 
 TEST(an_injected_write_is_counted_only_when_it_has_landed)
 {
+    setenv("WEFT_SINGLE_COPY", "off", 1); /* or it would land with no help from its target */
     pair((struct setup){0});
+    unsetenv("WEFT_SINGLE_COPY");
     node_expose(b, scratch(), LARGE, REMOTE);
     char buffer[] = "before";
     OK(fi_inject_write(a->ep, buffer, sizeof buffer, 0, 0, KEY));

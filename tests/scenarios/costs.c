@@ -247,7 +247,8 @@ static double receive_behind_a_sender(struct side *side, unsigned stopped)
     return cost;
 }
 
-TEST(receiving_behind_a_sender_that_has_stopped, .sides = 1, .needs = PROCESSES | HOST_KERNEL)
+TEST(receiving_behind_a_sender_that_has_stopped, .options.no_single_copy = true, .sides = 1,
+     .needs = PROCESSES | HOST_KERNEL)
 {
     compare(side, receive_behind_a_sender, false, true);
 }

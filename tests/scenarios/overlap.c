@@ -207,7 +207,8 @@ TEST(a_small_send_buffer_keeps_no_tail_back, .needs = PROCESSES | HOST_KERNEL)
     run_burst(side, TAGGED, NULL, 1, 128 * KIB);
 }
 
-TEST(the_last_put_that_a_full_link_takes_is_whole, .needs = PROCESSES | HOST_KERNEL)
+TEST(the_last_put_that_a_full_link_takes_is_whole, .options.no_single_copy = true,
+     .needs = PROCESSES | HOST_KERNEL)
 {
     struct window window = window_share(side, REGISTERED, WINDOW);
     warm_up(side, &window);

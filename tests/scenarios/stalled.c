@@ -98,7 +98,8 @@ TEST(a_send_to_a_stopped_peer_can_be_canceled, .needs = PROCESSES)
     give_up_a_send(side, true);
 }
 
-TEST(a_late_answer_does_not_touch_the_buffer_of_a_get_that_ended, .needs = PROCESSES)
+TEST(a_late_answer_does_not_touch_the_buffer_of_a_get_that_ended, .options.no_single_copy = true,
+     .needs = PROCESSES)
 {
     size_t size = large_size(side);
     struct window window = window_share(side, REGISTERED, size);

@@ -132,6 +132,7 @@ struct standoff {
     pthread_barrier_t *both_inside;
     weft_domain *domain;
     weft_region *theirs;
+    atomic_bool closed;
 };
 
 static void close_the_others(void *context, const weft_envelope *put, uint64_t offset)
@@ -141,6 +142,7 @@ static void close_the_others(void *context, const weft_envelope *put, uint64_t o
     struct standoff *standoff = context;
     pthread_barrier_wait(standoff->both_inside);
     weft_region_close(standoff->theirs);
+    standoff->closed = true;
     CHECK_OK(weft_domain_allocate(standoff->domain, 8, WEFT_ACCESS_ALL, NULL, &standoff->theirs));
     pthread_barrier_wait(standoff->both_inside);
 }
@@ -157,7 +159,7 @@ TEST(two_callbacks_close_each_others_regions, .sides = 1, .needs = PROCESSES | H
     for (size_t at = 0; at < WORKERS; at++) {
         weft_region_options options = {.on_put = close_the_others, .context = &standoffs[at]};
         struct window window = domain_window(domain, ALLOCATED, 8, &options);
-        standoffs[!at] = (struct standoff){&both_inside, domain, window.region};
+        standoffs[!at] = (struct standoff){&both_inside, domain, window.region, false};
         keys[at] = window.key;
         servers[at] = server_open(side, domain);
     }
@@ -169,6 +171,10 @@ TEST(two_callbacks_close_each_others_regions, .sides = 1, .needs = PROCESSES | H
     }
     for (size_t at = 0; at < WORKERS; at++) {
         CHECK_OK(finish(side, &puts[at]));
+    }
+    for (size_t at = 0; at < WORKERS; at++) {
+        while (!standoffs[!at].closed)
+            step(side);
         CHECK_STATUS(put_bytes(side, servers[at].handle, keys[at], 0, 1, 0), WEFT_ERR_ACCESS);
     }
     for (size_t at = 0; at < WORKERS; at++)

@@ -2,6 +2,7 @@
 #ifndef WEFT_LINK_SHM_AREA_H
 #define WEFT_LINK_SHM_AREA_H
 
+#include "link/memory.h"
 #include "link/ring.h"
 
 #include <assert.h>
@@ -25,7 +26,7 @@ struct shm_reference {
 struct shm_side {
     alignas(128) _Atomic uint64_t reported; /* how far it has read */
     /* The position after the last frame that it has taken. The other looks only once this side has
-     * gone, so the line stays in its writer's cache. */
+     * gone or stalled, so the line stays in its writer's cache. */
     alignas(64) _Atomic uint64_t taken;
     alignas(128) atomic_uint sleep_flag;
     alignas(64) atomic_uint hang_up; /* the core's; see struct link */
@@ -40,10 +41,11 @@ struct shm_side {
  * pool.h says when a ring moves to its large place, and how much of that it uses. */
 struct shm_area {
     struct shm_side sides[2];
-    alignas(128) uint8_t spare[128];
+    alignas(128) uint8_t boards[2][LINK_BOARD_SIZE];
     uint8_t tiny[2][SHM_TINY];
     uint8_t gap[SHM_PAGE_MAX - 4096];
     uint8_t large[2][RING_SIZE];
+    uint8_t annexes[2][LINK_ANNEX_SIZE]; /* mapped only when needed, to spare page tables */
 };
 
 static_assert(offsetof(struct shm_area, large) == SHM_PAGE_MAX,

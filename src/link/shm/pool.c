@@ -294,7 +294,7 @@ void shm_pool_end_lap(struct shm_link *link, size_t length)
                           .extra = extra_part(pool, size) - extra_part(pool, holding->bytes),
                           .pace = pace_of(link, now),
                           .now = now};
-    if (!make_room(pool, &claim)) {
+    if ((link->ring.link.is_cramped = !make_room(pool, &claim))) {
         earn(pool, writer->size / SENT_PER_EARNED);
         return;
     }

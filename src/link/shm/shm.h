@@ -56,6 +56,7 @@ struct shm_link {
     uint64_t belled_in;    /* the round since which the peer has to ring our bell; or 0 */
     uint64_t fenced_until; /* our sleep flag is cleared once we have read this far; or 0 */
     struct shm_area *area;
+    struct shm_area *whole_area; /* a second mapping, with the annexes; or NULL */
     struct shm_side *ours, *theirs;
     struct shm_bell_page *their_bell; /* or NULL */
     unsigned their_slot;

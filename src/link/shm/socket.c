@@ -1,6 +1,7 @@
 /* Makes and ends shm links, and runs the Unix socket beside each pair of rings. */
 #include "base/shared_memory.h"
 #include "link/shm/bell.h"
+#include "link/shm/neighbor.h"
 #include "link/shm/passing.h"
 #include "link/shm/polling.h"
 #include "link/shm/traffic.h"
@@ -64,6 +65,7 @@ static void take_area(struct shm_link *link, const struct shm_bytes *read, size_
         return;
     }
     link->ring.link.is_ours = link->same_user;
+    shm_area_trim(link);
     shm_traffic_start(link, true);
 }
 
@@ -94,6 +96,7 @@ static weft_status offer_area(struct shm_link *link, struct cause *cause)
     if (!link->area)
         return cause->status;
     shared_memory_keep_from_children(link->area, sizeof *link->area);
+    shm_area_trim(link);
     if (!shm->in_flight && passing_send(link, link->area_fd) == 0) {
         let_go_of_area(link);
         shm->in_flight = link;
@@ -174,8 +177,7 @@ static void shm_disconnect(struct link *base)
     loop_close_watch(loop_of(link), &link->socket);
     if (link->passed_fd >= 0)
         close(link->passed_fd);
-    if (link->area)
-        shared_memory_unmap(link->area, sizeof *link->area);
+    shm_area_unmap(link);
     free(link);
 }
 
@@ -409,19 +411,22 @@ static void shm_close(struct transport *transport)
 
 static void shm_devices(struct transport *transport, device_visitor *visit, void *context)
 {
-    (void)transport;
-    visit(context,
-          &(weft_device_info){.device = "memory",
-                              .detail = "processes on this host",
-                              .usable = true,
-                              .native = WEFT_NATIVE_PUT | WEFT_NATIVE_GET | WEFT_NATIVE_ATOMIC,
-                              .frame_limit = SHM_WIDE_FRAME});
+    weft_device_info info = {.device = "memory",
+                             .usable = true,
+                             .native = WEFT_NATIVE_PUT | WEFT_NATIVE_GET | WEFT_NATIVE_ATOMIC,
+                             .frame_limit = SHM_WIDE_FRAME};
+    snprintf(info.detail, sizeof info.detail, "processes on this host; single copy: %s",
+             shm_single_copy(transport));
+    visit(context, &info);
 }
 
 static const struct memory_ops memory_ops = {
     .is_gone = shm_is_gone,
     .share = shm_share,
     .attach = shm_attach,
+    .neighbor = shm_neighbor,
+    .pulse = shm_pulse,
+    .annex = shm_annex,
 };
 
 static const struct link_ops link_ops = {

@@ -1,0 +1,131 @@
+#include "memory/writers.h"
+
+#include "connection/neighbor.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define USUAL_WRITE MILLISECOND
+#define PAUSE (50 * MICROSECOND)
+
+/* Returns the letter that /proc has for a thread's state, or 0. */
+static char state_of(pid_t thread)
+{
+    char text[128] = "";
+    if (readlink("/proc/self", text, sizeof text - 1) <= 0 || strtol(text, NULL, 10) != getpid())
+        return 0; /* it belongs to another namespace */
+    snprintf(text, sizeof text, "/proc/%d/stat", (int)thread);
+    int fd = open(text, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return 0;
+    ssize_t length = read(fd, text, sizeof text);
+    close(fd);
+    const char *name_end = length > 2 ? memrchr(text, ')', (size_t)length - 2) : NULL;
+    return name_end ? name_end[2] : 0;
+}
+
+/* A thread that is copying runs, or waits for a page where no signal reaches it. */
+static bool may_be_copying(pid_t thread)
+{
+    char state = state_of(thread);
+    return state ? state == 'R' || state == 'D' : kill(thread, 0) == 0 || errno != ESRCH;
+}
+
+static void move_gates(weft_domain *first, weft_domain *second)
+{
+    directory_move_gate(&first->directory);
+    if (second)
+        directory_move_gate(&second->directory);
+}
+
+/* Waits for the write to one of two domains that a neighbor has shown as `writing`. */
+static void await_write(const struct neighbor *neighbor, uint64_t writing, weft_domain *first,
+                        weft_domain *second)
+{
+    const weft_worker *worker = neighbor->conn->worker;
+    uint64_t writer = neighbor->theirs->writer, begun = clock_now();
+    pid_t thread = (pid_t)(writer & INT32_MAX);
+    if (!thread || writer - (uint64_t)thread !=
+                       directory_writer_check(writing, worker->connections->neighbors.front.seal))
+        return;
+    for (bool moved = false; neighbor->theirs->writing == writing;) {
+        uint64_t waited = clock_now() - begun;
+        if (waited < USUAL_WRITE) {
+            sched_yield();
+        } else if (waited < worker->settings.peer_timeout && may_be_copying(thread)) {
+            struct timespec pause = timespec_of(PAUSE);
+            nanosleep(&pause, NULL);
+        } else if (moved) {
+            return;
+        } else {
+            move_gates(first, second); /* and look again, since it may just have gone on */
+            moved = true;
+        }
+    }
+}
+
+/* A forked child has no boards, and nobody writes to it. */
+static void await_writes_to(const struct regions *regions, weft_region *region)
+{
+    uint64_t entry = (uintptr_t)&region->entry;
+    if (list_empty(&regions->neighbors) || regions->process != getpid())
+        return;
+    for (struct list *at = regions->neighbors.next; at != &regions->neighbors; at = at->next) {
+        const struct neighbor *neighbor = container_of(at, struct neighbor, in_regions);
+        if (neighbor->theirs->writing == entry)
+            await_write(neighbor, entry, region->domain, NULL);
+    }
+}
+
+void writers_shut_out(weft_region *region)
+{
+    weft_domain *domain = region->domain;
+    if (!region->entry.seal)
+        return;
+    directory_remove(&domain->directory, &region->entry);
+    if (domain->owner)
+        await_writes_to(domain->owner->regions, region);
+    else
+        for (struct list *at = domain->members.next; at != &domain->members; at = at->next)
+            await_writes_to(container_of(at, struct regions, in_shared), region);
+}
+
+/* The list is read under either domain's lock, so it changes under both. */
+static weft_domain *lock_both(struct regions *regions)
+{
+    weft_domain *domain = regions->shared ? regions->shared : &regions->own;
+    domain_lock(domain);
+    return domain;
+}
+
+void writers_admit(struct connection *conn)
+{
+    struct regions *regions = conn->worker->regions;
+    weft_domain *locked = lock_both(regions);
+    neighbor_open(conn);
+    if (neighbor_is_likely(conn)) {
+        regions->process = getpid();
+        list_append(&regions->neighbors, &conn->neighbor->in_regions);
+    }
+    domain_unlock(locked);
+}
+
+void writers_dismiss(struct connection *conn)
+{
+    struct regions *regions = conn->worker->regions;
+    struct neighbor *neighbor = conn->neighbor;
+    if (!neighbor)
+        return;
+    weft_domain *locked = lock_both(regions);
+    uint64_t writing = list_linked(&neighbor->in_regions) ? neighbor->theirs->writing : 0;
+    if (writing)
+        await_write(neighbor, writing, &regions->own, regions->shared);
+    list_remove(&neighbor->in_regions);
+    domain_unlock(locked);
+    neighbor_close(conn);
+}

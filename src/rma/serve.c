@@ -1,0 +1,194 @@
+#include "rma/serve.h"
+
+#include "rma/remote.h"
+#include "rma/target.h"
+#include "rma/work_queue.h"
+
+#include <stdlib.h>
+
+enum { IDLE_CYCLES = 1 << 17 }; /* far longer than a store can stay unseen */
+
+struct server {
+    struct connection *conn;
+    struct work_queue *queue;
+    uint64_t next;  /* the number of an entry */
+    uint64_t since; /* in cycles: it has been idle, or dozing */
+    bool dozing;    /* we have cleared `listening`, and still look */
+    struct list node;
+};
+
+static void put_block(void *base, weft_block block)
+{
+    copy_bytes((uint8_t *)base + block.offset, block.buffer, block.length);
+}
+
+static void get_block(void *base, weft_block block)
+{
+    copy_bytes(block.buffer, (uint8_t *)base + block.offset, block.length);
+}
+
+/* Returns false if it is refused. */
+static bool copy(struct server *server, struct work_slot *slot, const struct work_head *head,
+                 struct view *view)
+{
+    if (!guard_enter(&view->guard))
+        return false;
+    bool reads = head->verb & WORK_READS;
+    bool sound = reads ? work_visit(server->queue, slot, head, get_block, view->base)
+                       : work_visit(server->queue, slot, head, put_block, view->base);
+    guard_leave(&view->guard);
+    if (!sound)
+        endpoint_fail(server->conn->endpoint, WEFT_ERR_PROTOCOL,
+                      "protocol error: the work queue is damaged");
+    *(reads ? &server->conn->counters.bytes_sent : &server->conn->counters.bytes_received) +=
+        head->length;
+    return sound;
+}
+
+/* For an entry that we have claimed. Returns its length. */
+static size_t perform(struct server *server, struct work_slot *slot)
+{
+    struct work_head head = slot->head;
+    uint64_t length = slot->bytes[0], data = slot->bytes[1];
+    atomic_signal_fence(memory_order_seq_cst); /* the copies must not be read again */
+    bool reads = head.verb & WORK_READS, notifies = head.verb & WORK_NOTIFIES;
+    struct view *view = view_resolve(server->conn, head.key, 0, head.extent,
+                                     reads ? WEFT_ACCESS_READ : WEFT_ACCESS_WRITE);
+    bool done = view && (notifies || copy(server, slot, &head, view));
+    /* Pairs with the acquire in post_retire(). */
+    atomic_store_explicit(&slot->word, work_word(server->next++, done ? WORK_DONE : WORK_REFUSED),
+                          memory_order_release);
+    if (done && notifies)
+        target_notify(server->conn, view, head.offset, length, data, reads);
+    return head.length;
+}
+
+static struct work_slot *next_slot(const struct server *server)
+{
+    return &server->queue->slots[server->next % WORK_SLOTS];
+}
+
+static bool is_due(const struct server *server)
+{
+    return (int32_t)(next_slot(server)->head.after - (uint32_t)server->conn->delivery.consumed) <=
+           0;
+}
+
+static bool has_work(const struct server *server)
+{
+    return connection_is_up(server->conn) && !server->conn->worker->connections->deaf &&
+           atomic_load(&next_slot(server)->word) == work_word(server->next, WORK_POSTED);
+}
+
+/* Returns how many entries it has done or passed. */
+static unsigned serve(struct server *server)
+{
+    struct connection *conn = server->conn;
+    unsigned count = 0;
+    for (size_t bytes = 0; count < WORK_SLOTS && bytes < WORK_DATA && connection_is_up(conn) &&
+                           !conn->worker->connections->deaf;
+         count++) {
+        struct work_slot *slot = next_slot(server);
+        /* Pairs with the release in the initiator's publish(). */
+        uint64_t word = atomic_load_explicit(&slot->word, memory_order_acquire);
+        uint64_t number = word >> WORK_STATE_BITS;
+        if (number > server->next)
+            server->next = max_size(server->next + 1, number - min_size(number, WORK_SLOTS - 1));
+        else if (word >= work_word(server->next, WORK_DONE))
+            server->next++;
+        else if (word == work_word(server->next, WORK_POSTED) && is_due(server) &&
+                 atomic_compare_exchange_strong(&slot->word, &word,
+                                                work_word(server->next, WORK_CLAIMED)))
+            bytes += perform(server, slot);
+        else
+            break;
+    }
+    return count;
+}
+
+/* ---- Polling ---- */
+
+static void set_dozing(struct server *server, bool dozing, uint64_t now)
+{
+    if (server->dozing != dozing)
+        atomic_store(&server->queue->listening, !dozing);
+    server->dozing = dozing;
+    server->since = now;
+}
+
+static unsigned poll_all(struct poller *poller)
+{
+    struct regions *regions = container_of(poller, struct regions, server);
+    uint64_t now = cycles_now();
+    unsigned work = 0;
+    for (struct list *at = regions->served.next, *next; at != &regions->served; at = next) {
+        struct server *server = container_of(at, struct server, node);
+        unsigned done = serve(server);
+        next = at->next;
+        work += done;
+        if (done)
+            set_dozing(server, false, now);
+        else if (now - server->since < IDLE_CYCLES || has_work(server))
+            continue;
+        else if (server->dozing)
+            list_remove(at);
+        else
+            set_dozing(server, true, now);
+    }
+    if (list_empty(&regions->served))
+        loop_remove_poller(&regions->own.owner->loop, poller);
+    return work;
+}
+
+/* An entry that waits for a frame needs no care here: that frame wakes us. */
+static bool arm(struct poller *poller)
+{
+    struct regions *regions = container_of(poller, struct regions, server);
+    for (struct list *at = regions->served.next; at != &regions->served; at = at->next) {
+        struct server *server = container_of(at, struct server, node);
+        if (!server->dozing)
+            set_dozing(server, true, cycles_now());
+        if (has_work(server) && is_due(server))
+            return false;
+    }
+    loop_doze(&regions->own.owner->loop, &regions->last_look);
+    return true;
+}
+
+void serve_on_frame(struct connection *conn, struct reader *frame)
+{
+    (void)frame;
+    const struct memory_ops *ops = conn->link->ops->memory;
+    if (!ops || !ops->annex) {
+        connection_protocol_error(conn, "a work queue on a link that has none");
+        return;
+    }
+    if (!rma_start(conn))
+        return;
+    struct server *server = conn->rma->server;
+    if (!server) {
+        /* Without it, the other side does the work itself. */
+        struct work_queue *queue = ops->annex(conn->link, false);
+        if (!queue || !(server = conn->rma->server = malloc(sizeof *server)))
+            return;
+        *server = (struct server){.conn = conn, .queue = queue};
+    }
+    struct regions *regions = conn->worker->regions;
+    if (!list_linked(&server->node))
+        list_append(&regions->served, &server->node);
+    server->dozing = true;
+    set_dozing(server, false, cycles_now());
+    regions->server.poll = poll_all;
+    regions->server.arm = arm;
+    loop_add_poller(&conn->worker->loop, &regions->server);
+    serve(server);
+}
+
+void serve_close(struct connection *conn)
+{
+    if (!conn->rma || !conn->rma->server)
+        return;
+    list_remove(&conn->rma->server->node);
+    free(conn->rma->server);
+    conn->rma->server = NULL;
+}
