@@ -14,6 +14,9 @@ static const char help[] =
     "  EAGER    longer tagged messages wait at the sender for their receive\n"
     "  NATIVE   operations that need no help from the target's CPU\n"
     "\n"
+    "The detail of shm says whether the single copy is available: reading and writing a local\n"
+    "peer's own memory, with no call of that peer's. WEFT_SINGLE_COPY=off forbids it.\n"
+    "\n"
     "  --json   print one JSON object\n";
 
 static const struct {

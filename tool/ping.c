@@ -12,6 +12,9 @@ static const char help[] =
     "listener's owner must accept it. ADDRESS is HOST:PORT, unix://PATH, rdma://HOST:PORT,\n"
     "sidr://HOST:PORT, or a worker's address (weft:...).\n"
     "\n"
+    "On shm it also says whether the single copy is in use with that peer, or why not. Without\n"
+    "it, puts and gets on registered memory wait for the peer's calls.\n"
+    "\n"
     "  --count N          round trips to time (10)\n"
     "  --transport NAME   use only this transport\n"
     "  --timeout TIME     how long to wait for each answer (10s)\n"
@@ -54,11 +57,12 @@ static void print_as_json(const struct ping *ping)
     for (unsigned i = 0; i < COUNTER_COUNT; i++)
         json_object_set_new(values, counters[i].name,
                             json_integer((json_int_t)counter_value(ping, i)));
-    print_json(json_pack("{so ss so sf sI sf sf sf so}", "peer", json_text(ping->info.peer),
+    print_json(json_pack("{so ss so so sf sI sf sf sf so}", "peer", json_text(ping->info.peer),
                          "transport", ping->info.transport, "path", json_text(ping->info.path),
-                         "connect_ns", ping->connect_time, "count", (json_int_t)ping->count,
-                         "min_ns", ping->least, "p50_ns", ping->median, "max_ns", ping->most,
-                         "counters", values));
+                         "single_copy", json_text(ping->info.single_copy), "connect_ns",
+                         ping->connect_time, "count", (json_int_t)ping->count, "min_ns",
+                         ping->least, "p50_ns", ping->median, "max_ns", ping->most, "counters",
+                         values));
 }
 
 static void print_as_table(const struct ping *ping)
@@ -67,6 +71,8 @@ static void print_as_table(const struct ping *ping)
     print_line("%-18s %s", "transport", ping->info.transport);
     if (*ping->info.path)
         print_line("%-18s %s", "path", ping->info.path);
+    if (*ping->info.single_copy)
+        print_line("%-18s %s", "single copy", ping->info.single_copy);
     print_line("%-18s %s", "connected in", format_time(ping->connect_time).text);
     print_line("%-18s %s (median of %" PRIu64 "; least %s, most %s)", "round trip",
                format_time(ping->median).text, ping->count, format_time(ping->least).text,

@@ -93,6 +93,9 @@ test_a_server_bounds_what_a_client_asks_for() {
     refused 'atomic-lat takes 4 or 8 bytes' atomic-lat 0 1
     refused 'a round has 1 to 16 operations' tag-stream 1048576 17
     refused 'a round has 1 to 4096 operations' tag-stream 8 0
+    refused 'put-list takes at most 1 GiB in all' put-list '4611686018427387904,"blocks":4' 1
+    refused 'get-list cannot have 0 blocks' get-list '8,"blocks":0' 1
+    refused 'get-lat cannot have 2 blocks' get-lat '8,"blocks":2' 1
     refused 'unknown test "\?\[2J"' '\u001b[2J' 8 1
     refused '.*does not speak' tag-lat '"8"' 1
     REQUEST='GET / HTTP/1.1' expect 1 weft-faulty perf tag-lat --connect "$address"

@@ -11,6 +11,8 @@ WRAP(weft_send);
 WRAP(weft_am_send);
 WRAP(weft_put_with);
 WRAP(weft_get);
+WRAP(weft_put_list);
+WRAP(weft_get_list);
 WRAP(weft_atomic64);
 WRAP(weft_dial);
 
@@ -50,6 +52,19 @@ weft_status __wrap_weft_get(weft_endpoint *endpoint, weft_key key, uint64_t offs
                             size_t length, weft_op *op)
 {
     return __real_weft_get(endpoint, key, offset, buffer, length - 1, op);
+}
+
+weft_status __wrap_weft_put_list(weft_endpoint *endpoint, weft_key key, const weft_block *blocks,
+                                 size_t count, const weft_send_options *options, weft_op *op)
+{
+    damage(blocks[count / 2].buffer, blocks[count / 2].length);
+    return __real_weft_put_list(endpoint, key, blocks, count, options, op);
+}
+
+weft_status __wrap_weft_get_list(weft_endpoint *endpoint, weft_key key, const weft_block *blocks,
+                                 size_t count, const weft_send_options *options, weft_op *op)
+{
+    return __real_weft_get_list(endpoint, key, blocks, count - 1, options, op);
 }
 
 weft_status __wrap_weft_atomic64(weft_endpoint *endpoint, weft_key key, uint64_t offset,

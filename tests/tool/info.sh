@@ -21,6 +21,14 @@ test_json_says_why_a_transport_is_not_usable() {
         any(.transport == "shm" and (.usable | not) and (.detail | test("WEFT_TRANSPORTS")))'
 }
 
+test_it_says_whether_the_single_copy_is_available() {
+    expect 0 weft info
+    output_has '^shm .*single copy: (yes|no: .)'
+    WEFT_SINGLE_COPY=off expect 0 weft info --json
+    json_is '.[0] | .settings.WEFT_SINGLE_COPY == "off" and
+        (.transports | any(.detail | endswith("single copy: no: WEFT_SINGLE_COPY is off")))'
+}
+
 test_json_carries_any_text() {
     local name=$'a "key\\\n\xff'
     head -c 32 /dev/zero | tr '\0' k >"$name"

@@ -29,6 +29,10 @@ test_verify_finds_one_wrong_byte() {
         expect 1 weft-faulty perf "$test" --size 1001 --count 2 --verify
         errors_have 'wrong data: byte 1000 of 1001 '
     done
+    expect 1 weft-faulty perf put-list --blocks 5 --size 1001 --count 2 --verify
+    errors_have 'wrong data: byte 2502 of 5005 '
+    expect 1 weft-faulty perf get-list --blocks 5 --size 1001 --count 2 --verify
+    errors_have 'wrong data: byte 4004 of 5005 '
     for test in atomic-lat connect; do
         expect 1 weft-faulty perf "$test" --count 2 --verify
         errors_have 'wrong data'
@@ -45,6 +49,13 @@ test_json_has_the_fixed_fields() {
             and .count == 40 and .verified == false
             and .ns_per_op > 0 and .p50_ns > 0 and .p99_ns >= .p50_ns)'
     done
+}
+
+test_a_list_has_2000_blocks_or_as_many_as_asked() {
+    expect 0 weft perf put-list --size 576 --count 2 --json
+    json_is '.[0] | .blocks == 2000 and .size == 576 and .count == 2'
+    verify_test shm get-list 24 2 --blocks 100k
+    json_is '.[0].blocks == 100000'
 }
 
 test_put_lat_counts_past_a_byte() {

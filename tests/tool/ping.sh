@@ -16,8 +16,23 @@ test_json_says_why_a_better_transport_lost() {
     start_server weft perf --listen 127.0.0.1:0 --transport tcp
     expect 0 weft ping "$address" --count 3 --json
     json_is 'length == 1 and (.[0] | .transport == "tcp" and (.path | test("shm")) and .count == 3
+        and .single_copy == ""
         and 0 < .min_ns and .min_ns <= .p50_ns and .p50_ns <= .max_ns
         and .counters.messages_sent == 0 and .counters.connections == 1)'
+}
+
+test_it_says_whether_the_single_copy_is_in_use_and_why_not() {
+    local available
+    available=$(weft info | sed -nE 's/.*single copy: (yes|no).*/\1/p')
+    start_server weft perf --listen 127.0.0.1:0
+    expect 0 weft ping "$address"
+    output_has "^single copy +${available:?}"
+    WEFT_SINGLE_COPY=off expect 0 weft ping "$address"
+    output_has '^single copy +no: WEFT_SINGLE_COPY is off$'
+    stop_server
+    WEFT_SINGLE_COPY=off start_server weft perf --listen 127.0.0.1:0
+    expect 0 weft ping "$address" --json
+    json_is '.[0].single_copy | startswith("no: the peer has WEFT_SINGLE_COPY off")'
 }
 
 test_any_listener_will_do() {

@@ -38,6 +38,9 @@ test_mistakes_are_named() {
     refused 'give one address' ping
     refused 'atomic-lat takes 4 or 8 bytes' perf atomic-lat --size 16
     refused 'connect takes at most 256 bytes' perf connect --size 257
+    refused '--blocks is for put-list and get-list' perf put-lat --blocks 2
+    refused 'at most 1 GiB in all its blocks, not 2000 times 1 MiB' perf put-list --size 1M
+    refused 'not 10000000 times 1 GiB' perf get-list --size 1G --blocks 10M
 }
 
 test_bad_numbers_are_refused() {
@@ -49,6 +52,10 @@ test_bad_numbers_are_refused() {
         refused '--size: .* is not between 0 B and 1 GiB' perf tag-lat --size $value
     done
     refused '--count: "0" is not between' perf tag-lat --count 0
+    for value in 0 10000001 18446744073709551617; do
+        refused '--blocks: .* is not between 1 and 10 M' perf put-list --blocks $value
+    done
+    refused '--blocks: "-1" is not a count' perf put-list --blocks -1
     refused '--cpus takes at most 2' perf tag-lat --cpus 0,1,2
     refused '--cpus: "a" is not a whole number' perf tag-lat --cpus a,b
     refused '--timeout: "soon" is not a time' ping :1 --timeout soon

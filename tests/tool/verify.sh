@@ -17,6 +17,9 @@ verify_all() {
     for test in {tag,am,put,get}-stream; do
         verify_test "$1" "$test" 0,1,513,70001,300007 70 "${@:2}"
     done
+    for test in {put,get}-list; do
+        verify_test "$1" "$test" 0,1,513,70001 3 --blocks 37 "${@:2}"
+    done
     verify_test "$1" atomic-lat 4,8 20 "${@:2}"
     verify_test "$1" connect 0,256 5 "${@:2}"
 }

@@ -23,7 +23,7 @@ uint64_t round_limit(const struct round *round)
 {
     if (!round->verify)
         return ROUND_OPERATIONS;
-    uint64_t fitting = VERIFY_BYTES / round_up(round->size, WORD);
+    uint64_t fitting = VERIFY_BYTES / round_up(round->size, WORD) / round->blocks;
     return fitting > VERIFY_OPERATIONS ? VERIFY_OPERATIONS : fitting + !fitting;
 }
 
@@ -36,19 +36,25 @@ static void count_notification(void *context, const weft_envelope *put, uint64_t
 
 static bool buffer_allocate(struct session *session, struct buffer *buffer, size_t length)
 {
-    if (session->round.test->traits & TEST_REMOTE) {
-        weft_region_options options = {.on_put = count_notification, .context = session};
+    unsigned traits = session->round.test->traits;
+    weft_region_options options = {.on_put = count_notification, .context = session};
+    if (traits & TEST_REMOTE) {
         if (weft_region_allocate(session->worker, length, WEFT_ACCESS_ALL, &options,
                                  &buffer->region) != WEFT_OK)
             return session_fail(session, "%s", weft_last_error());
         buffer->bytes = weft_region_base(buffer->region);
     } else {
-        buffer->bytes = aligned_alloc(PAGE, length);
+        buffer->bytes = buffer->allocated = aligned_alloc(PAGE, length);
         if (!buffer->bytes)
             return session_fail(session, "cannot allocate %s", format_bytes(length).text);
     }
     /* Untouched memory is all one page of zeros, which is unfairly quick to read. */
     memset(buffer->bytes, 0x5a, length);
+    if ((traits & TEST_LISTS) && session->side == SERVER &&
+        weft_region_register(session->worker, buffer->bytes, length,
+                             WEFT_ACCESS_READ | WEFT_ACCESS_WRITE, &options,
+                             &buffer->region) != WEFT_OK)
+        return session_fail(session, "%s", weft_last_error());
     return true;
 }
 
@@ -56,8 +62,7 @@ static void buffer_free(struct buffer *buffer)
 {
     if (buffer->region)
         weft_region_close(buffer->region);
-    else
-        free(buffer->bytes);
+    free(buffer->allocated);
     *buffer = (struct buffer){0};
 }
 
@@ -65,6 +70,7 @@ void buffers_free(struct session *session)
 {
     buffer_free(&session->source);
     buffer_free(&session->sink);
+    places_free(session);
     session->round = (struct round){0};
 }
 
@@ -85,47 +91,64 @@ static uint64_t expected_word(const struct round *round, uint64_t index, uint64_
     return htole64(mixed ^ (mixed >> 32));
 }
 
+static uint8_t *block_in(const struct session *session, const struct buffer *buffer, uint64_t index,
+                         uint64_t block)
+{
+    return buffer->bytes + block_offset(session, session->side, index, block);
+}
+
 static void fill(const struct session *session, const struct buffer *buffer, uint64_t flip)
 {
     const struct round round = session->round;
-    uint64_t *word = (uint64_t *)buffer->bytes, words = session->stride / WORD;
-    for (uint64_t index = 0; buffer->bytes && index < round.count; index++)
-        for (uint64_t position = 0; position < words; position++)
-            *word++ = expected_word(&round, index, position) ^ flip;
+    uint64_t words = session->pitch / WORD;
+    for (uint64_t index = 0; buffer->bytes && index < round.count; index++) {
+        for (uint64_t block = 0; block < round.blocks; block++) {
+            uint64_t *word = (uint64_t *)block_in(session, buffer, index, block);
+            for (uint64_t position = block * words; position < (block + 1) * words; position++)
+                *word++ = expected_word(&round, index, position) ^ flip;
+        }
+    }
+}
+
+static bool buffers_allocate(struct session *session)
+{
+    const struct round *round = &session->round;
+    const struct role *role = &round->test->roles[session->side];
+    uint64_t operations = round->verify ? round_limit(round) : 1;
+    size_t length = round_up(operations * round->blocks * session->pitch, PAGE);
+    return (!role->has_source || buffer_allocate(session, &session->source, length)) &&
+           (!role->has_sink || buffer_allocate(session, &session->sink, length)) &&
+           (!(round->test->traits & TEST_LISTS) || places_choose(session, operations));
 }
 
 bool round_prepare(struct session *session, const struct round *round)
 {
-    const struct role *role = &round->test->roles[session->side];
     bool reuse = round->test == session->round.test && round->size == session->round.size &&
-                 round->verify == session->round.verify;
+                 round->blocks == session->round.blocks && round->verify == session->round.verify;
     if (!reuse)
         buffers_free(session);
     session->round = *round;
-    session->stride = round->verify ? round_up(round->size, WORD) : 0;
+    session->pitch = round->verify ? round_up(round->size, WORD) : round->size;
+    session->stride = round->verify ? session->pitch * round->blocks : 0;
     session->started = session->ended = session->arrived = session->placed = 0;
-
-    size_t length =
-        round_up(round->verify ? session->stride * round_limit(round) : round->size, PAGE);
-    if (!reuse && ((role->has_source && !buffer_allocate(session, &session->source, length)) ||
-                   (role->has_sink && !buffer_allocate(session, &session->sink, length))))
+    if (!reuse && !buffers_allocate(session))
         return false;
 
     if (round->verify) {
         fill(session, &session->source, 0);
         fill(session, &session->sink, UINT64_MAX);
-    } else if (role->has_sink && round->size) {
+    } else if (session->sink.bytes && round->size) {
         session->sink.bytes[round->size - 1] = 0; /* put-lat counts from 1 in this byte */
     }
     return true;
 }
 
-static bool check_operation(struct session *session, uint64_t index)
+static bool check_block(struct session *session, uint64_t index, uint64_t block)
 {
     const struct round round = session->round;
-    const uint8_t *bytes = session->sink.bytes + index * session->stride;
+    const uint8_t *bytes = block_in(session, &session->sink, index, block);
     for (uint64_t offset = 0; offset < round.size; offset += WORD) {
-        uint64_t word = expected_word(&round, index, offset / WORD);
+        uint64_t word = expected_word(&round, index, (block * session->pitch + offset) / WORD);
         if (!memcmp(bytes + offset, &word, WORD))
             continue;
         const uint8_t *expected = (const uint8_t *)&word;
@@ -133,7 +156,8 @@ static bool check_operation(struct session *session, uint64_t index)
             if (bytes[at] != expected[at - offset])
                 return session_fail(
                     session, "wrong data: byte %" PRIu64 " of %" PRIu64 " is 0x%02x, not 0x%02x",
-                    at, round.size, bytes[at], expected[at - offset]);
+                    block * round.size + at, round.blocks * round.size, bytes[at],
+                    expected[at - offset]);
     }
     return true;
 }
@@ -142,7 +166,8 @@ bool round_check(struct session *session)
 {
     if (session->round.verify && session->sink.bytes)
         for (uint64_t index = 0; index < session->round.count; index++)
-            if (!check_operation(session, index))
-                return false;
+            for (uint64_t block = 0; block < session->round.blocks; block++)
+                if (!check_block(session, index, block))
+                    return false;
     return !*session->error;
 }

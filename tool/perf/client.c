@@ -10,7 +10,10 @@
 static void print_heading(const struct perf_options *options, const char *transport)
 {
     const struct test *test = options->test;
-    print_line("%s over %s: %s%s%s", test->name, transport, test->summary,
+    char blocks[48] = "";
+    if (test->traits & TEST_LISTS)
+        snprintf(blocks, sizeof blocks, "; the size is of one block of %" PRIu64, options->blocks);
+    print_line("%s over %s: %s%s%s%s", test->name, transport, test->summary, blocks,
                test->traits & TEST_PING_PONG ? "; times are one way" : "",
                options->verify ? "; every byte is checked" : "");
     print_line(ROW, "SIZE", "COUNT", "MEAN", "P50", "P99", "BANDWIDTH", "RATE");
@@ -20,10 +23,13 @@ static void print_result(const struct perf_options *options, const char *transpo
                          const struct result *result)
 {
     if (options->json) {
-        print_json(json_pack("{ss ss sI sI sf sf sf sb}", "test", options->test->name, "transport",
-                             transport, "size", (json_int_t)size, "count",
-                             (json_int_t)result->count, "ns_per_op", result->mean, "p50_ns",
-                             result->p50, "p99_ns", result->p99, "verified", options->verify));
+        json_t *blocks =
+            options->test->traits & TEST_LISTS ? json_integer((json_int_t)options->blocks) : NULL;
+        print_json(json_pack("{ss ss sI so* sI sf sf sf sb}", "test", options->test->name,
+                             "transport", transport, "size", (json_int_t)size, "blocks", blocks,
+                             "count", (json_int_t)result->count, "ns_per_op", result->mean,
+                             "p50_ns", result->p50, "p99_ns", result->p99, "verified",
+                             options->verify));
         return;
     }
     char count[24];
@@ -31,7 +37,7 @@ static void print_result(const struct perf_options *options, const char *transpo
     double rate = SECOND / result->mean;
     print_line(ROW, format_bytes(size).text, count, format_time(result->mean).text,
                format_time(result->p50).text, format_time(result->p99).text,
-               size ? format_rate(rate * (double)size, "B/s").text : "-",
+               size ? format_rate(rate * (double)(size * options->blocks), "B/s").text : "-",
                format_rate(rate, "op/s").text);
 }
 
@@ -71,7 +77,8 @@ static bool run_sizes(struct session *session, const struct perf_options *option
     if (!options->json)
         print_heading(options, info.transport);
     for (unsigned i = 0; i < options->size_count; i++) {
-        struct round round = {options->test, options->sizes[i], .verify = options->verify};
+        struct round round = {options->test, options->sizes[i], .verify = options->verify,
+                              .blocks = options->blocks};
         struct result result;
         if (!measure(session, round, options->count, &result))
             return false;

@@ -1,6 +1,7 @@
 /* weft perf: the command line. */
 #include "perf.h"
 
+#include <inttypes.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,6 +20,7 @@ static const char option_help[] =
     "Options:\n"
     "  --transport NAME    use only this transport (weft info lists them)\n"
     "  --size BYTES        such as 8, 64K or 64 MiB, or a list with commas (a sweep)\n"
+    "  --blocks N          blocks in a list, each of --size bytes (2000)\n"
     "  --count N           operations to time at each size (a quarter of a second's worth)\n"
     "  --cpus A,B          run the client on CPU A and its peer on CPU B\n"
     "  --verify            check every byte; slower, as each operation has its own buffer\n"
@@ -31,6 +33,9 @@ static const char option_help[] =
 
 static const uint64_t sweep[] = {8,        64,        512, 4 * KIB, 16 * KIB,
                                  64 * KIB, 256 * KIB, MIB, 8 * MIB, 64 * MIB};
+
+#define SWEEP_BYTES (128 * MIB) /* the most in one list of a sweep */
+#define USUAL_BLOCKS 2000
 
 static int print_help(void)
 {
@@ -79,6 +84,9 @@ static bool take_option(struct perf_options *options, int option, char **argv)
     case 'n':
         return parse_quantity("--count", optarg, QUANTITY_COUNT, 1, UINT64_C(1000000000000),
                               &options->count);
+    case 'b':
+        return parse_quantity("--blocks", optarg, QUANTITY_COUNT, 1, PERF_BLOCKS_MAX,
+                              &options->blocks);
     case 'p':
         return parse_cpus(optarg, options->cpus);
     case 'w':
@@ -118,13 +126,25 @@ static int refuse_test(const char *name)
 static int choose_sizes(struct perf_options *options)
 {
     const struct test *test = options->test;
+    bool lists = test->traits & TEST_LISTS;
+    if (options->blocks && !lists)
+        return usage_error("--blocks is for put-list and get-list, not %s", test->name);
+    if (!options->blocks)
+        options->blocks = lists ? USUAL_BLOCKS : 1;
     if (!options->size_count) {
         bool sweeps = !(test->traits & (TEST_ATOMIC | TEST_DIALS));
         options->size_count = sweeps ? sizeof sweep / sizeof *sweep : 1;
         memcpy(options->sizes, sweep, sizeof sweep);
+        while (options->size_count > 1 &&
+               sweep[options->size_count - 1] * options->blocks > SWEEP_BYTES)
+            options->size_count--;
     }
     for (unsigned i = 0; i < options->size_count; i++) {
-        const char *sizes = test_refuses_size(test, options->sizes[i]);
+        const char *sizes = test_refuses_size(test, options->sizes[i], options->blocks);
+        if (sizes && lists)
+            return usage_error("%s takes %s, not %" PRIu64 " times %s (lower --blocks or --size)",
+                               test->name, sizes, options->blocks,
+                               format_bytes(options->sizes[i]).text);
         if (sizes)
             return usage_error("--size: %s takes %s", test->name, sizes);
     }
@@ -136,6 +156,7 @@ static int run_perf(int argc, char **argv)
     static const struct option known[] = {{"transport", required_argument, NULL, 't'},
                                           {"size", required_argument, NULL, 's'},
                                           {"count", required_argument, NULL, 'n'},
+                                          {"blocks", required_argument, NULL, 'b'},
                                           {"cpus", required_argument, NULL, 'p'},
                                           {"verify", no_argument, NULL, 'v'},
                                           {"json", no_argument, NULL, 'j'},
@@ -156,9 +177,10 @@ static int run_perf(int argc, char **argv)
         return usage_error("--transport: self joins a worker to itself, and a test has two");
 
     if (options.listen) {
-        if (name || options.connect || options.size_count || options.count || options.verify)
-            return usage_error("--listen takes no test, --connect, --size, --count or --verify: "
-                               "each client chooses");
+        if (name || options.connect || options.size_count || options.blocks || options.count ||
+            options.verify)
+            return usage_error("--listen takes no test, --connect, --size, --blocks, --count or "
+                               "--verify: each client chooses");
         return run_server(&options);
     }
 

@@ -75,10 +75,10 @@ static bool agree_on_round(struct session *session, const struct round *round)
 {
     if (!round_prepare(session, round))
         return false;
-    json_t *request =
-        json_pack("{ss sI sI sI sb so}", "test", round->test->name, "size", (json_int_t)round->size,
-                  "count", (json_int_t)round->count, "seed", (json_int_t)round->seed, "verify",
-                  round->verify, "client", session_describe(session));
+    json_t *request = json_pack("{ss sI sI sI sb so sI}", "test", round->test->name, "size",
+                                (json_int_t)round->size, "count", (json_int_t)round->count, "seed",
+                                (json_int_t)round->seed, "verify", round->verify, "client",
+                                session_describe(session), "blocks", (json_int_t)round->blocks);
     json_t *answer = session_send(session, TAG_CONTROL, request) ? session_receive(session) : NULL;
     bool agreed = answer && session_learn(session, answer);
     json_decref(answer);

@@ -23,6 +23,7 @@
 #include <sys/types.h>
 
 #define PERF_SIZE_MAX GIB
+#define PERF_BLOCKS_MAX UINT64_C(10000000)
 #define PERF_PROTOCOL "weft perf 1"
 
 enum { WINDOW = 32, SIZES_MAX = 64, HANDLER_ID = 0, ERROR_SIZE = 512, NO_CPU = -1 };
@@ -40,7 +41,8 @@ enum test_trait {
     TEST_REMOTE = 4,    /* the buffers are regions that Weft allocated */
     TEST_PUTS = 8,      /* the data is there only after a flush */
     TEST_ATOMIC = 16,   /* the data is a counter */
-    TEST_DIALS = 32     /* the data is a dial's private data */
+    TEST_DIALS = 32,    /* the data is a dial's private data */
+    TEST_LISTS = 64     /* an operation moves many blocks, and the server registers its buffer */
 };
 
 struct test {
@@ -56,10 +58,12 @@ struct round {
     const struct test *test;
     uint64_t size, count, seed;
     bool verify;
+    uint64_t blocks; /* of `size` bytes in each operation; 1 except in a list */
 };
 
 struct buffer {
     uint8_t *bytes;
+    void *allocated; /* the same, unless Weft allocated them */
     weft_region *region;
 };
 
@@ -75,7 +79,10 @@ struct session {
 
     struct round round;
     struct buffer source, sink;
-    uint64_t stride; /* between the buffers of two operations: 0 unless verifying */
+    uint64_t stride;     /* between the buffers of two operations: 0 unless verifying */
+    uint64_t pitch;      /* between the places of two blocks */
+    uint32_t *places[2]; /* by side: the place of each block of a list */
+    weft_block *lists;   /* the client's: one, or one for each operation if verifying */
     weft_key peer_key;
     uint64_t started, ended;
     uint64_t arrived, placed; /* active messages and notifications; those not yet whole */
@@ -91,7 +98,8 @@ struct perf_options {
     const char *transport, *connect, *listen;
     uint64_t sizes[SIZES_MAX];
     unsigned size_count;
-    uint64_t count; /* 0 to run for a time */
+    uint64_t count;  /* 0 to run for a time */
+    uint64_t blocks; /* 0 until it is given or chosen */
     uint64_t timeout;
     int cpus[2]; /* by side */
     bool verify, json;
@@ -104,7 +112,7 @@ extern const struct test tests[]; /* ends with a NULL name */
 const struct test *test_find(const char *name);
 
 /* Returns NULL, or the sizes that the test takes if `size` is not among them. */
-const char *test_refuses_size(const struct test *test, uint64_t size);
+const char *test_refuses_size(const struct test *test, uint64_t size, uint64_t blocks);
 
 /* Has active messages counted in the session, which must last as long as the worker. */
 bool test_install_handler(struct session *session);
@@ -124,6 +132,17 @@ bool round_prepare(struct session *session, const struct round *round);
 bool round_check(struct session *session);
 
 void buffers_free(struct session *session);
+
+/* ---- places.c: the blocks of a list ---- */
+
+/* Shuffles the round's blocks over the pools, and makes the client's lists for `operations`. */
+bool places_choose(struct session *session, uint64_t operations);
+
+/* Returns where a block of operation `index` lies in the buffer of `side`, in any test. */
+uint64_t block_offset(const struct session *session, enum side side, uint64_t index,
+                      uint64_t block);
+
+void places_free(struct session *session);
 
 /* ---- session.c: waiting, failing, and the talk between rounds ---- */
 

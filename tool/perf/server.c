@@ -54,18 +54,22 @@ void server_expect(weft_worker *worker, weft_op *hello)
 static bool read_request(struct session *session, json_t *request, struct round *round)
 {
     const char *name;
-    json_int_t size, count, seed;
+    json_int_t size, count, seed, blocks = 1;
     int verify;
     json_t *client;
-    if (json_unpack(request, "{ss sI sI sI sb so}", "test", &name, "size", &size, "count", &count,
-                    "seed", &seed, "verify", &verify, "client", &client) != 0)
+    if (json_unpack(request, "{ss sI sI sI sb so s?I}", "test", &name, "size", &size, "count",
+                    &count, "seed", &seed, "verify", &verify, "client", &client, "blocks",
+                    &blocks) != 0)
         return session_fail(session, "the client does not speak %s", PERF_PROTOCOL);
 
-    *round =
-        (struct round){test_find(name), (uint64_t)size, (uint64_t)count, (uint64_t)seed, verify};
+    *round = (struct round){test_find(name), (uint64_t)size, (uint64_t)count,
+                            (uint64_t)seed,  verify,         (uint64_t)blocks};
     if (!round->test)
         return session_fail(session, "unknown test \"%s\"", name);
-    const char *sizes = test_refuses_size(round->test, round->size);
+    uint64_t most_blocks = round->test->traits & TEST_LISTS ? PERF_BLOCKS_MAX : 1;
+    if (round->blocks < 1 || round->blocks > most_blocks)
+        return session_fail(session, "%s cannot have %" PRIu64 " blocks", name, round->blocks);
+    const char *sizes = test_refuses_size(round->test, round->size, round->blocks);
     if (sizes)
         return session_fail(session, "%s takes %s", round->test->name, sizes);
     if (round->count < 1 || round->count > round_limit(round))

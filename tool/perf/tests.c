@@ -62,6 +62,25 @@ LOOP weft_status start_get(struct session *session, uint64_t index, weft_op *op)
                     sink_of(session, index), session->round.size, op);
 }
 
+static const weft_send_options notify_owner = {.flags = WEFT_WITH_DATA};
+
+LOOP const weft_block *list_of(const struct session *session, uint64_t index)
+{
+    return session->lists + (session->round.verify ? index * session->round.blocks : 0);
+}
+
+LOOP weft_status start_put_list(struct session *session, uint64_t index, weft_op *op)
+{
+    return weft_put_list(session->peer, session->peer_key, list_of(session, index),
+                         session->round.blocks, &notify_owner, op);
+}
+
+LOOP weft_status start_get_list(struct session *session, uint64_t index, weft_op *op)
+{
+    return weft_get_list(session->peer, session->peer_key, list_of(session, index),
+                         session->round.blocks, &notify_owner, op);
+}
+
 LOOP weft_status start_atomic(struct session *session, uint64_t index, weft_op *op)
 {
     void *old = sink_of(session, index);
@@ -232,7 +251,7 @@ static bool active_sender(struct session *session, uint64_t count)
     return stream(session, count, start_active);
 }
 
-static bool active_receiver(struct session *session, uint64_t count)
+static bool await_callbacks(struct session *session, uint64_t count)
 {
     for (; count; count--) {
         if (!await_callback(session, session->ended++))
@@ -262,6 +281,16 @@ static bool get_singly(struct session *session, uint64_t count)
 static bool get_stream(struct session *session, uint64_t count)
 {
     return stream(session, count, start_get);
+}
+
+static bool put_lists(struct session *session, uint64_t count)
+{
+    return one_at_a_time(session, count, start_put_list);
+}
+
+static bool get_lists(struct session *session, uint64_t count)
+{
+    return one_at_a_time(session, count, start_get_list);
 }
 
 static bool add_singly(struct session *session, uint64_t count)
@@ -326,7 +355,7 @@ const struct test tests[] = {
     {"am-stream",
      "stream of active messages",
      TEST_STREAM,
-     {{active_sender, SOURCE}, {active_receiver, SINK}}},
+     {{active_sender, SOURCE}, {await_callbacks, SINK}}},
     {"put-lat",
      "ping-pong of puts, each side watching its memory",
      TEST_PING_PONG | TEST_REMOTE | TEST_PUTS,
@@ -340,6 +369,14 @@ const struct test tests[] = {
      "stream of gets",
      TEST_STREAM | TEST_REMOTE,
      {{get_stream, SINK}, {NULL, SOURCE}}},
+    {"put-list",
+     "one put of scattered blocks at a time, with a notification",
+     TEST_LISTS,
+     {{put_lists, SOURCE}, {await_callbacks, SINK}}},
+    {"get-list",
+     "one get of scattered blocks at a time, with a notification",
+     TEST_LISTS,
+     {{get_lists, SINK}, {await_callbacks, SOURCE}}},
     {"atomic-lat",
      "one fetch-and-add at a time, of 4 or 8 bytes",
      TEST_REMOTE | TEST_ATOMIC,
@@ -359,8 +396,10 @@ const struct test *test_find(const char *name)
     return NULL;
 }
 
-const char *test_refuses_size(const struct test *test, uint64_t size)
+const char *test_refuses_size(const struct test *test, uint64_t size, uint64_t blocks)
 {
+    if (test->traits & TEST_LISTS)
+        return size <= PERF_SIZE_MAX / blocks ? NULL : "at most 1 GiB in all its blocks";
     if (test->traits & TEST_ATOMIC)
         return size == 4 || size == 8 ? NULL : "4 or 8 bytes";
     if (test->traits & TEST_DIALS)
