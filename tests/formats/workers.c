@@ -201,6 +201,43 @@ static void a_stored_remote_key_opens_its_region(void **state)
     close(client_fd);
 }
 
+static void spell_notice(void *text, const weft_envelope *put, uint64_t offset)
+{
+    sprintf(text, "%s %zu at %d: %d", put->flags & WEFT_READ ? "read" : "wrote", put->length,
+            (int)offset, (int)put->data);
+}
+
+static void stored_lists_are_put_got_and_noticed(void **state)
+{
+    (void)state;
+    char bytes[64] = "........", notice[64] = "";
+    weft_region *region;
+    weft_region_options options = {
+        .key = STORED_KEY, .has_key = true, .on_put = spell_notice, .context = notice};
+    assert_int_equal(
+        weft_region_register(server, bytes, sizeof bytes, WEFT_ACCESS_ALL, &options, &region),
+        WEFT_OK);
+    greet();
+    ask("put-list");
+    assert_string_equal(bytes, ".llo..he");
+    ask("get-list");
+    say(FRAMES, "notify");
+    catch_up();
+    assert_string_equal(notice, "read 5 at 6: 9");
+    weft_region_close(region);
+    close(client_fd);
+}
+
+static void tcp_has_no_work_queue(void **state)
+{
+    (void)state;
+    greet();
+    say(FRAMES, "work");
+    assert_int_equal(hear().bytes[0], FRAME_BYE);
+    assert_contains(last_logged, "a work queue on a link that has none");
+    close(client_fd);
+}
+
 static void spell_out(void *text, const weft_message *message)
 {
     sprintf(text, "%.*s %.*s", (int)message->header_length, (const char *)message->header,
@@ -453,6 +490,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         WITH_SERVER(a_stored_address_reaches_its_worker),
         WITH_SERVER(a_stored_remote_key_opens_its_region),
+        WITH_SERVER(stored_lists_are_put_got_and_noticed),
+        WITH_SERVER(tcp_has_no_work_queue),
         WITH_SERVER(stored_messages_are_received),
         WITH_SERVER(a_stored_body_is_continued_or_aborted),
         WITH_SERVER(a_stored_offer_is_withdrawn_discarded_or_fetched),

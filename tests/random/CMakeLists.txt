@@ -1,5 +1,5 @@
-add_executable(weft-random active.c calls.c endpoints.c guest.c host.c jobs.c ledger.c main.c
-               receives.c remote.c sends.c waits.c workers.c ../support/data.c)
+add_executable(weft-random active.c calls.c endpoints.c guest.c host.c jobs.c keys.c ledger.c
+               main.c receives.c remote.c sends.c waits.c workers.c ../support/data.c)
 target_include_directories(weft-random PRIVATE ..)
 target_link_libraries(weft-random PRIVATE weft Threads::Threads)
 

@@ -76,6 +76,7 @@ struct job {
     uint8_t *buffer;
     size_t length;
     struct iovec pieces[PIECES_MAX];
+    weft_block *blocks;
     weft_packer packer;
     unsigned message; /* that it sends, has got, or flushes */
     unsigned wanted;  /* the message for which a receive was posted */
@@ -152,6 +153,7 @@ struct job *job_new(struct actor *actor, const char *name, int rank, bool firm,
                     void (*end)(struct job *job, weft_status status));
 bool choose_firm(struct actor *actor, int rank);
 size_t job_split(struct job *job);
+size_t job_scatter(struct job *job, uint64_t offset);
 weft_packer *job_packer(struct job *job, bool reads);
 weft_op *job_op_or_null(struct job *job, bool opless);
 void job_enlist(struct job *job, weft_status status);
@@ -170,6 +172,7 @@ void call_timer(struct actor *actor), call_poll(struct actor *actor);
 void nap(unsigned microseconds);
 void wait_until(struct actor *actor, const char *what, bool (*done)(void *context), void *context);
 void call_progress(struct actor *actor), call_pause(struct actor *actor);
+void call_freeze(struct actor *actor);
 void call_wake(struct actor *actor), call_interrupt(struct actor *actor);
 
 /* endpoints.c */
@@ -218,13 +221,24 @@ void call_am_send(struct actor *actor), call_am_pack(struct actor *actor);
 void call_release_kept(struct actor *actor);
 
 /* remote.c */
+struct region_model *region_of(const struct job *job);
+struct job *access_new(struct actor *actor, const char *name, int rank, bool firm,
+                       enum region_kind region, void (*end)(struct job *, weft_status));
+void pass_through_worker(struct home *home);
+weft_region *region_open(struct home *home, void *base, size_t length,
+                         const weft_region_options *options);
 void regions_open(struct home *home);
 void regions_check(struct home *home);
 void await_notices(struct actor *actor);
 void slots_confirm(struct actor *actor, int rank, unsigned before);
 void call_put(struct actor *actor), call_get(struct actor *actor);
 void call_atomic(struct actor *actor), call_accumulate(struct actor *actor);
-void call_ticket(struct actor *actor), call_import(struct actor *actor);
+void call_put_list(struct actor *actor), call_get_list(struct actor *actor);
+void call_ticket(struct actor *actor);
+
+/* keys.c */
+void fickle_open(struct home *home);
+void call_import(struct actor *actor), call_fickle_get(struct actor *actor);
 void call_map(struct actor *actor), call_fickle_map(struct actor *actor);
 void call_fickle_put(struct actor *actor), call_revoke(struct actor *actor);
 

@@ -2,6 +2,7 @@
 #include "random/actor.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 static weft_status status_of(const struct job *job)
@@ -53,6 +54,22 @@ size_t job_split(struct job *job)
     for (size_t i = 0; i < count; i++) {
         size_t length = i == count - 1 ? job->length - at : pick(job->actor, job->length - at + 1);
         job->pieces[i] = (struct iovec){job->buffer + at, length};
+        at += length;
+    }
+    return count;
+}
+
+/* Cuts the buffer into blocks in any order, some of them empty, for the bytes from `offset` on.
+ * Returns how many. */
+size_t job_scatter(struct job *job, uint64_t offset)
+{
+    size_t count = 1 + pick(job->actor, one_in(job->actor, 4) ? 1500 : 6), at = 0;
+    job->blocks = allocate(count, sizeof *job->blocks);
+    for (size_t i = 0; i < count; i++) {
+        size_t left = job->length - at, place = pick(job->actor, i + 1);
+        size_t length = i == count - 1 ? left : pick(job->actor, 2 * left / (count - i) + 1);
+        job->blocks[i] = job->blocks[place];
+        job->blocks[place] = (weft_block){offset + (length ? at : 0), job->buffer + at, length};
         at += length;
     }
     return count;
@@ -136,6 +153,7 @@ static void retire(struct job *job)
         pulse();
     if (job->buffer)
         buffer_free(job->buffer, job->length);
+    free(job->blocks);
     memset(&job->op, BLANK, sizeof job->op);
     job->next = job->actor->retired;
     job->actor->retired = job;

@@ -133,6 +133,8 @@ static void plan_host(const struct plan *plan, struct host_plan *host, uint64_t 
     host->threads = host->kind == PLAIN ? 1 : threads;
     size_t budget = roll(random, 3) ? 64 * KIB : 128 * KIB << roll(random, 5);
     host->has_domain = chosen(random, "domains", 50);
+    host->no_single_copy = !chosen(random, "single_copy", 85);
+    host->registers_fickle = roll(random, 2);
     host->budget = roll(random, 4) && tight ? budget : 0;
     for (int rank = 0; rank < RANKS_MAX; rank++)
         host->hasty[rank] = chosen(random, "haste", 6) && plan->impatient;
@@ -145,6 +147,7 @@ static void plan_host(const struct plan *plan, struct host_plan *host, uint64_t 
         if (!chosen(random, "guests", 35))
             guest->manner = ABSENT;
         guest->kind = choose_kind(random);
+        guest->no_single_copy = !chosen(random, "single_copy", 85);
         guest->dials = roll(random, 2);
     }
 }
@@ -176,6 +179,8 @@ static void report(const char *problem)
     for (int rank = 0; rank < plan->ranks; rank++) {
         const struct host_plan *host = &plan->hosts[rank];
         fprintf(stderr, "  host %d is %s, with budget %zu", rank, kinds[host->kind], host->budget);
+        if (host->no_single_copy)
+            fprintf(stderr, ", without the single copy");
         if (host->has_domain)
             fprintf(stderr, ", in a domain");
         for (int other = 0; other < plan->ranks; other++)

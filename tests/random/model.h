@@ -45,12 +45,15 @@ enum manner {
 struct guest_plan {
     enum manner manner;
     enum worker_kind kind;
+    bool no_single_copy;
     bool dials; /* or else it connects by address */
 };
 
 struct host_plan {
     enum worker_kind kind;
     int threads;
+    bool no_single_copy;
+    bool registers_fickle; /* or else it allocates that region */
     bool has_domain;       /* its regions are a domain's, which its guests join too */
     size_t budget;         /* 0 for the default, which no run fills */
     bool hasty[RANKS_MAX]; /* it gives up closes of its endpoint to that rank */
@@ -120,8 +123,10 @@ struct slot {
     uint64_t pattern;
     size_t length;
     bool busy;
-    unsigned unconfirmed;    /* when a WEFT_LOCAL put to it ended, on its actor's clock, or 0 */
-    bool spoiled;            /* a put that was given up may still land */
+    unsigned unconfirmed; /* when a WEFT_LOCAL put to it ended, on its actor's clock, or 0 */
+    bool spoiled;         /* a put that was given up may still land */
+    uint64_t notice_offset;
+    unsigned notice_flags;
     atomic_bool notice_due;  /* on_put has yet to run */
     atomic_bool notice_owed; /* and must */
 };

@@ -1,12 +1,10 @@
-/* Puts, gets, atomics and keys. */
+/* Puts, gets and atomics. */
 #include "random/actor.h"
 
 #include <inttypes.h>
 #include <string.h>
 
-enum { FICKLE_SIZE = 96 << 10 };
-
-static struct region_model *region_of(const struct job *job)
+struct region_model *region_of(const struct job *job)
 {
     return &model->hosts[job->rank].regions[job->region];
 }
@@ -27,8 +25,8 @@ static uint64_t slot_offset(const struct job *job)
 }
 
 /* Accesses pass messages that wait, so each is certain to end. */
-static struct job *access_new(struct actor *actor, const char *name, int rank, bool firm,
-                              enum region_kind region, void (*end)(struct job *, weft_status))
+struct job *access_new(struct actor *actor, const char *name, int rank, bool firm,
+                       enum region_kind region, void (*end)(struct job *, weft_status))
 {
     struct job *job = job_new(actor, name, rank, firm, end);
     job->region = region;
@@ -43,41 +41,38 @@ static void note_put(void *context, const weft_envelope *put, uint64_t offset)
     const struct home *home = context;
     enum region_kind kind = (enum region_kind)(put->data % REGION_KINDS);
     EXPECT(weft_endpoint_worker(put->sender) == home->worker, "a put came to another worker");
+    const struct region_layout *memory = weft_region_base(home->regions[kind]);
     size_t within = offset - offsetof(struct region_layout, lanes);
-    struct lane_model *lane =
-        &model->hosts[home->rank].regions[kind].lanes[within / sizeof(struct lane)];
-    struct slot *slot = &lane->slots[within % sizeof(struct lane) / SLOT_SIZE];
-    check_filled((uint8_t *)weft_region_base(home->regions[kind]) + offset, put->length, put->data);
+    size_t number = within / sizeof(struct lane);
+    size_t index = (within % sizeof(struct lane) - offsetof(struct lane, slots)) / SLOT_SIZE;
+    struct slot *slot = &model->hosts[home->rank].regions[kind].lanes[number].slots[index];
+    check_filled(memory->lanes[number].slots[index], put->length, put->data);
+    EXPECT(offset == slot->notice_offset, "a notification has another offset");
+    EXPECT(put->flags == slot->notice_flags, "a notification has the flags %#x", put->flags);
     EXPECT(atomic_exchange(&slot->notice_due, false), "on_put ran for no put, or twice");
     pulse();
 }
 
 /* Shows ThreadSanitizer an order that otherwise only another process knows of. */
-static void pass_through_worker(struct home *home)
+void pass_through_worker(struct home *home)
 {
     EXPECT_OK(weft_worker_counters(home->worker, NULL, &(weft_counters){0}));
 }
 
-static void issue_fickle_key(struct home *home)
+/* Allocates one if `base` is NULL. */
+weft_region *region_open(struct home *home, void *base, size_t length,
+                         const weft_region_options *options)
 {
-    struct host_model *host = &model->hosts[home->rank];
-    unsigned number = host->fickle_issued + 1;
-    EXPECT(number < COUNT_OF(host->fickle_keys), "there is no room for more keys");
-    host->fickle_keys[number] = weft_region_key(home->fickle);
-    host->fickle_issued = number;
-}
-
-static void allocate_region(struct home *home, size_t length, const weft_region_options *options,
-                            weft_region **region)
-{
-    EXPECT_OK(home->domain
-                  ? weft_domain_allocate(home->domain, length, WEFT_ACCESS_ALL, options, region)
-                  : weft_region_allocate(home->worker, length, WEFT_ACCESS_ALL, options, region));
-}
-
-static void allocate_fickle(struct home *home)
-{
-    allocate_region(home, FICKLE_SIZE, NULL, &home->fickle);
+    weft_region *region;
+    unsigned all = WEFT_ACCESS_ALL;
+    if (base)
+        EXPECT_OK(home->domain
+                      ? weft_domain_register(home->domain, base, length, all, options, &region)
+                      : weft_region_register(home->worker, base, length, all, options, &region));
+    else
+        EXPECT_OK(home->domain ? weft_domain_allocate(home->domain, length, all, options, &region)
+                               : weft_region_allocate(home->worker, length, all, options, &region));
+    return region;
 }
 
 void regions_open(struct home *home)
@@ -85,16 +80,11 @@ void regions_open(struct home *home)
     struct host_model *host = &model->hosts[home->rank];
     weft_region_options options = {.on_put = note_put, .context = home};
     size_t length = sizeof host->registered;
-    weft_region **registered = &home->regions[REGISTERED];
-    EXPECT_OK(home->domain ? weft_domain_register(home->domain, &host->registered, length,
-                                                  WEFT_ACCESS_ALL, &options, registered)
-                           : weft_region_register(home->worker, &host->registered, length,
-                                                  WEFT_ACCESS_ALL, &options, registered));
-    allocate_region(home, length, &options, &home->regions[ALLOCATED]);
+    home->regions[REGISTERED] = region_open(home, &host->registered, length, &options);
+    home->regions[ALLOCATED] = region_open(home, NULL, length, &options);
     for (int kind = 0; kind < REGION_KINDS; kind++)
         host->regions[kind].key = weft_region_key(home->regions[kind]);
-    allocate_fickle(home);
-    issue_fickle_key(home);
+    fickle_open(home);
 }
 
 static bool is_noticed(void *slot)
@@ -180,6 +170,15 @@ static struct job *slot_access_new(struct actor *actor, const char *name, bool w
     return job;
 }
 
+static void expect_notice(const struct job *job, uint64_t offset, unsigned read)
+{
+    struct slot *slot = &lane_of(job)->slots[job->slot];
+    slot->notice_offset = offset;
+    slot->notice_flags = WEFT_WITH_DATA | read;
+    slot->notice_owed = false;
+    slot->notice_due = job->flags & WEFT_WITH_DATA;
+}
+
 static void put_ended(struct job *job, weft_status status)
 {
     struct slot *slot = &lane_of(job)->slots[job->slot];
@@ -200,30 +199,41 @@ static void put_ended(struct job *job, weft_status status)
         check_landed(job->rank, job->region, job->actor->number, job->slot);
 }
 
-void call_put(struct actor *actor)
+static void put_slot(struct actor *actor, bool as_list)
 {
-    struct job *job = slot_access_new(actor, "put", true, put_ended);
+    struct job *job = slot_access_new(actor, as_list ? "put list" : "put", true, put_ended);
     if (!job)
         return;
-    struct slot *slot = &lane_of(job)->slots[job->slot];
     bool local = route_is_steady(actor, job->rank) && one_in(actor, 3);
-    bool opless = local && one_in(actor, 2);
+    bool opless = local && !as_list && one_in(actor, 2);
     job->flags = (local ? WEFT_LOCAL : 0) | (one_in(actor, 4) ? WEFT_WITH_DATA : 0);
     job->pattern = (uint64_t)pick(actor, UINT32_MAX) * REGION_KINDS + job->region;
     job->length = pick_size(actor, opless ? WEFT_TRY_MAX : SLOT_SIZE);
     job->buffer = buffer_filled(job->length, job->pattern);
-    slot->notice_owed = false;
-    slot->notice_due = job->flags & WEFT_WITH_DATA;
+    size_t count = as_list ? job_scatter(job, slot_offset(job)) : 0;
+    expect_notice(job, as_list ? job->blocks->offset : slot_offset(job), 0);
 
     weft_endpoint *endpoint = route_to(actor, job->rank);
     weft_key key = region_of(job)->key;
     weft_op *op = job_op_or_null(job, opless);
     weft_send_options options = {.data = job->pattern, .flags = job->flags};
-    if (job->flags == (opless ? WEFT_LOCAL : 0))
+    if (as_list)
+        job_start(job, weft_put_list(endpoint, key, job->blocks, count, &options, op));
+    else if (job->flags == (opless ? WEFT_LOCAL : 0))
         job_start(job, weft_put(endpoint, key, slot_offset(job), job->buffer, job->length, op));
     else
         job_start(job, weft_put_with(endpoint, key, slot_offset(job), job->buffer, job->length,
                                      &options, op));
+}
+
+void call_put(struct actor *actor)
+{
+    put_slot(actor, false);
+}
+
+void call_put_list(struct actor *actor)
+{
+    put_slot(actor, true);
 }
 
 static void get_ended(struct job *job, weft_status status)
@@ -232,12 +242,16 @@ static void get_ended(struct job *job, weft_status status)
     slot->busy = false;
     if (status == WEFT_OK)
         check_filled(job->buffer, job->length, slot->pattern);
+    if (job->flags && job->unstarted)
+        slot->notice_due = false;
+    if (job->flags && status == WEFT_OK)
+        slot->notice_owed = route_is_steady(job->actor, job->rank);
 }
 
 /* A fence lets it see a put that is not yet confirmed. */
-void call_get(struct actor *actor)
+static void get_slot(struct actor *actor, bool as_list)
 {
-    struct job *job = slot_access_new(actor, "get", false, get_ended);
+    struct job *job = slot_access_new(actor, as_list ? "get list" : "get", false, get_ended);
     if (!job)
         return;
     const struct slot *slot = &lane_of(job)->slots[job->slot];
@@ -246,8 +260,29 @@ void call_get(struct actor *actor)
         EXPECT_OK(weft_fence(endpoint));
     job->length = slot->length;
     job->buffer = buffer_new(job->length);
-    job_start(job, weft_get(endpoint, region_of(job)->key, slot_offset(job), job->buffer,
-                            job->length, &job->op));
+    weft_key key = region_of(job)->key;
+    if (!as_list) {
+        job_start(job,
+                  weft_get(endpoint, key, slot_offset(job), job->buffer, job->length, &job->op));
+        return;
+    }
+    size_t count = job_scatter(job, slot_offset(job));
+    if (slot->length && !slot->notice_due && one_in(actor, 2)) {
+        job->flags = WEFT_WITH_DATA;
+        expect_notice(job, job->blocks->offset, WEFT_READ);
+    }
+    weft_send_options options = {.data = slot->pattern, .flags = job->flags};
+    job_start(job, weft_get_list(endpoint, key, job->blocks, count, &options, &job->op));
+}
+
+void call_get(struct actor *actor)
+{
+    get_slot(actor, false);
+}
+
+void call_get_list(struct actor *actor)
+{
+    get_slot(actor, true);
 }
 
 /* ---- Atomics ---- */
@@ -365,115 +400,4 @@ void call_ticket(struct actor *actor)
         job_start(job, weft_accumulate(endpoint, key, 0, &sum, &job->op));
     else
         job_start(job, weft_atomic64(endpoint, key, 0, WEFT_ATOMIC_ADD, 1, 0, job->old, &job->op));
-}
-
-/* ---- Keys ---- */
-
-static void import_ended(struct job *job, weft_status status)
-{
-    EXPECT(status != WEFT_OK || job->op.received.length == sizeof(struct region_layout),
-           "an import gave a length of %zu", job->op.received.length);
-}
-
-void call_import(struct actor *actor)
-{
-    int rank = pick_rank(actor);
-    weft_endpoint *endpoint = route_to(actor, rank);
-    struct job *job = access_new(actor, "key import", rank, choose_firm(actor, rank),
-                                 pick(actor, REGION_KINDS), import_ended);
-    job_start(job, weft_key_import(endpoint, region_of(job)->key, &job->op));
-}
-
-/* Returns NULL if the key is not mapped, as before its first use on this connection. */
-static uint8_t *map_key(struct actor *actor, int rank, weft_key key, size_t expected)
-{
-    void *base;
-    size_t length;
-    weft_status status = weft_key_map(route_to(actor, rank), key, &base, &length);
-    if (status == WEFT_ERR_UNREACHABLE)
-        return NULL;
-    expect_status("weft_key_map()", status, transport_is("shm") ? WEFT_OK : WEFT_ERR_UNREACHABLE);
-    EXPECT(length == expected, "a mapping has %zu bytes", length);
-    return base;
-}
-
-void call_map(struct actor *actor)
-{
-    int rank = pick_rank(actor);
-    const struct region_model *region = &model->hosts[rank].regions[ALLOCATED];
-    struct region_layout *memory =
-        (struct region_layout *)map_key(actor, rank, region->key, sizeof *memory);
-    if (!memory)
-        return;
-    if (one_in(actor, 3))
-        call_reconnect(actor);
-    unsigned index = pick(actor, SLOTS);
-    const struct slot *slot = &region->lanes[actor->number].slots[index];
-    if (!slot->busy && !slot->spoiled && !slot->unconfirmed)
-        check_filled(memory->lanes[actor->number].slots[index], slot->length, slot->pattern);
-    weft_key_unmap(memory, sizeof *memory);
-}
-
-/* The key may be revoked meanwhile, and then its owner must not see the stores. */
-void call_fickle_map(struct actor *actor)
-{
-    int rank = pick_rank(actor);
-    const struct host_model *host = &model->hosts[rank];
-    unsigned number = host->fickle_issued;
-    number -= number > 1 && one_in(actor, 3);
-    bool revoked = number <= host->fickle_revoked;
-    uint8_t *bytes = map_key(actor, rank, host->fickle_keys[number], FICKLE_SIZE);
-    if (!bytes)
-        return;
-    EXPECT(!revoked, "a key that was revoked has been mapped");
-    call_progress(actor);
-    weft_worker_lock(actor->home->worker); /* other threads put to the same bytes */
-    memset(bytes, 0, FICKLE_SIZE);
-    weft_worker_unlock(actor->home->worker);
-    weft_key_unmap(bytes, FICKLE_SIZE);
-}
-
-static void fickle_put_ended(struct job *job, weft_status status)
-{
-    EXPECT(status != WEFT_OK || !job->revoked, "a put succeeded with a key that was revoked");
-    if (job->key_number <= model->hosts[job->rank].fickle_doomed)
-        job->allowed |= ERROR_BIT(WEFT_ERR_ACCESS);
-}
-
-void call_fickle_put(struct actor *actor)
-{
-    int rank = pick_rank(actor);
-    const struct host_model *host = &model->hosts[rank];
-    weft_endpoint *endpoint = route_to(actor, rank);
-    struct job *job = access_new(actor, "put with a fickle key", rank, choose_firm(actor, rank),
-                                 ALLOCATED, fickle_put_ended);
-    job->key_number = host->fickle_issued;
-    job->key_number -= job->key_number > 1 && one_in(actor, 3);
-    job->revoked = job->key_number <= host->fickle_revoked;
-    job->length = 1 + pick_size(actor, FICKLE_SIZE - 1);
-    job->buffer = buffer_filled(job->length, 0);
-    job_start(job, weft_put(endpoint, host->fickle_keys[job->key_number], 0, job->buffer,
-                            job->length, &job->op));
-}
-
-void call_revoke(struct actor *actor)
-{
-    struct home *home = actor->home;
-    struct host_model *host = &model->hosts[home->rank];
-    if (actor->thread != 0)
-        return;
-    host->fickle_doomed++;
-    if (one_in(actor, 3)) {
-        weft_region_close(home->fickle);
-        allocate_fickle(home);
-    } else {
-        EXPECT_OK(weft_region_revoke(home->fickle));
-    }
-    host->fickle_revoked++;
-    memset(weft_region_base(home->fickle), BLANK, FICKLE_SIZE);
-    call_progress(actor);
-    doing("checks that no put by an old key has landed");
-    check_all(weft_region_base(home->fickle), FICKLE_SIZE, BLANK);
-    pass_through_worker(home);
-    issue_fickle_key(home);
 }

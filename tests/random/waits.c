@@ -77,6 +77,14 @@ void call_pause(struct actor *actor)
     nap(one_in(actor, 20) ? 30000 : pick(actor, 1500));
 }
 
+/* No thread makes progress on the worker for a while, so its neighbors take their work over. */
+void call_freeze(struct actor *actor)
+{
+    weft_worker_lock(actor->home->worker);
+    nap(pick(actor, 3000));
+    weft_worker_unlock(actor->home->worker);
+}
+
 /* Sleeps in weft_await() for a timer that is never due. */
 static void await_in_vain(struct actor *actor)
 {

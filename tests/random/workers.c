@@ -21,9 +21,11 @@ static void check_failure(void *context, weft_endpoint *endpoint, weft_status ca
 
 void worker_open(struct home *home, const struct guest_plan *guest)
 {
-    size_t budget = guest ? 0 : model->plan.hosts[home->rank].budget;
+    const struct host_plan *host = &model->plan.hosts[home->rank];
     weft_worker_options options = {.transports = transport_name(),
-                                   .receive_budget = budget,
+                                   .receive_budget = guest ? 0 : host->budget,
+                                   .no_single_copy =
+                                       guest ? guest->no_single_copy : host->no_single_copy,
                                    .peer_timeout_ms = PEER_TIMEOUT_MS,
                                    .thread_safe = home->kind == THREAD_SAFE,
                                    .progress_thread = home->kind == PROGRESS_THREAD,

@@ -34,6 +34,16 @@ const struct line script[] = {
      {FRAME_ACCUMULATE, WEFT_TYPE_UINT8, WEFT_REDUCE_MAX, 1, 1, 0, 0, 0, WORD(5), WORD(KEY),
       WORD(16), WORD(1), 46},
      false},
+    {44,
+     45,
+     {FRAME_PUT_LIST, 0, 1, 0, 0, 0, 0, 0, WORD(6), WORD(KEY), WORD(25), WORD(24), 1, 0, 0, 0, 47},
+     false},
+    {44,
+     44,
+     {FRAME_GET_LIST, 0, 1, 0, 0, 0, 0, 0, WORD(7), WORD(KEY), WORD(25), WORD(24), 1, 0, 0, 0},
+     false},
+    {34, 34, {FRAME_NOTIFY, 0, WORD(KEY), WORD(24), WORD(1), WORD(48)}, false},
+    {1, 1, {FRAME_WORK}, true}, /* on tcp */
     {1, 1, {FRAME_FULL}, false},
     {48,
      48,
@@ -62,13 +72,19 @@ static void handle(void *context, const weft_message *message)
     ((struct talk *)context)->handled++;
 }
 
+static void note_put(void *context, const weft_envelope *put, uint64_t offset)
+{
+    ((struct talk *)context)->window.bytes[offset + put->length] = (uint8_t)put->data;
+}
+
 void talk_open(struct talk *talk, struct side *side)
 {
     *talk = (struct talk){.side = side};
     side_open(side, &(weft_worker_options){.log = "error"});
     talk->listener = side_listen(side, NULL, NULL);
-    talk->window = window_open(side, REGISTERED, WINDOW, WEFT_ACCESS_ALL,
-                               &(weft_region_options){.key = KEY, .has_key = true});
+    talk->window = window_open(
+        side, REGISTERED, WINDOW, WEFT_ACCESS_ALL,
+        &(weft_region_options){.key = KEY, .has_key = true, .on_put = note_put, .context = talk});
     CHECK_OK(weft_am_set_handler(side->worker, HANDLER,
                                  &(weft_am_handler){.handle = handle, .context = talk}));
 }
@@ -92,6 +108,11 @@ void talk_begin(struct talk *talk)
     static char too_long_to_carry[CARRIED_MAX + 1];
     CHECK_STARTED(weft_sendv(to, 0, &(struct iovec){too_long_to_carry, sizeof too_long_to_carry}, 1,
                              &(weft_send_options){.flags = WEFT_SYNCHRONOUS}, &talk->send));
+    /* The send gets its id when it has credit, and must be first. */
+    raw_send(raw, script[0].bytes, script[0].length);
+    do
+        CHECK(raw_receive(raw, &frame));
+    while (frame.bytes[0] != FRAME_OFFER);
     CHECK_STARTED(weft_key_import(to, KEY, &talk->import));
     CHECK_STARTED(weft_get(to, KEY, 0, &talk->got, 8, &talk->get));
     CHECK_STARTED(weft_atomic64(to, KEY, 0, WEFT_ATOMIC_ADD, 1, 0, &talk->old, &talk->atomic));
@@ -111,7 +132,8 @@ void talk_check_effect(struct talk *talk)
     CHECK(talk->atomic.status == WEFT_OK && talk->old == 42);
     CHECK(talk->receive.status == WEFT_OK && talk->received == 43);
     CHECK(talk->window.bytes[8] == 44 && talk->window.bytes[0] == 45 && talk->handled == 2);
-    CHECK(talk->window.bytes[16] == 46);
+    CHECK(talk->window.bytes[16] == 46 && talk->window.bytes[24] == 47 &&
+          talk->window.bytes[25] == 48);
 }
 
 void talk_until(struct talk *talk, size_t line)
