@@ -22,19 +22,21 @@ struct shm_reference {
     uint64_t fd;
 };
 
-/* What one side writes for the other. The adjacent-line prefetcher makes lines come in pairs. */
+/* What one side writes for the other. Prefetchers fetch neighbouring lines: with `taken` next to a
+ * sleep flag, a short message takes a tenth longer. */
 struct shm_side {
-    alignas(128) _Atomic uint64_t reported; /* how far it has read */
-    /* The position after the last frame that it has taken. The other looks only once this side has
-     * gone or stalled, so the line stays in its writer's cache. */
-    alignas(64) _Atomic uint64_t taken;
     alignas(128) atomic_uint sleep_flag;
-    alignas(64) atomic_uint hang_up; /* the core's; see struct link */
+    atomic_uint hang_up; /* the core's; see struct link */
 
     /* See bell.h. */
     atomic_uint rings_bell; /* it has mapped the other side's */
     atomic_uint bell_slot;  /* in its own, plus 1; or 0 while it offers none */
     struct shm_reference bell;
+
+    /* The position after the last frame that it has taken. The other looks only once this side has
+     * gone or stalled, so the line stays in its writer's cache. */
+    alignas(128) _Atomic uint64_t taken;
+    alignas(64) _Atomic uint64_t reported; /* how far it has read */
 };
 
 /* Each array has the client's, and then the server's. A quiet link touches only the first page.
