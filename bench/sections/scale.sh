@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# what peers and long queues cost, at 100, 1,000 and 10,000 (2 minutes)
+# what peers and long queues cost, and a full node beside UCX (8 minutes)
 
 prepare() {
     install_ucx
@@ -17,27 +17,82 @@ figure() {
     printf '%s' "$figures" | cut -d' ' -f"$1" | median
 }
 
+# add_cell LABEL UNIT DIVISOR COUNT VALUE: records a figure, and adds it to the caller's cells.
+add_cell() {
+    printf '%s\t' Scale "$1" "$4" 1 >>"${record:?}"
+    echo "$5" >>"$record"
+    if [[ $5 == failed ]]; then
+        rows_failed=$((rows_failed + 1))
+        cells+=(failed)
+    else
+        cells+=("$(awk -v value="$5" -v divisor="$3" \
+            'BEGIN { value /= divisor; printf (value < 100 ? "%.3g" : "%.0f"), value }')${2:+ $2}")
+    fi
+}
+
+# hold_against LABEL MOST UNIT: notes a miss if the last cell is above MOST, unless that is -.
+hold_against() {
+    [[ $2 == - || ${cells[-1]} == failed ]] || awk "BEGIN { exit (${cells[-1]%% *} > $2) }" ||
+        note_miss "$1" "${cells[-1]}" "$2${3:+ $3}"
+}
+
 # cost LABEL UNIT DIVISOR MOST FIELD ROUNDS MEASUREMENT COUNT...: a row with a figure for each count.
-# The last figure is held against MOST, unless that is -.
+# The last figure is held against MOST.
 cost() {
     is_chosen "$1" || return 0
-    local count value cells=()
+    local count cells=()
     for count in "${@:8}"; do
-        value=$(figure "$5" "$6" "$7" "$count")
-        printf '%s\t' Scale "$1" "$count" 1 >>"${record:?}"
-        echo "$value" >>"$record"
-        if [[ $value == failed ]]; then
-            rows_failed=$((rows_failed + 1))
-            cells+=(failed)
-        else
-            value=$(awk -v value="$value" -v divisor="$3" \
-                'BEGIN { value /= divisor; printf (value < 100 ? "%.3g" : "%.0f"), value }')
-            cells+=("$value${2:+ $2}")
-        fi
+        add_cell "$1" "$2" "$3" "$count" "$(figure "$5" "$6" "$7" "$count")"
     done
     print_row "$1" "${cells[@]}"
-    [[ $4 == - || $value == failed ]] || awk "BEGIN { exit ($value > $4) }" ||
-        note_miss "$1" "${cells[-1]}" "$4${2:+ $2}"
+    hold_against "$1" "$4" "$2"
+}
+
+# on_node weft|ucx FIELD RUN ARGUMENT...: one field of what that build of company/node.c prints.
+# Rows that name the same RUN share it.
+on_node() {
+    local result="${scratch:?}/node $1 ${*:3}"
+    [[ -s $result ]] || "${bounded[@]}" "$build/bin/$1-node" "${@:4}" >"$result" || return
+    cut -d' ' -f"$2" "$result"
+}
+
+# job_row LABEL UNIT DIVISOR MOST weft|ucx FIELD: a figure for each size of job. That of 128 processes
+# is held against MOST, unless that is -.
+job_row() {
+    is_chosen "$1" || return 0
+    local count value cells=()
+    for count in "${job_sizes[@]}"; do
+        value=$(on_node "$5" "$6" once all-to-all "$count") || value=failed
+        add_cell "$1" "$2" "$3" "$count" "$value"
+        ((count != 128)) || hold_against "$1" "$4" "$2"
+    done
+    print_row "$1" "${cells[@]}"
+}
+
+measure_node() {
+    local job_sizes=(32 128 256) library name most=200
+    build_with_ucx ucx-node company/node.c
+    plain_table "All to all among so many local processes" "${job_sizes[@]}"
+    for library in weft ucx; do
+        name=Weft
+        [[ $library == weft ]] || name=${ucx_name:?} most=-
+        job_row "$name: the job's shared memory" MiB 1048576 - "$library" 1
+        job_row "$name: with its private memory" MiB 1048576 "$most" "$library" 2
+        job_row "$name: a message of 8 B" us 1000 - "$library" 3
+        job_row "$name: a message of 4 KiB" us 1000 - "$library" 4
+        job_row "$name: a message of 256 KiB" us 1000 - "$library" 5
+    done
+
+    local count label slowest quiet
+    table "A message on a quiet shm link, one way" Weft "$ucx_name"
+    for count in 100 1000; do
+        quiet="\$round quiet $count ${server_cpu:?} ${client_cpu:?}"
+        row "among $count, median" 0 - "on_node weft 1 $quiet" "on_node ucx 1 $quiet"
+        label="among $count, 90th percentile"
+        row "$label" 0 - "on_node weft 2 $quiet" "on_node ucx 2 $quiet"
+        slowest=$(recorded_median "$label" Weft)
+        [[ $slowest == - ]] || ((slowest <= 5000)) || note_miss "$label" "$slowest ns" "5 us"
+    done
 }
 
 # shellcheck disable=SC2317 # The rows name it.
@@ -82,11 +137,17 @@ measure() {
 
     plain_table "So many local peers" 4 16 64
     cost "shared memory of a process, all talking" MiB 1048576 6 1 1 all-talking 4 16 64
+    measure_node
 
     plain_table "Post, send and match, among so many" "${entries[@]}"
     cost "match among posted receives, exact" ns 1 300 1 "$rounds" posted-exact "${entries[@]}"
     cost "match among posted receives, masked" ns 1 500 1 "$rounds" posted-masked "${entries[@]}"
     cost "match among unexpected messages, masked" ns 1 - 1 "$rounds" unexpected "${entries[@]}"
+
+    plain_table "Among so many open operations" "${entries[@]}"
+    cost "cancel a receive, and post it again" ns 1 - 1 "$rounds" cancel "${entries[@]}"
+    cost "withdraw a long send, and offer it again" ns 1 - 1 "$rounds" withdraw "${entries[@]}"
+    cost "connect to a worker, and close" us 1000 - 1 "$rounds" close "${entries[@]}"
 
     table "Through a listener, one at a time" Weft "${ucx_name:?}"
     for transport in shm tcp; do
