@@ -117,3 +117,32 @@ TEST(peers_that_stop_reading_leave_each_of_a_few_others_its_32_kib, .manual = tr
     weft_worker_abort(side->worker);
     side->worker = NULL;
 }
+
+/* Two processes, so rings shrink and move while their reader is at work. Each phase has other busy
+ * links, among so many that most stay tiny. */
+TEST(messages_stay_whole_while_rings_change_hands)
+{
+    enum { LINKS = 200, PHASES = 12, BURSTS = 40, BURST = 16 };
+    weft_endpoint *links[LINKS];
+    weft_listener *listener = open_listener(side, NULL);
+    size_t before = shared_bytes();
+    for (size_t i = 0; i < LINKS; i++)
+        CHECK_OK(side->rank ? weft_dial_wait(side->worker, published_listener(), NULL, &links[i])
+                            : weft_accept_wait(listener, WEFT_FOREVER, &links[i]));
+    struct side both = {.random = 1};
+    for (unsigned burst = 0; burst < PHASES * BURSTS; burst++) {
+        struct transfer sends[BURST], receives[BURST];
+        for (size_t i = 0; i < BURST; i++) {
+            size_t busy = (burst / BURSTS * 7 + i % 3) % LINKS;
+            weft_endpoint *link = links[i % 2 ? busy : random_below(&both, LINKS)];
+            size_t length = random_below(&both, i % 4 ? PIECE : 100);
+            start_recv(&receives[i], side, link, i, length);
+            start_send(&sends[i], link, i, length);
+        }
+        for (size_t i = 0; i < BURST; i++) {
+            CHECK_OK(settle(side, &receives[i]));
+            CHECK_OK(settle(side, &sends[i]));
+        }
+    }
+    CHECK_AT_MOST(shared_bytes() - before, FOR_EACH_WORKER + 64 * KIB); /* half of both */
+}
