@@ -13,6 +13,7 @@
 #include "weft_calls.h"
 #endif
 
+#include <inttypes.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdalign.h>
@@ -167,7 +168,7 @@ static void all_to_all(unsigned count)
         shared += share_of(processes[number], "Pss_Shmem:");
         private += share_of(processes[number], "Pss_Anon:");
     }
-    printf("%.0f %.0f", (double)shared, (double)(shared + private));
+    printf("%" PRIu64 " %" PRIu64, shared, shared + private);
     for (unsigned size = 0; size < SIZES; size++)
         printf(" %.0f", (double)times[size] / REPEATS / count / (count - 1));
     printf("\n");
@@ -236,8 +237,8 @@ static void quiet(unsigned links, const char *hub_cpu, const char *peers_cpu)
         delays[turn] = now_ns() - sent_at;
     }
     qsort(delays + links, samples, sizeof *delays, compare);
-    printf("%.0f %.0f\n", (double)delays[links + samples / 2],
-           (double)delays[links + samples * 9 / 10]);
+    printf("%" PRIu64 " %" PRIu64 "\n", delays[links + samples / 2],
+           delays[links + samples * 9 / 10]);
     reap(child);
     free(delays);
 }
