@@ -103,16 +103,22 @@ TEST(a_link_that_becomes_busy_gets_a_large_ring_from_idle_ones, .manual = true, 
 
 TEST(peers_that_stop_reading_leave_each_of_a_few_others_its_32_kib, .manual = true, .sides = 1)
 {
-    enum { SPOKES = 16, FLOOD = 40 };
-    struct pair spokes[SPOKES];
-    static weft_op flood[SPOKES][FLOOD];
+    enum { STOPPED = 4, SPOKES = 16, FLOOD = 40 };
+    struct pair spokes[STOPPED];
+    static weft_op flood[STOPPED][FLOOD];
     static char bytes[PIECE];
-    open_spokes(side, spokes, SPOKES);
-    for (size_t i = 1; i < SPOKES; i++)
+    open_spokes(side, spokes, STOPPED);
+    for (size_t i = 0; i < STOPPED; i++) {
+        pair_stream(&spokes[i], 32, PIECE, 1);
+        spokes[i].to->computing = true;
         for (size_t j = 0; j < FLOOD; j++)
-            CHECK_STARTED(weft_send(spokes[i].endpoint, 1, bytes, sizeof bytes, &flood[i][j]));
-    pair_stream(&spokes[0], 8, 4000, 2);
-    CHECK_AT_MOST(24000, room_of(&spokes[0]));
+            CHECK_STARTED(weft_send(spokes[i].endpoint, 1, bytes, PIECE, &flood[i][j]));
+    }
+    for (size_t i = STOPPED; i < SPOKES; i++) {
+        struct pair late = {.from = side};
+        late.to = companion_connected(side, &late.endpoint);
+        CHECK_AT_MOST(24000, room_of(&late));
+    }
     side_audit(side);
     weft_worker_abort(side->worker);
     side->worker = NULL;

@@ -294,7 +294,11 @@ void shm_pool_end_lap(struct shm_link *link, size_t length)
                           .extra = extra_part(pool, size) - extra_part(pool, holding->bytes),
                           .pace = pace_of(link, now),
                           .now = now};
-    if ((link->ring.link.is_cramped = !make_room(pool, &claim))) {
+    /* A few links all get their fair size, even if peers that have stopped reading hold the pool.
+     */
+    bool granted = make_room(pool, &claim) || (!claim.extra && pool->fair == NARROW);
+    link->ring.link.is_cramped = !granted;
+    if (!granted) {
         earn(pool, writer->size / SENT_PER_EARNED);
         return;
     }
