@@ -12,3 +12,6 @@ weft_add_suite(conformance-tcp-ipv6 TRANSPORT tcp LISTEN [::1]:0 LABELS tcp conf
 # A dial over TCP to a process on this host ends up on shm.
 weft_add_suite(dials-shm-through-tcp TRANSPORT shm LABELS shm conformance
                TESTS *dial* *listen* -*thousands*)
+
+weft_add_suite(conformance-shm-two-copies TRANSPORT shm LISTEN unix:// LABELS shm conformance
+               TESTS conformance/* -*/limits/* -*/listeners* ENVIRONMENT WEFT_SINGLE_COPY=off)
