@@ -49,7 +49,7 @@ static void recall_from_wire(struct connection *conn, struct op *op, weft_status
     stop_streaming(conn, op);
     if (op->kind == OP_ANSWER) {
         conn->queue.answers--;
-        transmit_reply(conn, op->out.get_id, status, 0);
+        transmit_reply(conn, op->out.get_id, conn->worker->closing ? WEFT_ERR_CLOSED : status, 0);
     } else if (op->kind == OP_SEND || op->kind == OP_ACTIVE) {
         if (op->state == OP_PARKED)
             hooks_of(conn)->unpark(conn, op);

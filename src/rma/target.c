@@ -51,7 +51,9 @@ static void put_finished(struct connection *conn, weft_status status)
     struct view *view =
         body->guard && !guard_is_withdrawn(body->guard) ? view_of(body->guard) : NULL;
     body->guard = NULL;
-    answer(conn, put->id, view ? status : WEFT_ERR_ACCESS, 0);
+    /* One that our close cuts off is still being sent, and can take no reply: the BYE tells. */
+    if (status == WEFT_OK || !conn->worker->closing)
+        answer(conn, put->id, view ? status : WEFT_ERR_ACCESS, 0);
     if (!view || status != WEFT_OK)
         return;
     conn->counters.bytes_received += put->length;
