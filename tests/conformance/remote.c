@@ -211,7 +211,8 @@ TEST(a_put_with_data_notifies_the_owner_once_it_has_landed)
                                  &(weft_region_options){check_notice, .context = &notices});
             tell(side, 1, window.key);
             hear(side, 1);
-            CHECK_EQUAL(notices.count, layout.sizes.count);
+            while (notices.count < layout.sizes.count) /* which a flush does not wait for */
+                step(side);
             layout_check(&layout, window.bytes, 0);
             window_close(&window);
             continue;
