@@ -2,6 +2,7 @@
 #ifndef WEFT_BENCH_COMPANY_COMPANY_H
 #define WEFT_BENCH_COMPANY_COMPANY_H
 
+#include <errno.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -10,7 +11,7 @@ enum transports { SHM = 1, TCP = 2 };
 
 static inline _Noreturn void fail(const char *cause)
 {
-    fprintf(stderr, "company: %s\n", cause);
+    fprintf(stderr, "%s: %s\n", program_invocation_short_name, cause);
     _exit(1);
 }
 

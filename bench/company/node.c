@@ -13,18 +13,16 @@
 #include "weft_calls.h"
 #endif
 
+#include "process.h"
+
 #include <inttypes.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdalign.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/wait.h>
-#include <time.h>
 
 enum { LONGEST = 256 << 10, SIZES = 3, REPEATS = 3, POLLS_PER_YIELD = 64 };
 enum { QUIET_PASSES = 2, GAP_NS = 200000, STRIDE = 7919 };
@@ -38,46 +36,6 @@ static struct board {
     char sent[LONGEST], received[LONGEST];
     address_t addresses[];
 } * board;
-
-static void *allocate(size_t count, size_t size)
-{
-    void *memory = calloc(count, size);
-    if (!memory)
-        fail("out of memory");
-    return memory;
-}
-
-static uint64_t now_ns(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
-}
-
-static void child_has_ended(int signal)
-{
-    (void)signal;
-    _exit(1);
-}
-
-/* Returns 0 in the child. Either dies with the other. */
-static pid_t spawn(void)
-{
-    signal(SIGCHLD, child_has_ended);
-    pid_t child = fork();
-    if (child < 0)
-        fail("cannot fork");
-    if (!child)
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
-    return child;
-}
-
-static void reap(pid_t child)
-{
-    signal(SIGCHLD, SIG_DFL);
-    kill(child, SIGKILL);
-    waitpid(child, NULL, 0);
-}
 
 /* ---- All to all ---- */
 
@@ -178,15 +136,6 @@ static void all_to_all(unsigned count)
 }
 
 /* ---- A quiet link ---- */
-
-static void pin(const char *cpu)
-{
-    cpu_set_t cpus;
-    CPU_ZERO(&cpus);
-    CPU_SET(strtoul(cpu, NULL, 10), &cpus);
-    if (sched_setaffinity(0, sizeof cpus, &cpus) != 0)
-        fail("cannot bind to that CPU");
-}
 
 /* The first pass makes the connections. Each later one takes LINKS times GAP_NS. */
 static _Noreturn void speak(unsigned links)

@@ -8,6 +8,10 @@
 #include <string.h>
 #include <ucp/api/ucp.h>
 
+#ifndef FEATURES
+#define FEATURES UCP_FEATURE_TAG
+#endif
+
 typedef struct ucp_worker worker_t;
 typedef struct ucp_ep endpoint_t;
 
@@ -33,7 +37,7 @@ static inline ucp_context_h context_for(enum transports transports)
     if (contexts[transports])
         return contexts[transports];
 
-    ucp_params_t features = {.field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_TAG};
+    ucp_params_t features = {.field_mask = UCP_PARAM_FIELD_FEATURES, .features = FEATURES};
     ucp_config_t *config;
     check(ucp_config_read(NULL, NULL, &config));
     check(ucp_config_modify(config, "TLS", names[transports]));
