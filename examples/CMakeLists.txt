@@ -1,4 +1,4 @@
-foreach(example client server threaded-server kv-client kv-server copy-send copy-receive)
+foreach(example client server threaded-server kv-client kv-server copy-send copy-receive kv-cache)
     add_executable(example-${example} ${example}.c)
     target_link_libraries(example-${example} PRIVATE Weft::weft)
 endforeach()
