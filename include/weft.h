@@ -187,7 +187,7 @@ typedef struct weft_worker_options {
     weft_domain *domain; /* whose regions this worker serves beside its own */
     bool counters;       /* WEFT_COUNTERS: print the traffic on standard error when it closes */
     bool separate_dials; /* weft_connect() never gives a connection that came through a listener */
-    bool no_single_copy; /* WEFT_SINGLE_COPY=off: never read or write another process's memory */
+    bool no_single_copy; /* WEFT_SINGLE_COPY: if off, never read or write a peer's own memory */
     uint64_t reserved[13];
 } weft_worker_options;
 
