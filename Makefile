@@ -10,7 +10,7 @@
 #   make fuzz          run each fuzz target for FUZZ_SECONDS; SEED seeds both
 #   make coverage      run the tests, and require that they reach 90% of the library's lines
 #   make bench         measure beside UCX; BENCH_FLAGS=--help lists the choices
-#   make lint          build with clang, then run clang-format, clang-tidy and shellcheck
+#   make lint          build with clang, then run clang-format, clang-tidy, shellcheck, ruff and mypy
 #   make install       install under PREFIX
 #   make package       build a .deb and a source archive in build-package/
 #   make package-test  build and run the examples from each package, and from git

@@ -109,6 +109,19 @@ test_the_company_program_measures_or_says_why_not() {
     expect 2 weft-company alone lat 8K
 }
 
+test_the_blocks_program_measures_or_says_why_not() {
+    local cpus way
+    if find_two_cpus; then
+        for way in 'shm polling' 'tcp idle'; do
+            # shellcheck disable=SC2086 # several arguments
+            expect 0 weft-blocks $way "${cpus[@]}" put:576 get:8
+            json_is 'length == 2 and all(. > 0)'
+        done
+    fi
+    expect 1 weft-blocks shm polling 0 1 put:7
+    errors_have 'a multiple of 8'
+}
+
 test_the_floor_program_measures_or_says_why_not() {
     local cpus shape
     if find_two_cpus; then

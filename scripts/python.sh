@@ -1,0 +1,11 @@
+# shellcheck shell=bash
+# Python packages from PyPI, for the linters and the benchmarks. Sourced by both.
+
+# pip_install FOLDER ARGUMENT...: installs into a virtual environment, once for these arguments.
+pip_install() {
+    [[ $(cat "$1/.complete" 2>/dev/null) != "${*:2}" ]] || return 0
+    echo "Installing from PyPI in $1: ${*:2}"
+    python3 -m venv --clear "$1" &&
+        "$1/bin/pip" install --quiet --disable-pip-version-check "${@:2}" &&
+        echo "${*:2}" >"$1/.complete"
+}
