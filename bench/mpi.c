@@ -119,12 +119,18 @@ static long fetch_add(char *buffer, int size, long count)
     return count;
 }
 
+enum memory { NO_WINDOW, ALLOCATED, OWN };
+static char *own_memory;
+
 /* Returns where this rank must have the right bytes in the end. */
-static char *open_window(char *buffer, int size, bool is_put)
+static char *open_window(char *buffer, int size, bool is_put, enum memory memory)
 {
-    char *base;
-    size_t room = (size_t)size + 2 * PAGE;
-    MPI_Win_allocate((MPI_Aint)room, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &base, &window);
+    size_t room = ((size_t)size / PAGE + 2) * PAGE;
+    char *base = own_memory = memory == OWN ? aligned_alloc(PAGE, room) : NULL;
+    if (base)
+        MPI_Win_create(base, (MPI_Aint)room, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &window);
+    else
+        MPI_Win_allocate((MPI_Aint)room, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &base, &window);
     memset(base, is_put ? 'x' : 'w', room);
     MPI_Barrier(MPI_COMM_WORLD);
     MPI_Win_lock_all(0, window);
@@ -134,10 +140,12 @@ static char *open_window(char *buffer, int size, bool is_put)
 static const struct shape {
     const char *name;
     long (*run)(char *buffer, int size, long count);
-    bool one_sided;
-} shapes[] = {{"lat:", ping_pong, false}, {"stream:", stream, false},  {"cold:", cold, false},
-              {"both:", both, false},     {"all:", all_to_all, false}, {"put:", put, true},
-              {"get:", get, true},        {"add:", fetch_add, true},   {NULL, NULL, false}};
+    enum memory memory;
+} shapes[] = {
+    {"lat:", ping_pong, NO_WINDOW}, {"stream:", stream, NO_WINDOW},  {"cold:", cold, NO_WINDOW},
+    {"both:", both, NO_WINDOW},     {"all:", all_to_all, NO_WINDOW}, {"put:", put, ALLOCATED},
+    {"get:", get, ALLOCATED},       {"add:", fetch_add, ALLOCATED},  {"own-put:", put, OWN},
+    {"own-get:", get, OWN},         {"own-add:", fetch_add, OWN},    {NULL, NULL, NO_WINDOW}};
 
 static void run(const char *job)
 {
@@ -145,7 +153,7 @@ static void run(const char *job)
     while (shape->name && strncmp(job, shape->name, strlen(shape->name)) != 0)
         shape++;
     if (!shape->name)
-        stop("expected lat, stream, cold, both, all, put, get or add, and :BYTES:COUNT", job);
+        stop("expected lat, stream, cold, both, all, [own-]put, get or add, and :BYTES:COUNT", job);
     if (ranks != 2 && shape->run != all_to_all)
         stop("needs two ranks", job);
     char *end;
@@ -159,7 +167,7 @@ static void run(const char *job)
         stop("out of memory", job);
     memset(buffer, rank == (shape->run == get) ? 'w' : 'x', room);
     const char *result =
-        shape->one_sided ? open_window(buffer, (int)size, shape->run == put) : buffer;
+        shape->memory ? open_window(buffer, (int)size, shape->run == put, shape->memory) : buffer;
 
     shape->run(buffer, (int)size, count / 10 + 1);
     MPI_Barrier(MPI_COMM_WORLD);
@@ -169,9 +177,10 @@ static void run(const char *job)
 
     if (size > 0 && (result[0] != 'w' || result[size - 1] != 'w'))
         stop("wrong data arrived", job);
-    if (shape->one_sided) {
+    if (shape->memory) {
         MPI_Win_unlock_all(window);
         MPI_Win_free(&window);
+        free(own_memory);
     }
     if (rank == 0)
         printf("%.2f\n", seconds * 1e9 / (double)messages);

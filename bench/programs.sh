@@ -138,13 +138,15 @@ add_message_rows() {
     add_row "$1, 1 MiB stream" 0 "$6" "stream:1048576:${counts[4]}"
 }
 
-# add_access_rows TRANSPORT TARGET
+# add_access_rows TRANSPORT TARGET: on MPI_Win_allocate's memory, and on shm the program's own too.
 add_access_rows() {
-    local short=200000 long=1000 shape
-    [[ $1 == shm ]] || short=3000 long=100
-    for shape in put get; do
-        add_row "$1, 8 B $shape" 0 "$2" "$shape:8:$short"
-        add_row "$1, 1 MiB $shape" 0 "$2" "$shape:1048576:$long"
+    local short=100000 long=1000 shape memory memories=('' own)
+    [[ $1 == shm ]] || short=3000 long=100 memories=('')
+    for memory in "${memories[@]}"; do
+        for shape in put get; do
+            add_row "$1, 8 B $shape${memory:+, own memory}" 0 "$2" "${memory:+own-}$shape:8:$short"
+            add_row "$1, 1 MiB $shape${memory:+, own memory}" 0 "$2" "${memory:+own-}$shape:1048576:$long"
+        done
+        add_row "$1, fetch-add${memory:+, own memory}" 0 "$2" "${memory:+own-}add:8:$short"
     done
-    add_row "$1, fetch-add" 0 "$2" "add:8:$short"
 }

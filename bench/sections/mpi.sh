@@ -27,8 +27,9 @@ time_mpi() {
         "${job[@]}"
 }
 
+# On one host Open MPI would serve the window of MPI_Win_allocate by itself.
 mpi_on_weft() {
-    time_mpi "$build/bin/weft" run --transport "self,$1" -- "${@:2}"
+    time_mpi OMPI_MCA_osc_ucx_priority=101 "$build/bin/weft" run --transport "self,$1" -- "${@:2}"
 }
 
 # Open MPI turns UCX down on a host without an RDMA adapter unless told "any".
@@ -60,18 +61,22 @@ on_all() {
 }
 
 measure_other_shapes() {
-    local transport part
-    table "MPI, other shapes of traffic" "${table_columns[@]:?}"
+    local transport part job size count
+    table "MPI, other shapes of traffic" Weft pml/ucx pml/ob1 "libfabric tcp"
     for transport in shm tcp; do
         part=1
         [[ $transport == shm ]] || part=4
         add_row "$transport, 64 KiB cold" 0 1 cold:65536:$((8192 / part))
         add_row "$transport, 1 MiB cold" 0 1 cold:1048576:$((512 / part))
-        add_row "$transport, 8 B both ways" 0 1 both:8:$((256000 / part ** 3))
-        add_row "$transport, 1 MiB both ways" 0 1 both:1048576:$((256 / part))
+        for job in 8:256000 4096:64000 65536:6400 262144:1280 1048576:256; do
+            IFS=: read -r size count <<<"$job"
+            ((size > 4096)) || count=$((count / part ** 2))
+            add_row "$transport, $(size_text "$size") both ways" 0 1.05 "both:$size:$((count / part))"
+        done
         on_all $transport
-        add_row "$transport, 8 B all to all" 0 1 all:8:$((1000 / part))
-        add_row "$transport, 256 KiB all to all" 0 1 all:262144:$((40 / part))
+        for job in 8:1000 4096:600 65536:160 262144:48 1048576:16; do
+            add_row "$transport, $(size_text "${job%:*}") all to all" 0 1.05 "all:${job%:*}:$((${job#*:} / part))"
+        done
         on_all $transport
     done
 }
