@@ -57,7 +57,7 @@ static bool start_offer(struct connection *conn, struct op *op)
 static bool is_better_pulled(const struct connection *conn, const struct op *op)
 {
     return conn->link->is_cramped &&
-           op->length >= max_size(PULL_MIN, 8 * conn->link->frame_limit) &&
+           op->length >= max_size(PULL_MIN, 4 * conn->link->frame_limit) &&
            neighbor_is_likely(conn) && !op->cursor.count;
 }
 
