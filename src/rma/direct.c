@@ -123,16 +123,31 @@ static bool write_batch(struct batch *batch, size_t *done)
     uint64_t gate;
     neighbor->ours->writer =
         directory_writer_check(listing->entry, neighbor->front.seal) | (uint64_t)gettid();
-    /* Either the owner sees this, or we see that it has hung up or cleared the seal. */
+    /* Either the owner sees this, or we see that it has hung up or cleared the seal. It hangs up
+     * before it moves the gate, so we look at those in the other order. */
     neighbor->ours->writing = listing->entry;
     atomic_thread_fence(memory_order_seq_cst);
     bool written =
-        !peer_has_hung_up(batch->conn) &&
         neighbor_read_at(neighbor, &gate, listing->directory + offsetof(struct directory, gate),
                          sizeof gate, seal_at(listing), listing->seal) &&
-        neighbor_write(neighbor, &batch->pieces, gate, done);
+        !peer_has_hung_up(batch->conn) && neighbor_write(neighbor, &batch->pieces, gate, done);
     neighbor->ours->writing = 0;
     return written;
+}
+
+/* A region outlives a connection, and its seal with it, so a hang-up voids the read as well. */
+static bool read_batch(struct batch *batch)
+{
+    const struct pieces *pieces = &batch->pieces;
+    if (!neighbor_read(batch->conn->neighbor, pieces, seal_at(batch->listing),
+                       batch->listing->seal))
+        return false;
+    atomic_thread_fence(memory_order_acquire); /* pairs with the store of the owner's hang-up */
+    if (!peer_has_hung_up(batch->conn))
+        return true;
+    for (size_t i = 0; i < pieces->local_count; i++)
+        memset(pieces->local[i].iov_base, 0, pieces->local[i].iov_len);
+    return false;
 }
 
 bool batch_run(struct batch *batch, size_t *done)
@@ -140,10 +155,7 @@ bool batch_run(struct batch *batch, size_t *done)
     struct connection *conn = batch->conn;
     struct listing *listing = batch->listing;
     *done = 0;
-    bool copied = !batch->reads
-                      ? write_batch(batch, done)
-                      : !peer_has_hung_up(conn) && neighbor_read(conn->neighbor, &batch->pieces,
-                                                                 seal_at(listing), listing->seal);
+    bool copied = batch->reads ? read_batch(batch) : write_batch(batch, done);
     if (copied)
         *done = batch->pieces.length;
     else
