@@ -225,6 +225,8 @@ bool post_start(struct connection *conn, struct poster *poster, struct op *op)
     if (!is_local && !transmit_identify(conn, op))
         return false;
     struct op *counted = post(conn, poster, is_local ? NULL : op, head, &op->rest, notifies);
+    if (!counted && work_size(&head))
+        claim_room(conn, poster);
     if (!counted)
         return post_retire(conn, poster); /* which may have ended it */
     parts_started(conn, op, length);
