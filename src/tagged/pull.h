@@ -20,10 +20,15 @@ enum {
 uint8_t *pull_offer(struct connection *conn, const struct op *op, uint8_t *at, uint64_t *seal);
 
 /* For a receive that has matched an offer. */
+static inline bool pull_is_offered(const struct connection *conn, const struct op *op)
+{
+    return op->matched.offer->where_length == PULL_WHERE && !op->cursor.count &&
+           connection_is_up(conn);
+}
+
 static inline bool pull_is_possible(const struct connection *conn, const struct op *op)
 {
-    return neighbor_is_likely(conn) && op->matched.offer->where_length == PULL_WHERE &&
-           !op->cursor.count && connection_is_up(conn);
+    return neighbor_is_likely(conn) && pull_is_offered(conn, op);
 }
 
 /* True if it is better not to ask for the bytes of the next offer. */

@@ -95,7 +95,8 @@ unsigned rendezvous_attend(struct connection *conn, bool stalled)
     struct list *awaiting = &conn->queue.awaiting;
     for (struct list *at = awaiting->next; at != awaiting; at = at->next) {
         struct op *op = op_at(at);
-        if (op->state != OP_MATCHED || !pull_is_possible(conn, op))
+        /* One that began before a refusal must still come to ask for its bytes. */
+        if (op->state != OP_MATCHED || !pull_is_offered(conn, op))
             continue;
         const struct offer *offer = op->matched.offer;
         bool is_ours = op->pulled || offer->arrived == offer->asked;
