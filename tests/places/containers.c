@@ -2,11 +2,9 @@
 #include "places.h"
 
 #include <errno.h>
-#include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sched.h>
 #include <sys/mount.h>
-#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -89,19 +87,6 @@ TEST(a_shared_folder_joins_two_network_namespaces, .manual = true, .needs = OWN_
 }
 
 /* ---- Sandboxes ---- */
-
-static void forbid(long call, unsigned action)
-{
-    struct sock_filter filter[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, (unsigned)call, 0, 1),
-        BPF_STMT(BPF_RET | BPF_K, action),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-    };
-    CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
-    CHECK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER,
-                &(struct sock_fprog){COUNT_OF(filter), filter}) == 0);
-}
 
 /* Even trying one of them ends the process. */
 static void forbid_reaching_into_others(void)

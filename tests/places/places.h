@@ -13,6 +13,9 @@ __attribute__((format(printf, 1, 2))) void shell(const char *format, ...);
 pid_t spawn(struct side *side, void (*body)(struct side *side));
 void await_success(pid_t child);
 
+/* From now on seccomp answers this system call with `action`. */
+void forbid(long call, unsigned action);
+
 /* Moves this side to a network namespace of its own. */
 void become_host(void);
 

@@ -89,7 +89,7 @@ void talk_open(struct talk *talk, struct side *side)
                                  &(weft_am_handler){.handle = handle, .context = talk}));
 }
 
-void talk_begin(struct talk *talk)
+void talk_connect(struct talk *talk)
 {
     static const struct secret no_key;
     struct raw *raw = &talk->raw;
@@ -101,7 +101,13 @@ void talk_begin(struct talk *talk)
     raw_send(raw, frame.bytes, frame.length);
     CHECK_OK(weft_accept_wait(talk->listener, WEFT_FOREVER, &talk->endpoint));
     CHECK_OK(raw_verdict(raw, &no_key));
+}
 
+void talk_begin(struct talk *talk)
+{
+    struct raw *raw = &talk->raw;
+    struct frame frame;
+    talk_connect(talk);
     weft_endpoint *to = talk->endpoint;
     talk->got = talk->old = talk->received = talk->handled = 0;
     memset(talk->window.bytes, 0, WINDOW);

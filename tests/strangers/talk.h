@@ -30,7 +30,10 @@ struct talk {
 /* Opens the worker, which logs errors. */
 void talk_open(struct talk *talk, struct side *side);
 
-/* Connects the raw client, and has the worker start the operations that the script answers. */
+/* Connects the raw client. */
+void talk_connect(struct talk *talk);
+
+/* The same, and has the worker start the operations that the script answers. */
 void talk_begin(struct talk *talk);
 
 /* Says the script up to that line, and prepares the worker for it. */
