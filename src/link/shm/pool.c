@@ -12,6 +12,7 @@ enum {
     PAGE = 4096,       /* and the smallest ring that is not tiny */
     NARROW = 32 << 10, /* enough for short frames and a reader that keeps up */
     BULK = 1024,       /* a frame that is worth more */
+    WIDE = 228 << 10,  /* what the longest frames can fill of the largest ring */
 
     PERIOD_SHIFT = 23, /* of nanoseconds, so 8 ms */
     MARGIN = 4,        /* a ring takes from one that makes less than this part of its laps */
@@ -119,7 +120,9 @@ static uint64_t reported(const struct shm_link *link)
 static void set_frame_limit(struct shm_link *link)
 {
     size_t size = link->ring.writer.size, half = (size - RING_LINE) / 2 / RING_LINE * RING_LINE;
-    size_t footprint = size > NARROW ? size / 8 + RING_LINE : min_size(half, NARROW / 4);
+    size_t footprint = size >= WIDE    ? RING_HEAD + SHM_WIDE_FRAME
+                       : size > NARROW ? size / 8 + RING_LINE
+                                       : min_size(half, NARROW / 4);
     link->ring.link.frame_limit = footprint - RING_HEAD;
 }
 
@@ -229,7 +232,8 @@ static struct giver find_giver(struct shm_pool *pool, const struct claim *claim,
 /* A ring that is in use is halved, and an idle one gives up all that is more than fair. */
 static void take_from(struct shm_pool *pool, struct giver giver)
 {
-    size_t before = large_size(giver.link), after = before / 2 / PAGE * PAGE;
+    size_t before = large_size(giver.link),
+           after = before >= WIDE ? RING_SIZE / 2 : before / 2 / PAGE * PAGE;
     if (!giver.pace)
         after = before > pool->fair ? pool->fair : 0;
     shrink(giver.link, giver.read, after);
@@ -269,11 +273,14 @@ static bool make_room(struct shm_pool *pool, const struct claim *claim)
 
 /* ---- What links ask ---- */
 
-static bool is_worth_growing(const struct shm_link *link, size_t length)
+/* Returns the present size if no more is worth having. */
+static size_t next_size(const struct shm_link *link, size_t length)
 {
-    const struct ring_writer *writer = &link->ring.writer;
-    return writer->size < NARROW ||
-           (writer->size < RING_SIZE && (length >= BULK || link->holding.lagged));
+    size_t size = link->ring.writer.size;
+    if (size >= NARROW && length < BULK && !link->holding.lagged)
+        return size;
+    size_t most = length > NARROW / 4 ? max_size(size, WIDE) : RING_SIZE;
+    return is_tiny(link) ? PAGE : min_size(2 * size, most);
 }
 
 void shm_pool_end_lap(struct shm_link *link, size_t length)
@@ -284,11 +291,11 @@ void shm_pool_end_lap(struct shm_link *link, size_t length)
     holding->load = load_of(link, now) + writer->size;
     holding->load_at = now;
     trim(link);
-    if (!is_worth_growing(link, length) || holding->trim_at || !ring_has_room(writer, length))
+    size_t size = next_size(link, length);
+    if (size == writer->size || holding->trim_at || !ring_has_room(writer, length))
         return;
 
     struct shm_pool *pool = pool_of(link);
-    size_t size = is_tiny(link) ? PAGE : 2 * writer->size;
     struct claim claim = {.link = link,
                           .bytes = size - holding->bytes,
                           .extra = extra_part(pool, size) - extra_part(pool, holding->bytes),
