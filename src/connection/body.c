@@ -62,7 +62,7 @@ void body_take(struct connection *conn, const void *bytes, size_t length)
     if (bytes)
         cursor_write(body->cursor, bytes, length);
     else
-        cursor_skip(body->cursor, length);
+        cursor_pass(body->cursor, length);
     if (guarded)
         guard_leave(body->guard);
     body->remaining -= length;
@@ -71,13 +71,12 @@ void body_take(struct connection *conn, const void *bytes, size_t length)
         body_finish(conn, WEFT_OK);
 }
 
-void *body_place(struct connection *conn, size_t *room)
+size_t body_place(struct connection *conn, struct iovec *pieces, size_t length)
 {
     struct body *body = conn->body;
-    *room = body->finish ? min_size(body->remaining, cursor_span(body->cursor)) : 0;
-    if (*room && body->guard && !enter_guard(body))
-        *room = 0;
-    return *room ? body->cursor->at : NULL;
+    length = min_size(length, body->remaining);
+    size_t count = body->finish ? cursor_pieces(*body->cursor, pieces, LINK_PIECES, &length) : 0;
+    return count && body->guard && !enter_guard(body) ? 0 : count;
 }
 
 void body_open(struct connection *conn, struct cursor *cursor, size_t length, struct reader *frame,

@@ -7,7 +7,7 @@
 /* More of the body; NULL if the link has put it where body_place() said. That call must follow each
  * place at once, since the body's guard is held between the two. */
 void body_take(struct connection *conn, const void *bytes, size_t length);
-void *body_place(struct connection *conn, size_t *room);
+size_t body_place(struct connection *conn, struct iovec *pieces, size_t length);
 
 /* A frame that may start a body is handled between these two, which lend the connection a body. The
  * first returns false, having failed the peer, if memory ran out. */

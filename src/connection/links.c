@@ -38,11 +38,10 @@ void ignore_bytes(struct link *link, const void *bytes, size_t length)
     (void)link, (void)bytes, (void)length;
 }
 
-void *no_place(struct link *link, size_t *room)
+size_t no_place(struct link *link, struct iovec *pieces, size_t length)
 {
-    (void)link;
-    *room = 0;
-    return NULL;
+    (void)link, (void)pieces, (void)length;
+    return 0;
 }
 
 static void ignore_access(struct link *link, void *token, weft_status status, uint64_t old)

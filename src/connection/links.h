@@ -25,7 +25,7 @@ extern const struct link_events ignored_events;
 /* Its entries, for owners that want only some events. */
 void ignore_event(struct link *link);
 void ignore_bytes(struct link *link, const void *bytes, size_t length);
-void *no_place(struct link *link, size_t *room);
+size_t no_place(struct link *link, struct iovec *pieces, size_t length);
 
 /* For a link that has been a connection's. */
 static inline void link_divert(struct link *link, const struct link_events *events)

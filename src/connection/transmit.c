@@ -121,12 +121,16 @@ static enum link_result send_frame(struct link *link, const uint8_t *head, size_
 {
     size_t room = link->frame_limit - head_length;
     size_t length = *left <= room ? *left : room >= LONG_FRAME ? room / LINE * LINE : room;
-    if (link->ops->write && length >= WRITE_MIN && cursor_span(cursor) >= WRITE_MIN) {
-        length = min_size(length, cursor->left);
-        enum link_result result = link->ops->write(link, head, head_length, cursor->at, length);
+    struct iovec pieces[LINK_PIECES];
+    size_t together = link->ops->write && length >= WRITE_MIN ? length : 0;
+    size_t count =
+        cursor_pieces(*cursor, pieces, link->ops->writes_pieces ? LINK_PIECES : 1, &together);
+    if (together >= WRITE_MIN) {
+        enum link_result result =
+            link->ops->write(link, head, head_length, pieces, count, together);
         if (result != LINK_REFUSED) {
-            cursor_skip(cursor, length);
-            *left -= length;
+            cursor_pass(cursor, together);
+            *left -= together;
         }
         return result;
     }

@@ -21,6 +21,7 @@
 #include <stdatomic.h>
 
 enum { LINK_FRAME_MIN = 768 }; /* every link carries frames this long; all headers fit in it */
+enum { LINK_PIECES = 64 };
 
 struct transport;
 struct link_port;
@@ -77,9 +78,10 @@ struct link_events {
     /* A frame came; the bytes are valid during the call. A byte-stream link may give only its
      * start, at least LINK_FRAME_MIN bytes, and then the rest through `body`. */
     void (*frame)(struct link *link, const void *bytes, size_t length);
-    /* Where the next bytes of the current frame belong, and how many fit there; or NULL. A place is
-     * lent for one read that does not block. `body` must be the next event, even for 0 bytes. */
-    void *(*place)(struct link *link, size_t *room);
+    /* Stores where up to `length` more bytes of the current frame belong, in up to LINK_PIECES
+     * pieces, and returns how many those are. They are lent for one read that does not block. After
+     * any, `body` must be the next event, even for 0 bytes. */
+    size_t (*place)(struct link *link, struct iovec *pieces, size_t length);
     /* More bytes of the current frame: at `bytes`, or already in place if that is NULL. */
     void (*body)(struct link *link, const void *bytes, size_t length);
     /* After a NULL reserve, LINK_HELD, LINK_REFUSED or WEFT_ERR_AGAIN: all held frames have left,
@@ -104,7 +106,8 @@ struct link_ops {
     /* Optional, for a link that can take a long frame without the copy into reserved room.
      * As reserve and commit with LINK_MAY_HOLD, but returns LINK_REFUSED when full. */
     enum link_result (*write)(struct link *link, const void *head, size_t head_length,
-                              const void *body, size_t body_length);
+                              const struct iovec *body, size_t count, size_t body_length);
+    bool writes_pieces; /* `count` may be up to LINK_PIECES, and not only 1 */
     /* Optional: sends the held frames now, as far as there is room. */
     void (*push)(struct link *link);
     /* Optional: true while a disconnect could still lose committed frames. No event tells its end,

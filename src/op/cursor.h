@@ -90,6 +90,33 @@ static inline void cursor_skip(struct cursor *cursor, size_t length)
     cursor->left -= length;
 }
 
+/* For bytes that cursor_pieces() has shown. */
+static inline void cursor_pass(struct cursor *cursor, size_t length)
+{
+    for (size_t step; length && (step = min_size(length, cursor_span(cursor))); length -= step)
+        cursor_skip(cursor, step);
+}
+
+/* A system call copies a shorter piece more slowly than we do. */
+enum { CURSOR_PIECE_MIN = 4096 };
+
+/* Shows where up to `*length` bytes lie, in at most so many pieces, as far as those are long.
+ * Returns how many, and stores their length. */
+static inline size_t cursor_pieces(struct cursor cursor, struct iovec *pieces, size_t most,
+                                   size_t *length)
+{
+    size_t count = 0, left = *length;
+    for (; count < most && left &&
+           cursor_span(&cursor) >= min_size(left, count ? CURSOR_PIECE_MIN : 1);
+         count++) {
+        pieces[count] = (struct iovec){cursor.at, min_size(left, cursor.left)};
+        left -= pieces[count].iov_len;
+        cursor_skip(&cursor, pieces[count].iov_len);
+    }
+    *length -= left;
+    return count;
+}
+
 static inline void cursor_read(struct cursor *cursor, uint8_t *to, size_t length)
 {
     for (size_t step; length && (step = min_size(length, cursor_span(cursor))); length -= step) {

@@ -121,10 +121,10 @@ static void on_frame(struct link *link, const void *bytes, size_t length)
     after_bytes(link, conn, had_receives);
 }
 
-static void *on_place(struct link *link, size_t *room)
+static size_t on_place(struct link *link, struct iovec *pieces, size_t length)
 {
     tagged_catch_up(link->owner);
-    return body_place(link->owner, room);
+    return body_place(link->owner, pieces, length);
 }
 
 static void on_body(struct link *link, const void *bytes, size_t length)

@@ -264,11 +264,12 @@ static void give_frame(struct reader *input, unsigned type, bool raw)
 static void give_body(struct reader *input)
 {
     static const uint8_t bytes[4096];
-    size_t length = 1 + read_amount(input) % sizeof bytes, room = 0;
-    void *place = length % 2 ? puppet.link.events->place(&puppet.link, &room) : NULL;
-    if (place)
-        memset(place, 2, length = min_size(length, room));
-    puppet.link.events->body(&puppet.link, place ? NULL : bytes, length);
+    size_t length = 1 + read_amount(input) % sizeof bytes, placed = 0;
+    struct iovec pieces[LINK_PIECES];
+    size_t count = length % 2 ? puppet.link.events->place(&puppet.link, pieces, length) : 0;
+    for (size_t i = 0; i < count; placed += pieces[i++].iov_len)
+        memset(pieces[i].iov_base, 2, pieces[i].iov_len);
+    puppet.link.events->body(&puppet.link, count ? NULL : bytes, count ? placed : length);
 }
 
 /* Fills the budget with messages that the program's exact filters do not match, and shows one more.

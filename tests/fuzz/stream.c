@@ -45,11 +45,11 @@ static void on_frame(struct link *link, const void *bytes, size_t length)
     on_body(link, bytes, length);
 }
 
-static void *on_place(struct link *link, size_t *room)
+static size_t on_place(struct link *link, struct iovec *pieces, size_t length)
 {
     (void)link;
-    *room = stream.room;
-    return stream.placed;
+    *pieces = (struct iovec){stream.placed, min_size(stream.room, length)};
+    return stream.placed && stream.room;
 }
 
 static void on_failed(struct link *link, const struct cause *cause)

@@ -58,12 +58,13 @@ enum link_result shm_commit(struct link *link, size_t length, enum link_mode mod
 }
 
 enum link_result shm_write(struct link *link, const void *head, size_t head_length,
-                           const void *body, size_t body_length)
+                           const struct iovec *body, size_t count, size_t body_length)
 {
+    (void)count;
     uint8_t *frame = shm_reserve(link, head_length + body_length, LINK_MAY_HOLD);
     if (!frame)
         return LINK_REFUSED;
-    streaming_copy(&shm_link_of(link)->copy, frame + head_length, body, body_length);
+    streaming_copy(&shm_link_of(link)->copy, frame + head_length, body->iov_base, body_length);
     memcpy(frame, head, head_length);
     return shm_commit(link, head_length + body_length, LINK_MAY_HOLD);
 }

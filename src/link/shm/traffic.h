@@ -22,6 +22,6 @@ void shm_drain(struct shm_link *link);
 void *shm_reserve(struct link *link, size_t length, enum link_mode mode);
 enum link_result shm_commit(struct link *link, size_t length, enum link_mode mode);
 enum link_result shm_write(struct link *link, const void *head, size_t head_length,
-                           const void *body, size_t body_length);
+                           const struct iovec *body, size_t count, size_t body_length);
 
 #endif

@@ -58,18 +58,20 @@ static size_t read_once(struct tcp_link *link, bool *more)
 {
     struct tcp_transport *tcp = tcp_of(link->link.transport);
     uint8_t *inbox = tcp->inbox + PARTIAL_MAX;
-    size_t direct = 0;
-    void *place =
-        link->frame_left >= DIRECT_MIN ? link->link.events->place(&link->link, &direct) : NULL;
-    direct = place ? min_size(direct, link->frame_left) : 0;
+    struct iovec pieces[LINK_PIECES + 1];
+    size_t direct = 0, count = link->frame_left >= DIRECT_MIN
+                                   ? link->link.events->place(&link->link, pieces, link->frame_left)
+                                   : 0;
+    for (size_t i = 0; i < count; i++)
+        direct += pieces[i].iov_len;
 
     /* Behind a long frame another is likely, so take only enough of it to learn where it goes. */
     size_t room = direct >= TCP_INBOX / 4 ? PARTIAL_MAX : TCP_INBOX - PARTIAL_MAX;
-    struct iovec pieces[] = {{place, direct}, {inbox, room}};
-    ssize_t got = direct
-                      ? recvmsg(link->socket.fd,
-                                &(struct msghdr){.msg_iov = pieces, .msg_iovlen = 2}, MSG_DONTWAIT)
-                      : recv(link->socket.fd, inbox, room, MSG_DONTWAIT);
+    pieces[count] = (struct iovec){inbox, room};
+    ssize_t got =
+        direct ? recvmsg(link->socket.fd,
+                         &(struct msghdr){.msg_iov = pieces, .msg_iovlen = count + 1}, MSG_DONTWAIT)
+               : recv(link->socket.fd, inbox, room, MSG_DONTWAIT);
     *more = got == (ssize_t)(direct + room);
     if (got <= 0) {
         int error = got ? errno : 0;

@@ -292,25 +292,31 @@ static size_t padding_before(const void *body, size_t offset_in_call)
     return (offset_in_call - (uintptr_t)body - 1) % 4096 < TCP_PADDING - 1 ? TCP_PADDING : 0;
 }
 
+static void write_pieces(uint8_t *at, const struct iovec *pieces, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        at = write_bytes(at, pieces[i].iov_base, pieces[i].iov_len);
+}
+
 static enum link_result gather(struct link *base, const void *head, size_t head_length,
-                               const void *body, size_t body_length)
+                               const struct iovec *body, size_t count, size_t body_length)
 {
     uint8_t *room = tcp_reserve(base, head_length + body_length, LINK_MAY_HOLD);
     if (!room)
         return LINK_REFUSED;
-    write_bytes(write_bytes(room, head, head_length), body, body_length);
+    write_pieces(write_bytes(room, head, head_length), body, count);
     return tcp_commit(base, head_length + body_length, LINK_MAY_HOLD);
 }
 
 static enum link_result tcp_write(struct link *base, const void *head, size_t head_length,
-                                  const void *body, size_t body_length)
+                                  const struct iovec *body, size_t count, size_t body_length)
 {
     struct tcp_link *link = tcp_link_of(base);
     size_t length = head_length + body_length;
     if (gathers(link, LINK_MAY_HOLD) && length <= GATHER_FRAME)
-        return gather(base, head, head_length, body, body_length);
+        return gather(base, head, head_length, body, count, body_length);
 
-    size_t padding = padding_before(body, queued_bytes(link) + TCP_PREFIX + head_length);
+    size_t padding = padding_before(body->iov_base, queued_bytes(link) + TCP_PREFIX + head_length);
     uint8_t *room = tcp_reserve(base, padding + head_length, LINK_MAY_HOLD);
     if (!room)
         return LINK_REFUSED;
@@ -322,10 +328,12 @@ static enum link_result tcp_write(struct link *base, const void *head, size_t he
     outbox->end += TCP_PREFIX + padding + head_length;
     join_burst(link, LINK_MAY_HOLD);
     size_t before = queued_bytes(link);
-    struct iovec pieces[] = {{outbox->bytes + outbox->start, before}, {(void *)body, body_length}};
-    size_t sent = transmit(link, pieces, 2);
+    struct iovec pieces[1 + LINK_PIECES];
+    pieces[0] = (struct iovec){outbox->bytes + outbox->start, before};
+    memcpy(pieces + 1, body, count * sizeof *body);
+    size_t sent = transmit(link, pieces, 1 + count);
     outbox->start += min_size(sent, before);
-    size_t unsent = pieces[1].iov_len;
+    size_t unsent = min_size(before + body_length - sent, body_length);
     if (!unsent) {
         drop_outbox(link);
         return LINK_SENT;
@@ -339,7 +347,7 @@ static enum link_result tcp_write(struct link *base, const void *head, size_t he
     }
     room = extend(link, unsent);
     if (room) {
-        memcpy(room, pieces[1].iov_base, unsent);
+        write_pieces(room, pieces + 1, count);
         link->outbox->end += unsent;
     }
     return LINK_HELD;
@@ -379,6 +387,7 @@ const struct link_ops tcp_link_ops = {
     .reserve = tcp_reserve,
     .commit = tcp_commit,
     .write = tcp_write,
+    .writes_pieces = true,
     .push = tcp_push,
     .in_transit = tcp_in_transit,
 };
