@@ -56,6 +56,7 @@ struct delivery {
 
     int16_t our_fault;   /* of an access of ours that nobody waits for */
     int16_t their_fault; /* of one of theirs */
+    uint32_t unanswered; /* accesses that we have sent without asking for an answer */
     bool wrote;          /* an access that gets no answer was sent since the last FLUSH */
     bool offered;        /* or one of a message that is still open */
 };

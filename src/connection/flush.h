@@ -3,6 +3,7 @@
 #define WEFT_CONNECTION_FLUSH_H
 
 #include "connection/connection.h"
+#include "connection/neighbor.h"
 
 /* The other side has consumed this many of our frames. */
 static inline void delivery_confirm(struct connection *conn, uint64_t consumed)
@@ -23,7 +24,7 @@ static inline bool accesses_are_pending(const struct connection *conn)
 /* True if frames that change memory have left, and are not known to have been served. */
 static inline bool accesses_need_round_trip(const struct connection *conn)
 {
-    return conn->delivery.wrote || conn->queue.requests;
+    return (conn->delivery.wrote && !neighbor_has_served_all(conn)) || conn->queue.requests;
 }
 
 /* True if frames have left that the other side's worker is not known to have seen. */

@@ -19,6 +19,7 @@ struct board {
     uint64_t seal;                    /* of that */
     uint64_t consumed;                /* the address of delivery.consumed */
     _Atomic uint64_t writing, writer; /* see memory/directory.h */
+    _Atomic uint32_t served;          /* twice the accesses without an answer; odd after a fault */
 };
 
 struct neighbor {
@@ -94,6 +95,24 @@ bool neighbor_write(struct neighbor *neighbor, const struct pieces *pieces, uint
 
 /* How many of our frames an absent neighbor has consumed; 0 for any other, which can be asked. */
 uint64_t neighbor_consumed(struct connection *conn);
+
+/* These two spare a flush the round trip for accesses that the neighbor served before it went to
+ * compute. The release pairs with the acquire, so that what we do next follows them. */
+static inline void neighbor_count_served(struct connection *conn)
+{
+    if (!neighbor_is_likely(conn))
+        return;
+    _Atomic uint32_t *served = &conn->neighbor->ours->served;
+    uint32_t next = (atomic_load_explicit(served, memory_order_relaxed) | 1) + 1;
+    atomic_store_explicit(served, next | (conn->delivery.their_fault != 0), memory_order_release);
+}
+
+static inline bool neighbor_has_served_all(const struct connection *conn)
+{
+    return neighbor_is_likely(conn) &&
+           atomic_load_explicit(&conn->neighbor->theirs->served, memory_order_acquire) ==
+               2 * conn->delivery.unanswered;
+}
 
 /* From now on each round calls the `attend` hook. */
 void neighbor_start_watch(struct neighbor *neighbor);

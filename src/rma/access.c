@@ -48,6 +48,7 @@ static bool emulate(struct connection *conn, struct op *op)
     conn->queue.requests += answered;
     conn->queue.unordered += kind == OP_GET;
     conn->delivery.wrote |= !answered;
+    conn->delivery.unanswered += !answered;
     conn->counters.bytes_sent += body;
     conn->counters.accesses++;
     return true;

@@ -1,6 +1,7 @@
 #include "rma/target.h"
 
 #include "connection/body.h"
+#include "connection/neighbor.h"
 #include "connection/queue.h"
 #include "connection/sweep.h"
 #include "connection/transmit.h"
@@ -22,6 +23,8 @@ static void answer(struct connection *conn, uint64_t id, weft_status status, uin
         transmit_reply(conn, id, status, value);
     else if (!conn->delivery.their_fault && status != WEFT_ERR_CANCELED)
         conn->delivery.their_fault = (int16_t)status;
+    if (!id)
+        neighbor_count_served(conn);
 }
 
 void target_notify(struct connection *conn, const struct view *view, uint64_t offset,

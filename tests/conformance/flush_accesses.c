@@ -1,6 +1,8 @@
 /* A flush for which messages need only have left. */
 #include "support/domains.h"
 
+#include <string.h>
+
 static weft_status flush_accesses(struct side *side, weft_endpoint *endpoint)
 {
     weft_op op = {0};
@@ -58,6 +60,27 @@ TEST(after_messages_and_native_puts_it_needs_nothing_from_the_peer, .sides = 1, 
     owner->computing = false;
     CHECK_OK(finish(side, &whole));
     CHECK_OK(recv_message(owner, NULL, 1, 8));
+    window_close(&window);
+}
+
+TEST(it_needs_no_neighbor_for_what_that_has_served_but_hears_of_a_failure, .sides = 1,
+     .needs = PROCESSES)
+{
+    weft_endpoint *to;
+    weft_endpoint_info info;
+    struct side *owner = companion_connected(side, &to);
+    struct window window = window_open(owner, REGISTERED, 8, WEFT_ACCESS_ALL, NULL);
+    CHECK_OK(import_key(side, to, window.key, NULL));
+    weft_endpoint_query(to, &info);
+    for (uint64_t round = 0; round < 3; round++) {
+        bool fails = round == 1;
+        CHECK_OK(weft_atomic64(to, window.key, fails ? 8 : 0, WEFT_ATOMIC_ADD, 1, 0, NULL, NULL));
+        CHECK_OK(send_message(side, to, 1, 8));
+        CHECK_OK(recv_message(owner, NULL, 1, 8));
+        owner->computing = !fails && !strcmp(info.single_copy, "yes");
+        CHECK_STATUS(flush_accesses(side, to), fails ? WEFT_ERR_ACCESS : WEFT_OK);
+        owner->computing = false;
+    }
     window_close(&window);
 }
 
