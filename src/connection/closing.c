@@ -89,7 +89,9 @@ static bool drain(struct connection *conn)
 
 bool closing_advance(struct connection *conn)
 {
-    if (!list_empty(&conn->closes) && list_linked(&op_at(conn->closes.previous)->due.node))
+    /* Once closed it must end now, or the peer's hang-up would look like a failure. */
+    if (conn->state != CONNECTION_CLOSED && !list_empty(&conn->closes) &&
+        list_linked(&op_at(conn->closes.previous)->due.node))
         return false;
     if (!conn->wants_close && conn->state <= CONNECTION_OPEN)
         return flush_instead(conn);

@@ -224,6 +224,41 @@ static weft_endpoint *retain_the_sender(struct side *side, weft_endpoint *to)
     return sender;
 }
 
+static void close_from_callback(weft_op *timer)
+{
+    struct party **pair = timer->context;
+    start_close(pair[0], 0);
+    turn(pair[1]->side);
+}
+
+/* From a callback, it is new in the very round that may bring the peer's hang-up. */
+TEST(a_second_close_may_start_at_any_step_of_the_first, .sides = 1, .needs = PROCESSES)
+{
+    for (int between = 0; between <= CLOSE_TURNS; between++) {
+        struct party parties[2], *again = &parties[between % 2], *other = &parties[!(between % 2)];
+        note("%d turns between", between);
+        parties_open(side, parties);
+        post(&parties[0], 8, 0);
+        CHECK_OK(flush_endpoint(side, parties[0].handle));
+        run_until_quiet(side);
+        for (int i = 0; i < 2; i++) {
+            weft_endpoint_close(parties[i].handle, NULL);
+            parties[i].handle = NULL;
+        }
+        alternate(parties, between);
+        again->handle = connect_to(again->side, other->side);
+        post(again, 8, 0);
+        weft_op timer = {.callback = close_from_callback,
+                         .context = (struct party *[]){again, other}};
+        weft_timer(again->side->worker, 0, &timer);
+        while (again->handle)
+            turn(again->side);
+        other->handle = connect_to(other->side, again->side);
+        CHECK_OK(finish(side, &again->close.op));
+        parties_finish(parties);
+    }
+}
+
 TEST(a_close_and_a_connect_with_no_progress_between_go_unnoticed, .sides = 1, .needs = PROCESSES)
 {
     struct side *client = companion_open(side, NULL);
