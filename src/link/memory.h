@@ -38,8 +38,8 @@ struct link_access {
     weft_atomic atomic; /* ADD or COMPARE_SWAP; the core builds the others */
     uint64_t operand, compare;
     void *token; /* for `accessed` */
-    /* Another follows at once, so the device need not hear of this one until the link gets one that
-     * is the last, or that it does not take. */
+    /* Another of the same list follows before any other call, so the device need not hear of this
+     * one until the link gets one that is the last, or that it does not take. */
     bool more;
 };
 

@@ -124,6 +124,8 @@ static weft_status start_on_device(struct connection *conn, struct op *op,
 void access_done_natively(struct connection *conn, struct op *op, weft_status status, uint64_t old)
 {
     conn->queue.unordered--;
+    /* A list goes on at `writable`, when the link has room for many blocks. */
+    bool amid_list = op->flags & OP_PART && conn->queue.unordered;
     conn->queue.fenced &= !(op->flags & OP_EXCLUSIVE);
     if (status == WEFT_OK && op->flags & OP_EXCLUSIVE && old != op->data) {
         op->data = old;
@@ -139,7 +141,8 @@ void access_done_natively(struct connection *conn, struct op *op, weft_status st
         conn->counters.accesses += !(op->flags & OP_PART);
         end_access(conn, op, status);
     }
-    queue_pump(conn);
+    if (!amid_list)
+        queue_pump(conn);
 }
 
 /* ---- The head of the queue ---- */

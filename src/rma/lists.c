@@ -4,18 +4,18 @@
 #include "memory/view.h"
 #include "rma/parts.h"
 
-/* Returns NULL, having failed the peer, if memory ran out. */
-static struct op *part_new(struct connection *conn, const struct op *op, size_t length, size_t room)
+/* From so many blocks on, of such a mean length, frames need far fewer work requests. */
+enum { PACKED_COUNT_MIN = 16, PACKED_MEAN_MAX = 1024 };
+
+/* Returns NULL if memory ran out. */
+static struct op *part_new(struct connection *conn, const struct op *op, size_t room)
 {
     struct op *part = op_new(conn->worker, conn->endpoint, op->list.reads ? OP_GET : OP_PUT, room);
-    if (!part) {
-        connection_no_memory(conn);
-        return NULL;
+    if (part) {
+        part->flags = OP_PART;
+        part->sequence = op->sequence;
+        part->part_of = op->id;
     }
-    part->flags = OP_PART;
-    part->sequence = op->sequence;
-    part->length = length;
-    part->part_of = op->id;
     return part;
 }
 
@@ -27,29 +27,46 @@ static void count_part(struct connection *conn, struct op *op, struct blocks res
     parts_started(conn, op, length);
 }
 
-/* Returns WEFT_PENDING once the device has all, or else why it did not take the next. */
+/* True if the next blocks are short, and would be copied for the device anyway. */
+static bool is_better_packed(struct connection *conn, const struct op *op)
+{
+    struct blocks rest = op->rest, each = rest;
+    size_t length = op->length, count = blocks_skip(&rest, &length, LIST_ENTRIES);
+    weft_block first = blocks_take(&each, op->length);
+    return count >= PACKED_COUNT_MIN && length <= count * PACKED_MEAN_MAX &&
+           !view_holding(conn->worker, first.buffer, first.length);
+}
+
+/* Returns WEFT_PENDING if the device has taken all that it was offered, or else why not. Each part
+ * is made one step early, since `more` is a promise. */
 static weft_status start_on_device(struct connection *conn, struct op *op,
                                    const struct remote *remote)
 {
-    weft_status status = WEFT_PENDING;
-    while (op->length && status == WEFT_PENDING) {
+    struct op *part = part_new(conn, op, 0);
+    if (!part) {
+        connection_no_memory(conn);
+        return WEFT_ERR_AGAIN;
+    }
+    for (struct op *next; part; part = next) {
         struct blocks rest = op->rest;
         weft_block block = blocks_take(&rest, op->length);
-        struct op *part = part_new(conn, op, block.length, 0);
-        if (!part)
-            return WEFT_ERR_AGAIN;
+        next = block.length < op->length ? part_new(conn, op, 0) : NULL;
+        part->length = block.length;
         part->cursor = cursor_of(block.buffer, block.length);
-        status = device_access(conn, part,
-                               &(struct link_access){.verb = op->list.reads ? LINK_GET : LINK_PUT,
-                                                     .remote = &remote->link,
-                                                     .offset = block.offset,
-                                                     .more = block.length < op->length});
-        if (status == WEFT_PENDING)
-            count_part(conn, op, rest, block.length);
-        else
+        struct link_access access = {.verb = op->list.reads ? LINK_GET : LINK_PUT,
+                                     .remote = &remote->link,
+                                     .offset = block.offset,
+                                     .more = next != NULL};
+        weft_status status = device_access(conn, part, &access);
+        if (status != WEFT_PENDING) {
             op_end(part, WEFT_OK);
+            if (next)
+                op_end(next, WEFT_OK);
+            return status;
+        }
+        count_part(conn, op, rest, block.length);
     }
-    return status;
+    return WEFT_PENDING;
 }
 
 /* Each frame has the extent of the whole list, so that the owner refuses all or none. */
@@ -60,9 +77,12 @@ static bool send_frame(struct connection *conn, struct op *op)
     struct blocks rest = op->rest, each = rest;
     size_t length = min_size(op->length, SLICE_MAX);
     size_t count = blocks_skip(&rest, &length, LIST_ENTRIES);
-    struct op *part = part_new(conn, op, length, count * sizeof(struct iovec));
-    if (!part)
+    struct op *part = part_new(conn, op, count * sizeof(struct iovec));
+    if (!part) {
+        connection_no_memory(conn);
         return false;
+    }
+    part->length = length;
     bool reads = op->list.reads, identified = transmit_identify(conn, part);
     struct iovec *pieces = (struct iovec *)op_room(part);
     part->cursor = (struct cursor){.next = pieces, .count = count};
@@ -90,8 +110,8 @@ bool lists_start(struct connection *conn, struct op *op, const struct remote *re
 {
     if (!transmit_identify(conn, op))
         return false;
-    weft_status status =
-        remote && op->length ? start_on_device(conn, op, remote) : WEFT_ERR_UNSUPPORTED;
+    bool native = remote && op->length && !is_better_packed(conn, op);
+    weft_status status = native ? start_on_device(conn, op, remote) : WEFT_ERR_UNSUPPORTED;
     if (status == WEFT_ERR_AGAIN || (status != WEFT_PENDING && !send_frame(conn, op)))
         return false;
     if (!op->length)

@@ -45,7 +45,7 @@ endif()
 
 # ---- The transports, unchanged, between processes ----
 
-add_executable(mlx5-suite transports.c crowd.c)
+add_executable(mlx5-suite transports.c crowd.c lists.c ../verbs/counted_lists.c)
 target_link_libraries(mlx5-suite PRIVATE mlx5-model weft_harness)
 add_dependencies(mlx5-suite weft-mlx5)
 

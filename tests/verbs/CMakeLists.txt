@@ -16,8 +16,9 @@ target_link_libraries(test-verbs-absent PRIVATE weft PkgConfig::CMOCKA ${CMAKE_D
 add_dependencies(test-verbs-absent weft-rdma)
 add_test(NAME verbs-absent COMMAND ${WEFT_TEST_SUPPORT}/isolate.sh $<TARGET_FILE:test-verbs-absent>)
 
-add_executable(weft-verbs-suite choice.c guest.c memory.c rc.c routes.c ud.c)
-target_link_libraries(weft-verbs-suite PRIVATE weft_harness)
+add_executable(weft-verbs-suite choice.c counted_lists.c guest.c memory.c rc.c routes.c ud.c)
+target_link_libraries(weft-verbs-suite PRIVATE weft_harness ${CMAKE_DL_LIBS})
+target_link_options(weft-verbs-suite PRIVATE LINKER:--export-dynamic-symbol=ibv_create_qp)
 add_dependencies(weft-verbs-suite weft-rdma)
 
 # ---- InfiniBand addressing, which only the model of an adapter has ----
@@ -80,7 +81,7 @@ add_guest(ud rxe 1 ud)
 add_guest(ud-own rxe 1 ud_own ud_faults ud_orphans)
 
 guest_command(iwarp siw rc ${suite})
-guest_command(iwarp_own siw rc ${own} *ports_that_tcp_holds)
+guest_command(iwarp_own siw rc ${own} *ports_that_tcp_holds *few_posts)
 add_guest(iwarp siw 1 iwarp iwarp_own)
 
 # A lost disconnect delays the news of a death on rc too.

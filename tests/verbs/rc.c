@@ -1,6 +1,9 @@
 /* What only rc does: native accesses, and one shared receive queue for many peers. */
+#include "counted_lists.h"
 #include "guest.h"
 
+#include <dlfcn.h>
+#include <infiniband/verbs.h>
 #include <netinet/in.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -49,6 +52,42 @@ TEST(puts_and_gets_need_no_call_from_the_owner)
     if (side->rank == 0)
         CHECK_FILLED(window.bytes, MIB, MIB);
     window_close(&window);
+}
+
+static struct device_work posted;
+static int (*driver_post)(struct ibv_qp *, struct ibv_send_wr *, struct ibv_send_wr **);
+
+static int counting_post(struct ibv_qp *qp, struct ibv_send_wr *first, struct ibv_send_wr **refused)
+{
+    posted.doorbells++;
+    for (const struct ibv_send_wr *request = first; request; request = request->next) {
+        posted.requests++;
+        posted.completions += (request->send_flags & IBV_SEND_SIGNALED) != 0;
+    }
+    return driver_post(qp, first, refused);
+}
+
+/* ibv_post_send() is inline, and calls through the context of the queue pair. */
+__attribute__((visibility("default"))) struct ibv_qp *
+ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
+{
+    void *library = dlopen("libibverbs.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    __typeof__(ibv_create_qp) *create = dlsym(library, "ibv_create_qp");
+    dlclose(library);
+    if (pd->context->ops.post_send != counting_post)
+        driver_post = pd->context->ops.post_send;
+    pd->context->ops.post_send = counting_post;
+    return create(pd, qp_init_attr);
+}
+
+static struct device_work count_posts(void)
+{
+    return posted;
+}
+
+TEST(a_list_takes_few_posts)
+{
+    check_counted_lists(side, count_posts, !on_iwarp());
 }
 
 static uint64_t apply(struct side *side, weft_key key, weft_atomic kind, uint64_t operand,

@@ -25,10 +25,13 @@ static void post_atomic(struct sender *sender, struct request *request, bool swa
     dc_post(sender, request, swap ? MLX5_OPCODE_ATOMIC_CS : MLX5_OPCODE_ATOMIC_FA);
 }
 
-static void post_transfer(struct sender *sender, struct request *request,
-                          const struct link_access *access, const struct ibv_mr *memory,
-                          struct dc_pending *pending)
+/* Leaves the doorbell to end_chain(). A completion after half of the ring makes room for the next
+ * chain while the other half is under way. */
+static void add_transfer(struct dc_initiator *initiator, struct request *request,
+                         const struct link_access *access, const struct ibv_mr *memory,
+                         struct dc_pending *pending)
 {
+    struct sender *sender = &initiator->sender;
     uint32_t length = (uint32_t)access->length;
     bool put = access->verb == LINK_PUT;
     if (put && length <= PUT_INLINE_MAX) {
@@ -41,13 +44,36 @@ static void post_transfer(struct sender *sender, struct request *request,
         pending->staged = staging_begin(access, buffer);
         request_add_piece(&sender->ring, request, buffer, length, sender->key);
     }
-    dc_post(sender, request, put ? MLX5_OPCODE_RDMA_WRITE : MLX5_OPCODE_RDMA_READ);
+    pending->unsignalled = ++initiator->unrung != sender->depth / 2;
+    request_end(&sender->ring, request, put ? MLX5_OPCODE_RDMA_WRITE : MLX5_OPCODE_RDMA_READ,
+                !pending->unsignalled);
+    sender->posted++;
+    initiator->last = *request;
 }
 
-weft_status dc_access(struct link *base, const struct link_access *access)
+static void end_chain(struct dc_initiator *initiator)
 {
-    struct dc_link *link = dc_link_of(base);
-    const struct dc *dc = dc_of(base->transport);
+    struct sender *sender = &initiator->sender;
+    initiator->pending[sender_place(sender, sender->posted - 1)].unsignalled = false;
+    request_signal(&initiator->last);
+    send_ring_ring(&sender->ring, &initiator->last, initiator->unrung == 1);
+    if (initiator->unrung > 1)
+        initiator->chained = sender->posted;
+    initiator->unrung = 0;
+}
+
+/* While the last chain is under way, the next waits until half of the ring is free. */
+static bool is_too_soon(const struct dc_initiator *initiator, const struct link_access *access)
+{
+    const struct sender *sender = &initiator->sender;
+    uint32_t in_flight = sender->posted - sender->completed;
+    return access->more && !initiator->unrung && in_flight > sender->depth / 2 &&
+           initiator->chained - sender->completed - 1 < in_flight;
+}
+
+static weft_status start(struct dc_link *link, const struct link_access *access)
+{
+    const struct dc *dc = dc_of(link->link.transport);
     struct verbs_port *port = dc->adapter.port;
     struct verbs_target target = verbs_region_target(port->device, access);
     const struct ibv_mr *memory = verbs_region_local(port->device, access);
@@ -55,7 +81,7 @@ weft_status dc_access(struct link *base, const struct link_access *access)
         (access->verb == LINK_ATOMIC && !(dc->atomics && target.atomics)))
         return WEFT_ERR_UNSUPPORTED;
     struct dc_initiator *initiator = link->state == DC_OPEN ? dc_pool_claim(link) : NULL;
-    if (!initiator) {
+    if (!initiator || is_too_soon(initiator, access)) {
         link->blocked = true;
         return WEFT_ERR_AGAIN;
     }
@@ -69,8 +95,17 @@ weft_status dc_access(struct link *base, const struct link_access *access)
         post_atomic(sender, &request, access->atomic == WEFT_ATOMIC_COMPARE_SWAP, access->operand,
                     access->compare);
     else
-        post_transfer(sender, &request, access, memory, pending);
+        add_transfer(initiator, &request, access, memory, pending);
     return WEFT_PENDING;
+}
+
+weft_status dc_access(struct link *base, const struct link_access *access)
+{
+    struct dc_link *link = dc_link_of(base);
+    weft_status status = start(link, access);
+    if ((status != WEFT_PENDING || !access->more) && link->initiator && link->initiator->unrung)
+        end_chain(link->initiator);
+    return status;
 }
 
 void dc_access_done(struct dc_link *link, const struct dc_pending *pending, const uint8_t *buffer)

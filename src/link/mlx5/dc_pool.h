@@ -37,7 +37,7 @@ static inline struct dc_initiator *dc_pool_claim(struct dc_link *link)
     return turn_over || sender_full(&initiator->sender) ? NULL : initiator;
 }
 
-/* Every request is signalled, because any may be the last of its turn. */
+/* It is signalled, because it may be the last of its turn. */
 static inline void dc_post(struct sender *sender, const struct request *request, uint8_t opcode)
 {
     sender->posted++;

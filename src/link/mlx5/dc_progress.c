@@ -48,17 +48,21 @@ static void take_send_completion(struct dc *dc, const struct mlx5_cqe64 *entry)
         return; /* from before a recovery */
     struct dc_link *link = initiator->owner;
     struct sender *sender = &initiator->sender;
-    struct dc_pending *pending = &initiator->pending[sender_place(sender, sender->completed)];
     if (unlikely(completion_kind(entry) != MLX5_CQE_REQ)) {
-        fail_owner(link, pending->token, completion_syndrome(entry));
+        /* If a later request is the one that failed, the oldest is of the same list. */
+        fail_owner(link, initiator->pending[sender_place(sender, sender->completed)].token,
+                   completion_syndrome(entry));
         return;
     }
 
-    /* The place stays taken during the event, in which the core may post. */
-    if (pending->token && link->state == DC_OPEN)
-        dc_access_done(link, pending, sender_buffer(sender, sender->completed));
-    *pending = (struct dc_pending){0};
-    sender->completed++;
+    for (bool more = true; more; sender->completed++) {
+        struct dc_pending *pending = &initiator->pending[sender_place(sender, sender->completed)];
+        more = pending->unsignalled;
+        /* The place stays taken during the event, in which the core may post. */
+        if (pending->token && link->state == DC_OPEN)
+            dc_access_done(link, pending, sender_buffer(sender, sender->completed));
+        *pending = (struct dc_pending){0};
+    }
     dc_pool_return_if_idle(link);
     dc_link_resume(link);
 }

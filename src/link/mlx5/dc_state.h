@@ -29,12 +29,16 @@ struct dc_pending {
     void *token;
     struct staged_access staged; /* in the request's buffer */
     bool borrows;                /* the adapter uses the caller's own buffer */
+    bool unsignalled;            /* a later request of the same list has the completion */
 };
 
 struct dc_initiator {
     struct sender sender;
     struct dc_link *owner;
     uint32_t turn_start; /* sender.posted when it was given to its owner */
+    uint32_t unrung;     /* requests of a list that the adapter has yet to hear of */
+    struct request last; /* of those */
+    uint32_t chained;    /* sender.posted after the last chain of several */
     struct list idle;
     struct dc_pending pending[DC_DEPTH];
 };

@@ -131,6 +131,12 @@ static inline void request_end(struct send_ring *ring, const struct request *req
     ring->head += (request->segments + 3) / 4;
 }
 
+/* For a request that has ended, but that no doorbell has covered. */
+static inline void request_signal(const struct request *request)
+{
+    ((__be32 *)request->first)[2] = htobe32(MLX5_WQE_CTRL_CQ_UPDATE);
+}
+
 /* A register takes whole, aligned stores in rising order, which memcpy does not promise. */
 static inline void copy_to_register(const struct send_ring *ring, uint8_t *half,
                                     const struct request *request)

@@ -34,6 +34,7 @@ void complete_send(struct queue *queue, const struct work *work, enum syndrome s
     store_big(fields + 44, 4, syndrome ? 0 : work->length);
     fields[56] = work->opcode;
     store_big(fields + 60, 2, work->index);
+    model.counts.completions++;
     fields[63] = (syndrome ? FAILED_SEND : DONE_SEND) << 4;
     publish(queue->send_completions, queue, entry, syndrome);
 }

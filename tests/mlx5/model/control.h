@@ -8,4 +8,11 @@
 /* Raises an asynchronous event of the device or its port, in every context of this process. */
 void mlx5_model_raise(enum ibv_event_type type);
 
+/* Totals of this process. The model polls, so it may miss a doorbell, but no completion. */
+struct mlx5_model_counts {
+    uint64_t requests, doorbells, completions;
+};
+
+struct mlx5_model_counts mlx5_model_count(void);
+
 #endif

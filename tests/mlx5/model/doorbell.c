@@ -67,6 +67,7 @@ static struct work *fetch_one(struct queue *queue, uint16_t record)
         work->planted = SYNDROME_LOCAL_OPERATION;
     list_append(&queue->waiting, &work->node);
     queue->fetched += blocks;
+    model.counts.requests++;
     return work;
 }
 
@@ -78,6 +79,7 @@ static void fetch_to(struct queue *queue, uint64_t doorbell, uint16_t record)
     REQUIRE(queue->state >= IBV_QPS_RTS, "a doorbell before RTS");
     REQUIRE((int16_t)(record - index) > 0, "a doorbell for %#x, but the record is %#x", index,
             record);
+    model.counts.doorbells++;
     if ((int16_t)(index - queue->fetched) < 0)
         return; /* the other half, written later, was read first */
 

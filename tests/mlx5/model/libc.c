@@ -143,6 +143,14 @@ EXPORTED void mlx5_model_raise(enum ibv_event_type type)
             syscall(SYS_write, contexts[fd]->async_fd, &event, sizeof event);
 }
 
+EXPORTED struct mlx5_model_counts mlx5_model_count(void)
+{
+    pthread_mutex_lock(&model.lock);
+    struct mlx5_model_counts counts = model.counts;
+    pthread_mutex_unlock(&model.lock);
+    return counts;
+}
+
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): libc's names are reserved */
 
 EXPORTED int open(const char *path, int flags, ...)

@@ -11,6 +11,7 @@
 #include "base/list.h"
 #include "base/map.h"
 #include "base/timer.h"
+#include "control.h"
 
 #include <infiniband/verbs.h>
 #include <pthread.h>
@@ -196,6 +197,7 @@ struct model {
     uint32_t node; /* this adapter's number, which is also its LID */
     struct map objects, numbers;
     struct list queues, completions;
+    struct mlx5_model_counts counts;
 };
 
 extern struct model model;

@@ -9,7 +9,7 @@ enum {
 
     /* A long access goes in pieces, whose completions show that the peer is alive. */
     PIECES = 16,
-    PIECE_MIN = 256 << 10,
+    PIECE_MIN = RC_SIGNAL_BYTES,
     PIECE_MAX = 16 << 20,
 };
 
@@ -33,36 +33,39 @@ size_t rc_share(struct link *link, const struct link_memory *memory, void *regis
     return verbs_region_share(qp->group->device, registration, descriptor);
 }
 
-/* The last piece of an access. On iWARP a write completes before it has arrived, so there a
- * read that follows it has the last word. */
-static void post_last(struct rc_qp *qp, struct ibv_send_wr *request, struct send_slot slot)
+static unsigned room_for_accesses(const struct rc_qp *qp)
 {
-    bool unconfirmed = qp->iwarp && request->opcode == IBV_WR_RDMA_WRITE;
-    slot.work = unconfirmed ? RC_WORK_PIECE : RC_WORK_ACCESS;
-    rc_qp_post(qp, request, slot);
-    if (unconfirmed && !qp->broken)
-        rc_qp_post_ping(qp, (struct send_slot){.work = RC_WORK_ACCESS, .token = slot.token});
+    unsigned room = rc_qp_room(qp) - qp->group->rc->chain.count;
+    return room > FRAME_SLOTS ? room - FRAME_SLOTS : 0;
 }
 
-void rc_transfer_advance(struct rc_qp *qp)
+static void add_pieces(struct rc_qp *qp)
 {
     struct rc_transfer *transfer = &qp->transfer;
-    while (transfer->remaining && rc_qp_room(qp) > FRAME_SLOTS && !qp->broken) {
+    while (transfer->remaining && room_for_accesses(qp)) {
         size_t length = min_size(transfer->remaining, transfer->piece);
         struct ibv_sge piece = {(uintptr_t)transfer->local, (uint32_t)length, transfer->local_key};
         struct ibv_send_wr request = {.opcode = transfer->opcode,
                                       .sg_list = &piece,
                                       .num_sge = 1,
                                       .wr.rdma = {transfer->target.address, transfer->target.key}};
-        struct send_slot slot = {.work = RC_WORK_PIECE, .token = transfer->token, .exposed = true};
         transfer->local += length;
         transfer->target.address += length;
         transfer->remaining -= length;
-        if (transfer->remaining)
-            rc_qp_post(qp, &request, slot);
-        else
-            post_last(qp, &request, slot);
+        rc_chain_add(
+            qp, &request,
+            (struct send_slot){.work = transfer->remaining ? RC_WORK_PIECE : RC_WORK_ACCESS,
+                               .token = transfer->token,
+                               .exposed = true});
     }
+}
+
+void rc_transfer_advance(struct rc_qp *qp)
+{
+    if (likely(!qp->transfer.remaining))
+        return;
+    add_pieces(qp);
+    rc_chain_post(qp);
 }
 
 static weft_status start_direct(struct rc_qp *qp, const struct link_access *access,
@@ -81,7 +84,7 @@ static weft_status start_direct(struct rc_qp *qp, const struct link_access *acce
         .token = access->token,
         .piece = min_size(piece, qp->port->state.max_msg_sz),
     };
-    rc_transfer_advance(qp);
+    add_pieces(qp);
     return WEFT_PENDING;
 }
 
@@ -95,7 +98,7 @@ static weft_status start_inline(struct rc_qp *qp, const struct link_access *acce
                                   .num_sge = 1,
                                   .send_flags = IBV_SEND_INLINE,
                                   .wr.rdma = {target.address, target.key}};
-    post_last(qp, &request, (struct send_slot){.token = access->token});
+    rc_chain_add(qp, &request, (struct send_slot){.work = RC_WORK_ACCESS, .token = access->token});
     return WEFT_PENDING;
 }
 
@@ -120,11 +123,20 @@ static weft_status start_staged(struct rc_qp *qp, const struct link_access *acce
         request.wr.rdma.remote_addr = target.address;
         request.wr.rdma.rkey = target.key;
     }
-    post_last(qp, &request,
-              (struct send_slot){.buffer = buffer,
-                                 .token = access->token,
-                                 .staged = staging_begin(access, buffer->bytes)});
+    rc_chain_add(qp, &request,
+                 (struct send_slot){.work = RC_WORK_ACCESS,
+                                    .buffer = buffer,
+                                    .token = access->token,
+                                    .staged = staging_begin(access, buffer->bytes)});
     return WEFT_PENDING;
+}
+
+/* While the last chain is under way, the next waits until a batch fits. */
+static bool has_room(const struct rc_qp *qp, const struct link_access *access)
+{
+    bool follows = access->more && !qp->group->rc->chain.count &&
+                   qp->chained - qp->retired - 1 < qp->posted - qp->retired;
+    return !qp->transfer.remaining && room_for_accesses(qp) >= (follows ? RC_BATCH : 1);
 }
 
 static weft_status start(struct rc_qp *qp, const struct link_access *access)
@@ -134,7 +146,7 @@ static weft_status start(struct rc_qp *qp, const struct link_access *access)
 
     if (access->verb == LINK_ATOMIC ? !target.atomics : !access->registration && !fits)
         return WEFT_ERR_UNSUPPORTED;
-    if (qp->transfer.remaining || rc_qp_room(qp) <= FRAME_SLOTS)
+    if (!has_room(qp, access))
         return WEFT_ERR_AGAIN;
     if (access->verb == LINK_ATOMIC)
         return start_staged(qp, access, target);
@@ -148,6 +160,8 @@ weft_status rc_access(struct link *link, const struct link_access *access)
 {
     struct rc_link *own = rc_link_of(link);
     weft_status status = rc_qp_usable(own->qp) ? start(own->qp, access) : WEFT_ERR_AGAIN;
+    if (own->qp && (status != WEFT_PENDING || !access->more))
+        rc_chain_post(own->qp);
     own->blocked |= status == WEFT_ERR_AGAIN;
     return status;
 }

@@ -35,14 +35,17 @@ static void drain(struct srq_group *group)
         continue;
 }
 
-/* Soft iWARP completes a send ahead of an earlier read, so a signalled slot waits for its own. */
+/* Soft iWARP completes a send ahead of an earlier read, so a signalled slot waits for its own. An
+ * access has succeeded only once it is known to have arrived. */
 static void retire_slots(struct rc_qp *qp)
 {
     while (qp->retired != qp->executed) {
         const struct send_slot *slot = &qp->slots[qp->retired % RC_SEND_DEPTH];
-        if (slot->signalled && !slot->completed)
+        bool unsure = slot->work == RC_WORK_ACCESS && slot->status == IBV_WC_SUCCESS &&
+                      (int32_t)(qp->arrived - qp->retired) <= 0;
+        if ((slot->signalled && !slot->completed) || (unsure && !qp->broken))
             break;
-        if (slot->work >= RC_WORK_PIECE && qp->link)
+        if (slot->work >= RC_WORK_PIECE && qp->link && !unsure)
             rc_access_finish(qp->link, slot);
         rc_qp_retire_oldest(qp);
     }

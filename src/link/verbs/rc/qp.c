@@ -115,7 +115,7 @@ static bool start_closing(struct rc_qp *qp)
         return false;
     qp->state = RC_CLOSING;
     if ((!rc_send_goodbye(qp) || qp->iwarp) && !qp->broken && rc_qp_room(qp))
-        rc_qp_post_ping(qp, (struct send_slot){.work = RC_WORK_PING});
+        rc_qp_post_ping(qp);
     loop_start_timer(loop_of(qp), &qp->timer,
                      qp->group->rc->transport.host->settings->peer_timeout);
     return true;

@@ -11,8 +11,13 @@ __attribute__((format(printf, 3, 4))) void rc_qp_break(struct rc_qp *qp, weft_st
 /* There must be room. A request that cannot be posted breaks the QP. */
 void rc_qp_post(struct rc_qp *qp, struct ibv_send_wr *request, struct send_slot slot);
 
+/* Accesses wait in the chain until it is posted, and few are signalled. There must be room for one
+ * more than were added. */
+void rc_chain_add(struct rc_qp *qp, const struct ibv_send_wr *request, struct send_slot slot);
+void rc_chain_post(struct rc_qp *qp);
+
 /* Reads the peer's ping buffer. That needs only its adapter, and follows all earlier requests. */
-void rc_qp_post_ping(struct rc_qp *qp, struct send_slot slot);
+void rc_qp_post_ping(struct rc_qp *qp);
 void rc_qp_ping(struct rc_qp *qp);
 
 /* Notes one batch of the group's send completions, and returns its size. */

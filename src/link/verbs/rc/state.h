@@ -24,6 +24,11 @@ enum {
     RC_SHORT_BUFFERS = 4,   /* that each QP has to itself */
     RC_CONTROL_SLOTS = 3,   /* of the send queue: kept for credits, a ping and the goodbye */
 
+    /* A chain has a completion after so many requests, which makes room for the next chain; or
+     * after so many bytes, which shows that the peer is alive. */
+    RC_BATCH = 24,
+    RC_SIGNAL_BYTES = 256 << 10,
+
     /* Receives that a peer may fill. Each has the least; busy ones borrow from the group. */
     RC_WINDOW_FIRST = 16,
     RC_WINDOW_MAX = 64,
@@ -34,6 +39,35 @@ enum {
 struct rc_peer_slot {
     struct list node;
     uint64_t peer_id; /* 0 if it is not known */
+};
+
+enum rc_work {
+    RC_WORK_FRAME,
+    RC_WORK_PING,
+    RC_WORK_PIECE,  /* of an access that another slot ends */
+    RC_WORK_ACCESS, /* its last piece */
+};
+
+/* What is remembered about a request in the send queue. */
+struct send_slot {
+    struct staging_buffer *buffer; /* given back when it has completed */
+    void *token;
+    struct staged_access staged;
+    uint8_t work;   /* enum rc_work */
+    uint8_t status; /* enum ibv_wc_status */
+    bool signalled; /* it needs a completion of its own */
+    bool exposed;   /* the device uses the caller's memory */
+    bool completed;
+};
+
+/* Requests of one QP that will be posted together. It is empty except between two accesses of a
+ * list, so all QPs share one. */
+struct rc_chain {
+    unsigned count;
+    size_t unsignalled_bytes; /* at the end */
+    struct ibv_send_wr requests[RC_SEND_DEPTH];
+    struct ibv_sge pieces[RC_SEND_DEPTH];
+    struct send_slot slots[RC_SEND_DEPTH];
 };
 
 struct rc_transport {
@@ -48,6 +82,7 @@ struct rc_transport {
     unsigned qps;
     struct list peer_slots;
     uint8_t inline_frame[RC_INLINE_MAX];
+    struct rc_chain chain;
 };
 
 struct srq_group {
@@ -64,25 +99,6 @@ struct srq_group {
     struct rx_credit_pool rx_credits;
     uint64_t grow_after; /* registering has failed, and is not tried again before this time */
     bool broken;
-};
-
-enum rc_work {
-    RC_WORK_FRAME,
-    RC_WORK_PING,
-    RC_WORK_PIECE,  /* of an access, with more to follow */
-    RC_WORK_ACCESS, /* its last piece */
-};
-
-/* What is remembered about a request in the send queue. */
-struct send_slot {
-    struct staging_buffer *buffer; /* given back when it has completed */
-    void *token;
-    struct staged_access staged;
-    uint8_t work;   /* enum rc_work */
-    uint8_t status; /* enum ibv_wc_status */
-    bool signalled; /* it needs a completion of its own */
-    bool exposed;   /* the device uses the caller's memory */
-    bool completed;
 };
 
 /* The part of a put or get that has not been posted. */
@@ -127,6 +143,7 @@ struct rc_qp {
     /* Requests before `retired` are forgotten, and those before `executed` are done. */
     uint32_t retired, executed, posted;
     uint32_t needed;           /* after the last that is no ping */
+    uint32_t chained;          /* after the last chain of several */
     uint32_t arrived;          /* the peer's adapter is known to have those before this */
     unsigned unsignalled;      /* in a row, at the end */
     unsigned exposed, buffers; /* slots that are so, and that hold one */
