@@ -50,6 +50,8 @@ foreach(place shm tcp two-hosts)
     add_jobs(ucx-${place}-pair ${where} JOBS netpipe perftest)
     add_jobs(ucx-${place}-mpich ${where} --mpi mpich JOBS program threads netpipe scalapack)
 endforeach()
+add_jobs(ucx-busy-target-openmpi shm --ranks 4 JOBS busy_target)
+add_jobs(ucx-busy-target-mpich shm --mpi mpich JOBS busy_target)
 add_jobs(ucx-other-host tcp --two-hosts --ranks 4 JOBS elsewhere)
 add_jobs(ucx-udp udp --ranks 4 JOBS program)
 

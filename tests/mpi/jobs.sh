@@ -40,6 +40,14 @@ job_allocated() {
     expect_accesses
 }
 
+# Only a job's first step finds the ranks unconnected.
+job_busy_target() {
+    run_steps 'busy_target*'
+    expect_accesses
+    run_steps 'busy_target*fence'
+    run_steps 'busy_target*' multiple
+}
+
 job_shmem() {
     launch "$(built shmem oshcc "$here/shmem.c")"
     expect 1 "^passed with $ranks PEs" output

@@ -6,6 +6,7 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 int rank, size, partner;
 bool leader;
@@ -80,6 +81,8 @@ int main(int argc, char **argv)
     count += run_steps(accumulate_steps, pattern);
     count += run_steps(progress_steps, pattern);
     count += run_steps(host_steps, pattern);
+    if (strstr(pattern, "busy_target")) /* they hold only on shm, so they must be named */
+        count += run_steps(busy_target_steps, pattern);
     CHECK(count > 0);
     MPI_Finalize();
     if (rank == 0)

@@ -36,6 +36,6 @@ struct step {
 
 /* Each list ends with a NULL name. */
 extern const struct step message_steps[], collective_steps[], window_steps[], accumulate_steps[],
-    progress_steps[], host_steps[];
+    progress_steps[], host_steps[], busy_target_steps[];
 
 #endif

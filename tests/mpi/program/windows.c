@@ -3,6 +3,7 @@
 
 #include <stdint.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 enum { WINDOW_SIZE = 1 << 19 };
 
@@ -174,7 +175,30 @@ static void neighbours_meet_in_an_allocated_window(void)
     MPI_Win_free(&window);
 }
 
+/* The guard of `weft run` connects the ranks through a job's first windows, so these come first. */
+static void a_window_may_be_empty_or_reserved_or_without_locks(void)
+{
+    MPI_Info info;
+    int *memory = allocate(64);
+    MPI_Info_create(&info);
+    MPI_Info_set(info, "no_locks", "true");
+    MPI_Win_create(memory, 64, 1, info, WORLD, &window);
+    MPI_Info_free(&info);
+    MPI_Win_fence(MPI_MODE_NOPRECEDE, window);
+    MPI_Put(&size, 1, MPI_INT, partner, 0, 1, MPI_INT, window);
+    MPI_Win_fence(MPI_MODE_NOSUCCEED, window);
+    CHECK(*memory == size);
+    window_close(memory);
+
+    void *reserved = mmap(NULL, WINDOW_SIZE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    MPI_Win_create(leader ? reserved : NULL, leader ? WINDOW_SIZE : 0, 1, MPI_INFO_NULL, WORLD,
+                   &window);
+    MPI_Win_free(&window);
+    munmap(reserved, WINDOW_SIZE);
+}
+
 const struct step window_steps[] = {
+    STEP(a_window_may_be_empty_or_reserved_or_without_locks),
     STEP(put_and_get_between_fences),
     STEP(a_flushed_put_is_visible),
     STEP(fetch_and_add_gives_each_ticket_once),

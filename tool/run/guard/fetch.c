@@ -29,9 +29,7 @@ void fetch_distrust_open_mpi(void *library)
     for (size_t i = 0; i < SOUND_COUNT; i++) {
         char name[64];
         snprintf(name, sizeof name, "ompi_mpi_%s", sound_names[i]);
-        /* A program that names a type has its own copy, which is then the one in use. */
-        void *type = dlsym(RTLD_DEFAULT, name);
-        sound_types[i] = (handle)(type ? type : dlsym(library, name));
+        sound_types[i] = open_mpi_handle(library, name);
     }
     detour = dlsym(library, "PMPI_Get_accumulate");
 }

@@ -49,6 +49,9 @@ void *allocate(size_t length);
 
 bool is_set_to(const char *name, const char *value);
 
+/* Returns one of Open MPI's predefined handles, by the name of its object. */
+handle open_mpi_handle(void *library, const char *name);
+
 /* Prints a line on standard error. */
 void explain(const char *what, const char *way_out);
 
@@ -56,5 +59,10 @@ void explain(const char *what, const char *way_out);
 
 /* Keeps MPI_Fetch_and_op from the faults of osc/ucx from now on. */
 void fetch_distrust_open_mpi(void *library);
+
+/* ---- neighbors.c ---- */
+
+/* Says, inside MPI_Init, that this is Open MPI. */
+void neighbors_note_open_mpi(void *library, bool through_ucx);
 
 #endif

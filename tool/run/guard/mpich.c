@@ -9,6 +9,8 @@
 static const struct abi own_abi = {.handle_size = sizeof(int),
                                    .byte = 0x4c00010d,
                                    .info_null = 0x1c000000,
+                                   .lock_shared = 235,
+                                   .mode_nosucceed = 16384,
                                    .proc_null = -1,
                                    .comm_type_shared = 1,
                                    .win_create_flavor = 0x66000007,
@@ -19,6 +21,8 @@ static const struct abi own_abi = {.handle_size = sizeof(int),
 static const struct abi standard_abi = {.handle_size = sizeof(void *),
                                         .byte = 0x247,
                                         .info_null = 0x130,
+                                        .lock_shared = 302,
+                                        .mode_nosucceed = 16384,
                                         .proc_null = -3,
                                         .comm_type_shared = 221,
                                         .win_create_flavor = 604,
@@ -45,9 +49,9 @@ int comm_size(handle comm, int *rank)
     return refused ? 0 : size;
 }
 
-int gather(handle comm, int size, const void *own, size_t length, void **all)
+int gather(const struct abi *abi, handle comm, int size, const void *own, size_t length, void **all)
 {
-    handle byte = misled_mpich()->byte;
+    handle byte = abi->byte;
     *all = allocate((size_t)size * length);
     int error = CALL(Allgather, const void *, int, handle, void *, int, handle,
                      handle)(own, (int)length, byte, *all, (int)length, byte, comm);
@@ -56,9 +60,8 @@ int gather(handle comm, int size, const void *own, size_t length, void **all)
     return error;
 }
 
-bool info_says(handle info, const char *key, const char *value)
+bool info_says(const struct abi *abi, handle info, const char *key, const char *value)
 {
-    const struct abi *abi = misled_mpich();
     char text[32];
     int found = 0;
     return !is_same(abi, info, abi->info_null) &&
@@ -95,9 +98,9 @@ static int split_type(int (*next)(handle, int, int, handle, void *), handle comm
         bool by_host;
     } own = {this_host(), type == abi->comm_type_shared ||
                               (type != MPI_UNDEFINED &&
-                               info_says(info, "mpi_hw_resource_type", "mpi_shared_memory"))};
+                               info_says(abi, info, "mpi_hw_resource_type", "mpi_shared_memory"))};
     void *all;
-    int error = gather(comm, size, &own, sizeof own, &all);
+    int error = gather(abi, comm, size, &own, sizeof own, &all);
     if (error)
         return error;
     const struct wish *wishes = all;

@@ -16,6 +16,7 @@ enum { MPI_UNDEFINED = -32766 };
 struct abi {
     size_t handle_size;
     handle byte, info_null;
+    int lock_shared, mode_nosucceed;
     int proc_null, comm_type_shared, win_create_flavor, win_flavor_shared, err_rma_shared;
 };
 
@@ -23,6 +24,11 @@ struct abi {
 static inline bool is_same(const struct abi *abi, handle one, handle other)
 {
     return abi->handle_size == sizeof(int) ? (int)one == (int)other : one == other;
+}
+
+static inline handle handle_at(const struct abi *abi, const void *place)
+{
+    return abi->handle_size == sizeof(int) ? *(const unsigned *)place : *(const handle *)place;
 }
 
 /* NULL unless this process has an MPICH that takes its ranks to be alone. */
@@ -35,9 +41,10 @@ const struct abi *misled_mpich(void);
 int comm_size(handle comm, int *rank);
 
 /* Gives a new array of each rank's `length` bytes, unless it returns an error. */
-int gather(handle comm, int size, const void *own, size_t length, void **all);
+int gather(const struct abi *abi, handle comm, int size, const void *own, size_t length,
+           void **all);
 
-bool info_says(handle info, const char *key, const char *value);
+bool info_says(const struct abi *abi, handle info, const char *key, const char *value);
 
 /* Ranks share memory if all of these bytes are equal. */
 struct host {

@@ -39,6 +39,13 @@ void *hidden(const char *name)
     return found;
 }
 
+/* A program that names one has its own copy, which is then the one in use. */
+handle open_mpi_handle(void *library, const char *name)
+{
+    void *object = dlsym(RTLD_DEFAULT, name);
+    return (handle)(object ? object : dlsym(library, name));
+}
+
 struct mpi {
     void *library; /* NULL for a serial stand-in, which has nothing to send */
     const char *path;
@@ -154,8 +161,11 @@ static void check_choice(const struct mpi *mpi)
                        : "it needs a shared libucp or libfabric, as --via allows, and Weft at the "
                          "same path on every host");
     }
-    if (pml && !strcmp(pml->name, "ucx"))
+    bool through_ucx = pml && !strcmp(pml->name, "ucx");
+    if (through_ucx)
         fetch_distrust_open_mpi(mpi->library);
+    if (pml)
+        neighbors_note_open_mpi(mpi->library, through_ucx);
 }
 
 /* `wanted` and `level` count only for the calls that take them. */

@@ -35,11 +35,6 @@ struct window {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct window *windows;
 
-static handle handle_at(const struct abi *abi, const void *place)
-{
-    return abi->handle_size == sizeof(int) ? *(const unsigned *)place : *(const handle *)place;
-}
-
 static void enlist(struct window *window)
 {
     pthread_mutex_lock(&lock);
@@ -99,7 +94,7 @@ static int refuse(const struct window *window, handle comm, const char *cause, c
 static int lay_out(struct window *window, handle comm, const struct wish *own)
 {
     void *all;
-    int error = gather(comm, window->ranks, own, sizeof *own, &all);
+    int error = gather(window->abi, comm, window->ranks, own, sizeof *own, &all);
     if (error)
         return error;
     const struct wish *wishes = all;
@@ -134,7 +129,7 @@ static int map_file(struct window *window, int file)
 static int agree(const struct window *window, handle comm, int *failure)
 {
     void *all;
-    int error = gather(comm, window->ranks, failure, sizeof *failure, &all);
+    int error = gather(window->abi, comm, window->ranks, failure, sizeof *failure, &all);
     if (error)
         return error;
     const int *failures = all;
@@ -177,7 +172,8 @@ static int open_window(allocate_shared *next, intptr_t size, intptr_t unit, hand
     if (ranks <= 1)
         return next(size, unit, info, comm, base, result);
 
-    size_t step = info_says(info, "alloc_shared_noncontig", "true") ? (size_t)getpagesize() : 1;
+    size_t step =
+        info_says(abi, info, "alloc_shared_noncontig", "true") ? (size_t)getpagesize() : 1;
     struct wish own = {this_host(), size, unit, ((size_t)size + step - 1) / step * step};
     struct window *window = allocate(sizeof *window + (size_t)ranks * sizeof *window->parts);
     window->abi = abi;
