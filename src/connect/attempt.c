@@ -135,6 +135,11 @@ void attempts_fail(struct connector *connector)
     bool several = connector->attempts.next != connector->attempts.previous;
     if (cause.status == WEFT_OK)
         transports_no_route(connector->conn->worker, &cause);
+    else if (connector->anchor && connector->learnt && cause.status == WEFT_ERR_REFUSED)
+        cause_set(
+            &cause, cause.status,
+            "accepted, but the server closed the worker for it, or that cannot be reached (%s)",
+            connector->failures);
     else if (several || !connector->where || connector->learnt)
         cause_set(&cause, cause.status, "%s (%s)", weft_status_text(cause.status),
                   connector->failures);
