@@ -98,7 +98,7 @@ static void move_lists(struct side *side, weft_key key)
 {
     CHECK_OK(list_run(side, side->peer, key, PUTS, crumbs, 1, 0));
     CHECK_OK(list_run(side, side->peer, key, GETS, crumbs, 1, 0));
-    CHECK_AT_MOST(copies.count, crumbs.count / 250);
+    CHECK_AT_MOST(copies.count, 2 * crumbs.count / 500.0);
 }
 
 static void check_crumbs(struct side *side, const struct window *window)
@@ -137,7 +137,7 @@ static void put_and_flush(struct side *side, weft_key key)
 {
     put_burst(side, key);
     CHECK_OK(flush_endpoint(side, side->peer));
-    CHECK_AT_MOST(copies.count, BURST / 20);
+    CHECK_AT_MOST(copies.count, BURST / 20.0);
 }
 
 static void check_burst(struct side *side, const struct window *window)
@@ -180,7 +180,7 @@ static void put_pages(struct side *side, weft_key key)
                                &ops[block - list.blocks]));
     for (size_t i = 0; i < BURST; i++)
         CHECK_OK(finish(side, &ops[i]));
-    CHECK_AT_MOST(copies.count, BURST / 20);
+    CHECK_AT_MOST(copies.count, BURST / 20.0);
     list_settle(side, &list);
     free(ops);
 }

@@ -13,19 +13,19 @@ static void count_copy(void)
 }
 
 __attribute__((visibility("default"))) ssize_t
-process_vm_readv(pid_t pid, const struct iovec *local, unsigned long local_count,
-                 const struct iovec *remote, unsigned long remote_count, unsigned long flags)
+process_vm_readv(pid_t pid, const struct iovec *lvec, unsigned long liovcnt,
+                 const struct iovec *rvec, unsigned long riovcnt, unsigned long flags)
 {
     count_copy();
-    return syscall(SYS_process_vm_readv, pid, local, local_count, remote, remote_count, flags);
+    return syscall(SYS_process_vm_readv, pid, lvec, liovcnt, rvec, riovcnt, flags);
 }
 
 __attribute__((visibility("default"))) ssize_t
-process_vm_writev(pid_t pid, const struct iovec *local, unsigned long local_count,
-                  const struct iovec *remote, unsigned long remote_count, unsigned long flags)
+process_vm_writev(pid_t pid, const struct iovec *lvec, unsigned long liovcnt,
+                  const struct iovec *rvec, unsigned long riovcnt, unsigned long flags)
 {
     count_copy();
-    return syscall(SYS_process_vm_writev, pid, local, local_count, remote, remote_count, flags);
+    return syscall(SYS_process_vm_writev, pid, lvec, liovcnt, rvec, riovcnt, flags);
 }
 
 static void agree(struct side *side, uint64_t (*wait)(struct side *side, int rank))

@@ -14,9 +14,10 @@
 #include <unistd.h>
 
 enum { KEY = 5 };
+enum sign { LISTENING, AWAY, PAUSED, RESUMED, ENDED, SIGNS };
 
 static struct scene {
-    sem_t listening, away, paused, resumed, ended;
+    sem_t signs[SIGNS];
     atomic_bool is_held;
 } * scene;
 
@@ -37,14 +38,14 @@ static void own(struct side *side)
     CHECK_OK(weft_region_register(side->worker, memory, sizeof memory, WEFT_ACCESS_ALL,
                                   &(weft_region_options){.key = KEY, .has_key = true}, &region));
     if (!is_twin) {
-        sem_post(&scene->listening);
+        sem_post(&scene->signs[LISTENING]);
         weft_endpoint *peer = await_message(side, 1).sender;
         CHECK_OK(flush_endpoint(side, peer));
         if (errand == RECEIVE)
             CHECK_STATUS(weft_send(peer, ERRAND_SEED, memory, sizeof memory, &send), WEFT_PENDING);
     }
-    sem_post(is_twin ? &scene->resumed : &scene->away);
-    sem_wait(&scene->ended);
+    sem_post(is_twin ? &scene->signs[RESUMED] : &scene->signs[AWAY]);
+    sem_wait(&scene->signs[ENDED]);
     CHECK_ALL(memory, sizeof memory, SECRET);
 }
 
@@ -52,19 +53,19 @@ static void hold(struct side *side)
 {
     (void)side;
     scene->is_held = true;
-    sem_post(&scene->paused);
-    sem_wait(&scene->resumed);
+    sem_post(&scene->signs[PAUSED]);
+    sem_wait(&scene->signs[RESUMED]);
 }
 
 static void copy(struct side *side)
 {
     struct transfer transfer;
-    sem_wait(&scene->listening);
+    sem_wait(&scene->signs[LISTENING]);
     weft_address owner = *side_address(0);
     side_open(side, NULL);
     CHECK_OK(weft_connect(side->worker, &owner, &side->peer));
     CHECK_OK(send_message(side, side->peer, 1, 8));
-    while (sem_trywait(&scene->away) != 0)
+    while (sem_trywait(&scene->signs[AWAY]) != 0)
         weft_worker_wait(side->worker, 1);
     copies = (struct copies){.trap_at = call, .trap = hold};
     errand_start(&transfer, side, errand, KEY);
@@ -72,20 +73,18 @@ static void copy(struct side *side)
     CHECK_STATUS(status, scene->is_held ? WEFT_ERR_PEER_LOST : WEFT_OK);
     side_audit(side);
     if (!scene->is_held)
-        sem_post(&scene->paused);
+        sem_post(&scene->signs[PAUSED]);
 }
 
 /* Returns false if the errand ended before that call. */
 static bool replace_owner(struct side *side)
 {
     *scene = (struct scene){0};
-    sem_t *all[] = {&scene->listening, &scene->away, &scene->paused, &scene->resumed,
-                    &scene->ended};
-    for (size_t i = 0; i < COUNT_OF(all); i++)
-        sem_init(all[i], true, 0);
+    for (size_t i = 0; i < SIGNS; i++)
+        sem_init(&scene->signs[i], true, 0);
     is_twin = false;
     pid_t owner = spawn(side, own), copier = spawn(side, copy);
-    sem_wait(&scene->paused);
+    sem_wait(&scene->signs[PAUSED]);
     CHECK(kill(owner, SIGKILL) == 0 && waitpid(owner, NULL, 0) == owner);
     if (scene->is_held) {
         FILE *last = fopen("/proc/sys/kernel/ns_last_pid", "we");
@@ -94,7 +93,7 @@ static bool replace_owner(struct side *side)
         CHECK_EQUAL(spawn(side, own), owner);
     }
     await_success(copier);
-    sem_post(&scene->ended);
+    sem_post(&scene->signs[ENDED]);
     if (scene->is_held)
         await_success(owner);
     return scene->is_held;

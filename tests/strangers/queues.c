@@ -159,7 +159,7 @@ TEST(a_board_cannot_make_a_revoke_hang, .manual = true, .sides = 1)
         board->writer = board->writer << 32 | (uint64_t)gettid();
         CHECK_OK(weft_region_revoke(window.region));
     }
-    CHECK_AT_MOST(now_ms() - begun, NOISES * TIMEOUT_MS / 5);
+    CHECK_AT_MOST(now_ms() - begun, NOISES * TIMEOUT_MS / 5.0);
 
     board->writer =
         directory_writer_check(entry, board_of(&talk, WORKER)->seal) | (uint64_t)gettid();
