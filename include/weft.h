@@ -430,7 +430,8 @@ typedef struct weft_endpoint_info {
     char path[384]; /* why each better transport lost */
     weft_counters counters;
     /* On shm: "yes" if the kernel lets us read and write the peer's own memory, so that puts, gets
-     * and long receives need no call of the peer's; or else "no: " and why. Otherwise "". */
+     * and long receives need no call of the peer's; or else "no: " and why. Until the peer is
+     * heard, and elsewhere, "". */
     const char *single_copy;
     uint64_t reserved[7];
 } weft_endpoint_info;

@@ -36,8 +36,9 @@ struct send_queue {
     uint32_t requests;   /* in flight */
     uint32_t unordered;  /* gets and native accesses in flight, which later frames could overtake */
     uint32_t answers;    /* owed to the other side and queued */
-    uint32_t unobserved; /* operations and notifications whose callers were told "done" */
-    bool fenced;         /* no access may start */
+    uint32_t unobserved; /* open operations whose callers were told "done" */
+    uint16_t notifications; /* among `controls` */
+    bool fenced;            /* no access may start */
     bool transfers_turn;
     bool link_full; /* the link has just refused a frame, so no later one may slip in */
     bool paused;    /* the queues are being swept */

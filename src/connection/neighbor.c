@@ -16,16 +16,17 @@ void neighbor_open(struct connection *conn)
     struct neighbor *neighbor = ops && ops->neighbor ? malloc(sizeof *neighbor) : NULL;
     if (!neighbor)
         return;
-    struct link_neighbor found = {0};
-    const char *refusal = conn->worker->settings.single_copy ? ops->neighbor(conn->link, &found)
-                                                             : "no: WEFT_SINGLE_COPY is off";
+    struct link_neighbor found;
+    const char *refusal = ops->neighbor(conn->link, &found);
+    bool is_off = !conn->worker->settings.single_copy;
     *neighbor = (struct neighbor){.conn = conn,
                                   .process = found.process,
                                   .ours = found.our_board,
                                   .theirs = found.their_board,
-                                  .refusal = refusal};
+                                  .refusal = is_off ? "no: WEFT_SINGLE_COPY is off" : refusal};
     conn->neighbor = neighbor;
-    if (refusal)
+    neighbor->ours->seal = is_off;
+    if (neighbor->refusal)
         return;
     struct neighborhood *all = &conn->worker->connections->neighbors;
     if (!all->front.seal) {
@@ -34,13 +35,33 @@ void neighbor_open(struct connection *conn)
     }
     neighbor->ours->seal = all->front.seal;
     neighbor->ours->consumed = (uintptr_t)&conn->delivery.consumed;
-    /* Pairs with the acquire in neighbor_prove(). */
-    atomic_store_explicit(&neighbor->ours->front, (uintptr_t)&all->front, memory_order_release);
+    neighbor->ours->front = (uintptr_t)&all->front;
+}
+
+static void refuse(struct neighbor *neighbor, const char *why)
+{
+    neighbor->refusal = why;
+    neighbor->is_likely = false;
+}
+
+void neighbor_heard(struct neighbor *neighbor)
+{
+    if (neighbor->is_likely || neighbor->refusal)
+        return;
+    neighbor->front_at = neighbor->theirs->front;
+    neighbor->front.seal = neighbor->theirs->seal;
+    neighbor->is_likely = true;
+    if (!neighbor->front_at)
+        refuse(neighbor, neighbor->front.seal ? "no: the peer has WEFT_SINGLE_COPY off"
+                                              : "no: the peer is in another PID namespace");
+    else if (!list_empty(&neighbor->conn->queue.aside))
+        neighbor_watch(neighbor);
 }
 
 void neighbor_close(struct connection *conn)
 {
     list_remove(&conn->neighbor->watched);
+    task_cancel(&conn->neighbor->pump);
     free(conn->neighbor);
     conn->neighbor = NULL;
 }
@@ -56,7 +77,7 @@ static bool may_try(struct neighbor *neighbor)
 {
     struct neighborhood *all = &neighbor->conn->worker->connections->neighbors;
     if (!all->is_vetted && sandbox_kills_copies(&all->sandbox))
-        neighbor->refusal = "no: the kernel refuses (seccomp)";
+        refuse(neighbor, "no: the kernel refuses (seccomp)");
     all->is_vetted = all->attending && !all->sandbox.kills;
     return !neighbor->refusal;
 }
@@ -66,9 +87,9 @@ static bool may_try(struct neighbor *neighbor)
 static size_t outcome(struct neighbor *neighbor, ssize_t result)
 {
     if (result < 0 && errno != EFAULT && errno != ENOMEM && errno != EINVAL)
-        neighbor->refusal = errno == ESRCH ? "no: the process that made the connection has gone"
-                                           : "no: the kernel refuses (Yama, seccomp, or a peer "
-                                             "that is not dumpable)";
+        refuse(neighbor, errno == ESRCH ? "no: the process that made the connection has gone"
+                                        : "no: the kernel refuses (Yama, seccomp, another user "
+                                          "namespace, or a peer that is not dumpable)");
     return result < 0 ? 0 : (size_t)result;
 }
 
@@ -130,22 +151,20 @@ bool neighbor_write(struct neighbor *neighbor, const struct pieces *pieces, uint
 bool neighbor_prove(struct neighbor *neighbor)
 {
     struct front front;
-    neighbor->front_at = atomic_load_explicit(&neighbor->theirs->front, memory_order_acquire);
-    neighbor->front.seal = neighbor->theirs->seal;
-    if (!neighbor->front_at)
-        neighbor->refusal = "no: the peer has WEFT_SINGLE_COPY off, or cannot see our process";
-    else if (neighbor_peek(neighbor, &front, neighbor->front_at, sizeof front))
+    if (neighbor_peek(neighbor, &front, neighbor->front_at, sizeof front))
         neighbor->front = front;
     else if (!neighbor->refusal)
-        neighbor->refusal = "no: the peer is not the process that made the connection";
+        refuse(neighbor, "no: the peer is not the process that made the connection");
     return neighbor->proven = !neighbor->refusal;
 }
 
 const char *neighbor_describe(const struct connection *conn)
 {
-    if (!conn || !conn->neighbor || conn->state < CONNECTION_OPEN || !connection_is_up(conn))
+    if (!conn || !conn->neighbor || !connection_is_up(conn))
         return "";
-    return neighbor_is_usable(conn) ? "yes" : conn->neighbor->refusal;
+    return neighbor_is_usable(conn)  ? "yes"
+           : conn->neighbor->refusal ? conn->neighbor->refusal
+                                     : "";
 }
 
 uint64_t neighbor_consumed(struct connection *conn)

@@ -16,7 +16,7 @@
 /* What each side writes for the other. */
 struct board {
     _Atomic uint64_t front;           /* its address, or 0 if this side wants no single copy */
-    uint64_t seal;                    /* of that */
+    uint64_t seal;                    /* of that; without it, 1 if the setting is why */
     uint64_t consumed;                /* the address of delivery.consumed */
     _Atomic uint64_t writing, writer; /* see memory/directory.h */
     _Atomic uint32_t served;          /* twice the accesses without an answer; odd after a fault */
@@ -30,6 +30,8 @@ struct neighbor {
     struct front front;  /* theirs, once it is proven */
     uint64_t front_at;
     bool proven;
+    bool is_likely; /* its board is written, and there is no refusal */
+    struct task pump;
 
     bool absent;    /* we have taken work over, and it has not stirred since */
     bool stuck;     /* only it can move what we wait for */
@@ -54,10 +56,14 @@ void neighborhood_init(weft_worker *worker);
 void neighbor_open(struct connection *conn);
 void neighbor_close(struct connection *conn);
 
-/* True unless the single copy is known not to work. It makes no system call. */
+/* A CREDIT has come, and the first is sent after the board is written. */
+void neighbor_heard(struct neighbor *neighbor);
+
+/* True once it has been heard, unless the single copy is known not to work. It makes no system
+ * call. */
 static inline bool neighbor_is_likely(const struct connection *conn)
 {
-    return conn->neighbor && !conn->neighbor->refusal;
+    return conn->neighbor && conn->neighbor->is_likely;
 }
 
 bool neighbor_prove(struct neighbor *neighbor);

@@ -3,7 +3,13 @@
 #include "connection/closing.h"
 #include "connection/flush.h"
 #include "connection/links.h"
+#include "connection/neighbor.h"
 #include "connection/transmit.h"
+
+static void pump_later(struct task *task)
+{
+    queue_pump(container_of(task, struct neighbor, pump)->conn);
+}
 
 void queue_transfer(struct connection *conn, struct op *op, size_t length)
 {
@@ -13,8 +19,13 @@ void queue_transfer(struct connection *conn, struct op *op, size_t length)
         list_remove(&op->node);
         list_append(&conn->queue.transfers, &op->node);
     }
-    if (op->kind != OP_ANSWER || count_answer(conn))
+    /* A neighbor may have read it all by now, and say so in its next frame. */
+    if (op->kind == OP_SEND && neighbor_is_likely(conn)) {
+        conn->neighbor->pump.run = pump_later;
+        loop_defer(&conn->worker->loop, &conn->neighbor->pump);
+    } else if (op->kind != OP_ANSWER || count_answer(conn)) {
         queue_pump(conn);
+    }
 }
 
 static uint64_t first_sequence(const struct list *ops)
@@ -42,7 +53,8 @@ static bool start_access(struct connection *conn)
            op_class(op)->start(conn, op);
 }
 
-/* A flush waits for earlier messages, unless the receiver has said that it has no room for them. */
+/* A flush waits for notifications to leave, and for earlier messages unless the receiver has said
+ * that it has no room for them. */
 static bool start_flush(struct connection *conn)
 {
     if (list_empty(&conn->queue.flushes))
@@ -53,7 +65,8 @@ static bool start_flush(struct connection *conn)
     bool announced = conn->queue.announced && conn->queue.announced->sequence < op->sequence;
     bool held_up = conn->queue.announced && conn->queue.announced->state == OP_AWAITING &&
                    (conn->queue.peer_full || conn->queue.put_off);
-    bool waits = (parked && !conn->queue.peer_full) || ((queued || announced) && !held_up);
+    bool waits = conn->queue.notifications || (parked && !conn->queue.peer_full) ||
+                 ((queued || announced) && !held_up);
     return (!waits || op->kind == OP_CONFIRM) && flush_start(conn, op);
 }
 

@@ -70,7 +70,7 @@ static void send_control(struct connection *conn, const uint8_t *frame, size_t l
     control->length = (uint16_t)length;
     control->answer = answer;
     memcpy(control->bytes, frame, length);
-    conn->queue.unobserved += *frame == FRAME_NOTIFY;
+    conn->queue.notifications += *frame == FRAME_NOTIFY;
     list_append(&conn->queue.controls, &control->node);
     connection_allow_short_cut(conn, false);
 }
@@ -107,7 +107,7 @@ bool transmit_controls(struct connection *conn)
             return false;
         }
         conn->queue.answers -= control->answer;
-        conn->queue.unobserved -= *control->bytes == FRAME_NOTIFY;
+        conn->queue.notifications -= *control->bytes == FRAME_NOTIFY;
         free(control);
     }
     return true;

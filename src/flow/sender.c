@@ -1,6 +1,7 @@
 #include "flow/sender.h"
 
 #include "connection/flush.h"
+#include "connection/neighbor.h"
 #include "connection/queue.h"
 #include "connection/transmit.h"
 #include "connection/withdraw.h"
@@ -44,6 +45,8 @@ void credit_on_credit(struct connection *conn, struct reader *frame)
     flow->stalled = conn->queue.peer_full = false;
     delivery_confirm(conn, consumed);
     connection_step(conn, EVENT_GOT_CREDIT);
+    if (conn->neighbor)
+        neighbor_heard(conn->neighbor);
     queue_resume(conn);
 }
 

@@ -108,7 +108,7 @@ void writers_admit(struct connection *conn)
     struct regions *regions = conn->worker->regions;
     weft_domain *locked = lock_both(regions);
     neighbor_open(conn);
-    if (neighbor_is_likely(conn)) {
+    if (conn->neighbor && !conn->neighbor->refusal) {
         regions->process = getpid();
         list_append(&regions->neighbors, &conn->neighbor->in_regions);
     }

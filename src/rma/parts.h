@@ -16,7 +16,7 @@ struct notice {
 /* False while so many notifications wait for room that no more may be promised. */
 static inline bool notify_may(const struct connection *conn)
 {
-    return conn->queue.unobserved < 1 << 14;
+    return conn->queue.notifications < 1 << 14;
 }
 
 void notify(struct connection *conn, struct notice notice);

@@ -8,8 +8,9 @@
 bool owes_delivery(const struct connection *conn)
 {
     struct link *link = conn->link;
-    return conn->queue.unobserved || (link && delivery_may_lose(conn) && link->ops->in_transit &&
-                                      link->ops->in_transit(link));
+    return conn->queue.unobserved || conn->queue.notifications ||
+           (link && delivery_may_lose(conn) && link->ops->in_transit &&
+            link->ops->in_transit(link));
 }
 
 /* Returns false if some peer must be waited for. */
