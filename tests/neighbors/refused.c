@@ -161,10 +161,9 @@ static void leave_pid_namespace(void)
 
 TEST(another_pid_namespace_falls_back, .manual = true, .needs = OWN_NAMESPACE)
 {
-    const char *inside = "no: the peer is in another PID namespace",
-               *outside = "cannot see our process";
-    play(side, 0, leave_pid_namespace, inside, outside);
-    play(side, 1, leave_pid_namespace, outside, inside);
+    const char *text = "no: the peer is in another PID namespace";
+    play(side, 0, leave_pid_namespace, text, text);
+    play(side, 1, leave_pid_namespace, text, text);
 }
 
 static void forbid_writes(void)
