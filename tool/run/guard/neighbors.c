@@ -14,7 +14,8 @@
 
 enum {
     OPEN_MPI_THREAD_MULTIPLE = 3,
-    SINGLE_USE_MAX = 256, /* connections that we keep open for the sake of one window each */
+    SINGLE_USE_MAX = 256, /* descriptors that we keep open for the sake of one window each */
+    WORKER_DESCRIPTORS = 10,
 };
 
 /* ---- Which MPI ---- */
@@ -41,6 +42,7 @@ void neighbors_note_open_mpi(void *library, bool through_ucx)
 struct process {
     uint64_t host, id;
     bool may_visit; /* in this window */
+    bool settles;   /* after this window it needs no more visits, and has none to make */
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -81,6 +83,49 @@ static void remember(uint64_t id)
     pthread_mutex_unlock(&lock);
 }
 
+/* ---- The communicators whose ranks have all met; their duplicates inherit that ---- */
+
+static int settled_key;
+
+static int inherit(handle comm, int key, void *context, void *value, void **copy, int *copied)
+{
+    (void)comm, (void)key, (void)context;
+    *copy = value;
+    *copied = 1;
+    return 0;
+}
+
+static int forget(handle comm, int key, void *value, void *context)
+{
+    (void)comm, (void)key, (void)value, (void)context;
+    return 0;
+}
+
+static void make_settled_key(void)
+{
+    CALL(Comm_create_keyval, __typeof__(inherit) *, __typeof__(forget) *, int *, void *)
+    (inherit, forget, &settled_key, NULL);
+}
+
+static bool is_settled(handle comm)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, make_settled_key);
+    void *value;
+    int found = 0;
+    CALL(Comm_get_attr, handle, int, void **, int *)(comm, settled_key, &value, &found);
+    return found;
+}
+
+/* All ranks decide alike, as they must, since they have gathered the same. */
+static void settle_if_all_do(handle comm, const struct process *all, int size)
+{
+    for (int i = 0; i < size; i++)
+        if (!all[i].settles)
+            return;
+    CALL(Comm_set_attr, handle, int, void *)(comm, settled_key, NULL);
+}
+
 /* ---- Connections that end with their window ---- */
 
 static atomic_intptr_t single_use;
@@ -101,11 +146,14 @@ static void make_count_key(void)
     (give_back, give_back, &count_key, NULL);
 }
 
-static bool may_connect_for(handle window, intptr_t count)
+/* Each neighbor will connect to us too. One window always may. */
+static bool may_connect_for(handle window, intptr_t neighbors)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, make_count_key);
-    bool fits = atomic_fetch_add(&single_use, count) + count <= SINGLE_USE_MAX &&
+    intptr_t count = WORKER_DESCRIPTORS + 2 * neighbors;
+    intptr_t before = atomic_fetch_add(&single_use, count);
+    bool fits = (!before || before + count <= SINGLE_USE_MAX) &&
                 !CALL(Win_set_attr, handle, int, void *)(window, count_key, (void *)count);
     if (!fits)
         single_use -= count;
@@ -114,17 +162,21 @@ static bool may_connect_for(handle window, intptr_t count)
 
 /* ---- Connecting ---- */
 
-/* Other transports need the target anyway, and so does a window whose epochs are all collective. */
-static bool is_worthwhile(const struct abi *abi, handle window)
+/* Other transports need the target anyway. */
+static bool may_use_shm(void)
 {
     const char *transports = getenv("WEFT_TRANSPORTS");
+    return !transports || !*transports || strstr(transports, "shm");
+}
+
+static bool has_locks(const struct abi *abi, handle window)
+{
     handle info = 0;
-    if ((transports && *transports && !strstr(transports, "shm")) ||
-        CALL(Win_get_info, handle, void *)(window, &info))
+    if (CALL(Win_get_info, handle, void *)(window, &info))
         return false;
-    bool has_locks = !info_says(abi, info, "no_locks", "true");
+    bool none = info_says(abi, info, "no_locks", "true");
     CALL(Info_free, void *)(&info);
-    return has_locks;
+    return !none;
 }
 
 /* A window may be empty, or lie over addresses that the program has only reserved. */
@@ -150,14 +202,14 @@ static int connect_to(const struct abi *abi, handle window, int target)
 }
 
 /* Each starts with the rank after its own, so that they do not all wait for the same one. */
-static int visit(const struct abi *abi, handle window, const struct process *all, int rank,
-                 int size)
+static int visit(const struct abi *abi, handle window, bool locks, const struct process *all,
+                 int rank, int size)
 {
     int *strangers = allocate((size_t)size * sizeof *strangers), count = 0, error = 0;
     for (int other = (rank + 1) % size; other != rank; other = (other + 1) % size)
         if (all[other].host == all[rank].host && all[other].may_visit && !has_met(all[other].id))
             strangers[count++] = other;
-    bool wanted = count && is_worthwhile(abi, window) &&
+    bool wanted = count && locks && may_use_shm() &&
                   (!has_worker_per_window || may_connect_for(window, count));
     for (int i = 0; wanted && !error && i < count; i++) {
         error = connect_to(abi, window, strangers[i]);
@@ -175,17 +227,20 @@ static int create(int (*next)(void *, intptr_t, intptr_t, handle, handle, void *
     int error = next(base, length, unit, info, comm, result);
     const struct abi *abi = open_mpi.byte ? &open_mpi : misled_mpich();
     int rank, size = abi && !error ? comm_size(comm, &rank) : 0;
-    if (size <= 1)
+    if (size <= 1 || is_settled(comm))
         return error;
 
     struct process own = this_process();
-    own.may_visit = !locks_in_shared_memory || has_first_byte(base, length);
+    handle window = handle_at(abi, result);
+    bool locks = has_locks(abi, window);
+    own.may_visit = locks && (!locks_in_shared_memory || has_first_byte(base, length));
+    own.settles = own.may_visit && !has_worker_per_window;
     void *all;
     error = gather(abi, comm, size, &own, sizeof own, &all);
     if (error)
         return error;
-    handle window = handle_at(abi, result);
-    error = visit(abi, window, all, rank, size);
+    error = visit(abi, window, locks, all, rank, size);
+    settle_if_all_do(comm, all, size);
     free(all);
     /* It opens no epoch. It ends what the unlocks left under way, and lets nobody go before all
      * have. */
