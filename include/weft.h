@@ -149,6 +149,10 @@ bool weft_cancel(weft_worker *worker, weft_op *op);
  * which nothing has left. So it never affects the peer. */
 bool weft_cancel_unstarted(weft_worker *worker, weft_op *op);
 
+/* Cancels all open receives, for a program that may have freed their buffers.
+ * Unlike weft_cancel() it reads none of them: one that has matched discards its message. */
+void weft_cancel_receives(weft_worker *worker);
+
 /* Starts an operation that does nothing and ends with WEFT_OK after `delay_ms`, or for 0 in the
  * next progress. */
 weft_status weft_timer(weft_worker *worker, int delay_ms, weft_op *op);

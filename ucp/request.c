@@ -55,16 +55,6 @@ struct request *request_of_ours(ucp_worker_h worker)
     return request;
 }
 
-void pool_cancel_receives(ucp_worker_h worker)
-{
-    for (struct slab *slab = worker->slabs; slab; slab = slab->next)
-        for (size_t i = 0; i < SLAB_REQUESTS; i++) {
-            struct request *request = request_in(worker, slab, i);
-            if (request->op.status == WEFT_PENDING && request->flags & REQUEST_TAG_RECEIVE)
-                weft_cancel(worker->weft, &request->op);
-        }
-}
-
 void pool_free(ucp_worker_h worker)
 {
     for (struct slab *slab; (slab = worker->slabs); free(slab)) {

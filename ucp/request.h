@@ -200,9 +200,6 @@ static inline ucs_status_ptr_t call_end(ucp_worker_h worker, ucs_status_ptr_t re
 /* A request of our own that frees itself. Returns NULL if memory ran out. */
 struct request *request_of_ours(ucp_worker_h worker);
 
-/* Cancels the receives that are open, where their requests are from the pool. */
-void pool_cancel_receives(ucp_worker_h worker);
-
 /* The callback of a tagged receive's operation. */
 void request_on_tag_received(weft_op *op);
 

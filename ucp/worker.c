@@ -123,7 +123,7 @@ void ucp_worker_destroy(ucp_worker_h worker)
 {
     worker_lock(worker);
     worker->destroyed = true;
-    pool_cancel_receives(worker);
+    weft_cancel_receives(worker->weft);
     leave_peers(worker);
     worker_unlock(worker);
     while (has_released_sends(worker))

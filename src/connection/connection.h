@@ -38,6 +38,7 @@ struct send_queue {
     uint32_t answers;    /* owed to the other side and queued */
     uint32_t unobserved; /* open operations whose callers were told "done" */
     uint16_t notifications; /* among `controls` */
+    bool will_ring;         /* a WORK frame is among them */
     bool fenced;            /* no access may start */
     bool transfers_turn;
     bool link_full; /* the link has just refused a frame, so no later one may slip in */

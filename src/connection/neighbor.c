@@ -25,6 +25,7 @@ void neighbor_open(struct connection *conn)
                                   .theirs = found.their_board,
                                   .refusal = is_off ? "no: WEFT_SINGLE_COPY is off" : refusal};
     conn->neighbor = neighbor;
+    list_init(&neighbor->pullable);
     neighbor->ours->seal = is_off;
     if (neighbor->refusal)
         return;
@@ -62,6 +63,8 @@ void neighbor_close(struct connection *conn)
 {
     list_remove(&conn->neighbor->watched);
     task_cancel(&conn->neighbor->pump);
+    while (list_pop(&conn->neighbor->pullable))
+        continue;
     free(conn->neighbor);
     conn->neighbor = NULL;
 }

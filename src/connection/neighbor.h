@@ -15,11 +15,11 @@
 
 /* What each side writes for the other. */
 struct board {
-    _Atomic uint64_t front;           /* its address, or 0 if this side wants no single copy */
-    uint64_t seal;                    /* of that; without it, 1 if the setting is why */
-    uint64_t consumed;                /* the address of delivery.consumed */
-    _Atomic uint64_t writing, writer; /* see memory/directory.h */
-    _Atomic uint32_t served;          /* twice the accesses without an answer; odd after a fault */
+    _Atomic uint64_t front; /* its address, or 0 if this side wants no single copy */
+    uint64_t seal;          /* of that; without it, 1 if the setting is why */
+    uint64_t consumed;      /* the address of delivery.consumed */
+    _Atomic uint64_t writing, writer, writes; /* see memory/directory.h */
+    _Atomic uint32_t served; /* twice the accesses without an answer; odd after a fault */
 };
 
 struct neighbor {
@@ -41,10 +41,12 @@ struct neighbor {
     struct list watched;
 
     /* See tagged/pull.h. */
-    bool may_pull, pulling;
+    struct list pullable; /* offers that a receive has matched, oldest first */
     uint8_t pulls_ahead, pull_run;
 
+    /* See memory/writers.h. */
     struct list in_regions;
+    _Atomic uint64_t shut_out; /* the number of a write for which the gate was moved */
 };
 
 /* What the `attend` hook returns. With neither of the last two the watch ends. */

@@ -44,6 +44,8 @@ static bool send_whole(struct connection *conn, const uint8_t *frame, size_t len
     bool sent = link_send(conn->link, frame, length, is_aside(*frame) ? LINK_ASIDE : LINK_MAY_HOLD);
     if (sent)
         count_frame(&conn->delivery);
+    if (sent && *frame == FRAME_NOTIFY && !conn->link->is_ring) /* a ring outlasts us */
+        mark_due(&conn->delivery);
     return sent;
 }
 
@@ -71,6 +73,7 @@ static void send_control(struct connection *conn, const uint8_t *frame, size_t l
     control->answer = answer;
     memcpy(control->bytes, frame, length);
     conn->queue.notifications += *frame == FRAME_NOTIFY;
+    conn->queue.will_ring |= *frame == FRAME_WORK;
     list_append(&conn->queue.controls, &control->node);
     connection_allow_short_cut(conn, false);
 }
@@ -108,6 +111,7 @@ bool transmit_controls(struct connection *conn)
         }
         conn->queue.answers -= control->answer;
         conn->queue.notifications -= *control->bytes == FRAME_NOTIFY;
+        conn->queue.will_ring &= *control->bytes != FRAME_WORK;
         free(control);
     }
     return true;

@@ -19,7 +19,7 @@ static void leave_orphan(struct connection *conn, struct op *op)
     }
     orphan->length = op->kind == OP_ACCUMULATE ? 0 : op->length;
     orphan->data = op->data; /* or `parts`, or `arrived` */
-    orphan->flags = op->flags & OP_EXCLUSIVE;
+    orphan->flags = op->flags & (OP_EXCLUSIVE | OP_PART);
     orphan->sequence = op->sequence;
     orphan->id = op->id;
     ids_replace(&conn->queue.ids, op->id, orphan);

@@ -18,7 +18,7 @@ enum message_kind {
 struct message {
     alignas(16) weft_message outer;
     struct tag_entry entry; /* among the unexpected messages */
-    struct list node;       /* in budget->taken while the program has it */
+    struct list node;       /* in budget->taken while the program has it; see tagged/pull.h too */
     uint8_t *buffer;        /* for a payload that was fetched, or NULL */
     size_t size;            /* of all that it holds beyond its struct */
     enum message_kind kind;

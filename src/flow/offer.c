@@ -31,6 +31,8 @@ struct offer *offer_new(struct connection *conn, const weft_envelope *envelope,
 void offer_unlink(struct connection *conn, struct offer *offer)
 {
     map_remove(&flow_of(conn)->offers, offer->id);
+    if (offer->receive)
+        list_remove(&offer->message.node);
     offer->id = 0;
     if (conn->body->offer == offer) {
         conn->body->offer = NULL;

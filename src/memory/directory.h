@@ -1,8 +1,8 @@
 /* A domain's regions, laid out for neighbors to read with no help from us.
  *
- * A neighbor that writes shows the entry's address and its own thread on its board, reads the
- * entry's seal and the gate's address, and makes one system call that writes a byte to the gate and
- * then the data. The gate is a page at a random address, so the call fails in any other process
+ * A neighbor that writes shows the entry's address, its own thread and a count on its board, reads
+ * the entry's seal and the gate's address, and makes one system call that writes a byte to the gate
+ * and then the data. The gate is a page at a random address, so the call fails in any other process
  * that has got our id. To withdraw an entry we clear its seal and wait for its writers (writers.h).
  * One that is stopped cannot be inside the call, so for that we move the gate, and need not wait.
  */

@@ -44,14 +44,16 @@ static void move_gates(weft_domain *first, weft_domain *second)
 }
 
 /* Waits for the write to one of two domains that a neighbor has shown as `writing`. */
-static void await_write(const struct neighbor *neighbor, uint64_t writing, weft_domain *first,
+static void await_write(struct neighbor *neighbor, uint64_t writing, weft_domain *first,
                         weft_domain *second)
 {
     const weft_worker *worker = neighbor->conn->worker;
-    uint64_t writer = neighbor->theirs->writer, begun = clock_now();
+    uint64_t writer = neighbor->theirs->writer, number = neighbor->theirs->writes,
+             begun = clock_now();
     pid_t thread = (pid_t)(writer & INT32_MAX);
-    if (!thread || writer - (uint64_t)thread !=
-                       directory_writer_check(writing, worker->connections->neighbors.front.seal))
+    if (!thread || number == neighbor->shut_out ||
+        writer - (uint64_t)thread !=
+            directory_writer_check(writing, worker->connections->neighbors.front.seal))
         return;
     for (bool moved = false; neighbor->theirs->writing == writing;) {
         uint64_t waited = clock_now() - begun;
@@ -61,6 +63,7 @@ static void await_write(const struct neighbor *neighbor, uint64_t writing, weft_
             struct timespec pause = timespec_of(PAUSE);
             nanosleep(&pause, NULL);
         } else if (moved) {
+            neighbor->shut_out = number;
             return;
         } else {
             move_gates(first, second); /* and look again, since it may just have gone on */
@@ -76,7 +79,7 @@ static void await_writes_to(const struct regions *regions, weft_region *region)
     if (list_empty(&regions->neighbors) || regions->process != getpid())
         return;
     for (struct list *at = regions->neighbors.next; at != &regions->neighbors; at = at->next) {
-        const struct neighbor *neighbor = container_of(at, struct neighbor, in_regions);
+        struct neighbor *neighbor = container_of(at, struct neighbor, in_regions);
         if (neighbor->theirs->writing == entry)
             await_write(neighbor, entry, region->domain, NULL);
     }

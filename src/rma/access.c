@@ -59,7 +59,7 @@ void access_answered(struct connection *conn, struct op *op, weft_status status,
 {
     (void)frame;
     conn->queue.requests--;
-    if (op->kind == OP_GET)
+    if (op->kind == OP_GET || op->flags & OP_PART)
         conn->queue.unordered--;
     else if (op->kind == OP_ATOMIC && status == WEFT_OK)
         atomic_store_old(op->access.old, op->access.width, value);
@@ -191,7 +191,7 @@ static bool start_list(struct connection *conn, struct op *op, const struct remo
                                    op->list.extent);
     if (native && remote->link.mapped && !(op->flags & OP_STARTED))
         return start_list_mapped(conn, op, remote);
-    struct poster *poster = poster_of(conn);
+    struct poster *poster = op->list.has_ops ? NULL : poster_of(conn);
     if (!remote && poster)
         conn->rma->passed = true;
     if (poster)

@@ -121,6 +121,7 @@ static bool write_batch(struct batch *batch, size_t *done)
     struct neighbor *neighbor = batch->conn->neighbor;
     const struct listing *listing = batch->listing;
     uint64_t gate;
+    neighbor->ours->writes++;
     neighbor->ours->writer =
         directory_writer_check(listing->entry, neighbor->front.seal) | (uint64_t)gettid();
     /* Either the owner sees this, or we see that it has hung up or cleared the seal. It hangs up

@@ -1,5 +1,6 @@
 #include "rma/lists.h"
 
+#include "connection/links.h"
 #include "connection/transmit.h"
 #include "memory/view.h"
 #include "rma/parts.h"
@@ -69,6 +70,12 @@ static weft_status start_on_device(struct connection *conn, struct op *op,
     return WEFT_PENDING;
 }
 
+/* A notification needs to know that all went well. */
+static bool is_answered(const struct op *op)
+{
+    return (op->flags & (WEFT_LOCAL | WEFT_WITH_DATA)) != WEFT_LOCAL;
+}
+
 /* Each frame has the extent of the whole list, so that the owner refuses all or none. */
 static bool send_frame(struct connection *conn, struct op *op)
 {
@@ -83,7 +90,8 @@ static bool send_frame(struct connection *conn, struct op *op)
         return false;
     }
     part->length = length;
-    bool reads = op->list.reads, identified = transmit_identify(conn, part);
+    bool reads = op->list.reads, answered = is_answered(op);
+    bool identified = !answered || transmit_identify(conn, part);
     struct iovec *pieces = (struct iovec *)op_room(part);
     part->cursor = (struct cursor){.next = pieces, .count = count};
 
@@ -99,22 +107,29 @@ static bool send_frame(struct connection *conn, struct op *op)
         op_end(part, WEFT_OK);
         return false;
     }
-    conn->queue.requests++;
-    conn->queue.unordered += reads;
+    conn->queue.requests += answered;
+    conn->queue.unordered += answered; /* a put too, since its notification is yet to leave */
+    conn->delivery.wrote |= !answered;
     conn->counters.bytes_sent += reads ? 0 : length;
     count_part(conn, op, rest, length);
+    op->list.open -= !answered;
     return true;
 }
 
 bool lists_start(struct connection *conn, struct op *op, const struct remote *remote)
 {
-    if (!transmit_identify(conn, op))
+    bool starts = parts_are_left(op);
+    if (starts && !transmit_identify(conn, op))
         return false;
-    bool native = remote && op->length && !is_better_packed(conn, op);
-    weft_status status = native ? start_on_device(conn, op, remote) : WEFT_ERR_UNSUPPORTED;
-    if (status == WEFT_ERR_AGAIN || (status != WEFT_PENDING && !send_frame(conn, op)))
+    weft_status status = remote && op->length && !is_better_packed(conn, op)
+                             ? start_on_device(conn, op, remote)
+                             : WEFT_ERR_UNSUPPORTED;
+    if (starts && (status == WEFT_ERR_AGAIN || (status != WEFT_PENDING && !send_frame(conn, op))))
         return false;
-    if (!op->length)
-        parts_stop(conn, op, WEFT_OK);
+    /* No answer will say when the last part is done with the buffer. */
+    if (op->length || (!is_answered(op) && conn->queue.stream))
+        return starts;
+    parts_stop(conn, op, WEFT_OK);
+    link_push(conn->link);
     return true;
 }

@@ -120,9 +120,8 @@ void post_ring(struct connection *conn, struct poster *poster)
         return;
     atomic_store_explicit(&poster->queue->listening, 1, memory_order_relaxed);
     /* One that waits for room will do, so a peer that clears the word cannot pile them up. */
-    if (list_empty(&conn->queue.controls) || !poster->rang_late)
+    if (!conn->queue.will_ring)
         transmit_type(conn, FRAME_WORK);
-    poster->rang_late = !list_empty(&conn->queue.controls);
 }
 
 /* For the next entry, whose head and bytes are in place. */

@@ -31,7 +31,6 @@ struct poster {
     uint64_t unobserved;           /* the id of the operation for entries that have none */
     struct list roomy;             /* among the few of the worker that may use all their data */
     uint64_t roomy_at;             /* when it last did, by the coarse clock */
-    bool rang_late;                /* its last WORK frame found no room */
     bool may_copy, wants_copy;     /* see take_over.h */
     struct posted entries[WORK_SLOTS];
 };

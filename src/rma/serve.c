@@ -38,8 +38,7 @@ static bool copy(struct server *server, struct work_slot *slot, const struct wor
                        : work_visit(server->queue, slot, head, put_block, view->base);
     guard_leave(&view->guard);
     if (!sound)
-        endpoint_fail(server->conn->endpoint, WEFT_ERR_PROTOCOL,
-                      "protocol error: the work queue is damaged");
+        work_fail_damaged(server->conn);
     *(reads ? &server->conn->counters.bytes_sent : &server->conn->counters.bytes_received) +=
         head->length;
     return sound;
@@ -92,7 +91,9 @@ static unsigned serve(struct server *server)
         /* Pairs with the release in the initiator's publish(). */
         uint64_t word = atomic_load_explicit(&slot->word, memory_order_acquire);
         uint64_t number = word >> WORK_STATE_BITS;
-        if (number > server->next)
+        if (word > INT64_MAX)
+            work_fail_damaged(conn);
+        else if (number > server->next)
             server->next = max_size(server->next + 1, number - min_size(number, WORK_SLOTS - 1));
         else if (word >= work_word(server->next, WORK_DONE))
             server->next++;
@@ -182,6 +183,13 @@ void serve_on_frame(struct connection *conn, struct reader *frame)
     regions->server.arm = arm;
     loop_add_poller(&conn->worker->loop, &regions->server);
     serve(server);
+}
+
+/* One pass may stop short of a full queue, by its bytes. */
+void serve_the_rest(struct connection *conn)
+{
+    for (int pass = 0; pass < 2 && conn->rma && conn->rma->server; pass++)
+        serve(conn->rma->server);
 }
 
 void serve_close(struct connection *conn)

@@ -85,8 +85,7 @@ static bool take_entries(struct connection *conn, struct poster *poster)
         if (status == WEFT_OK && !(entry->head.verb & WORK_NOTIFIES)) {
             if (copy_entries(conn, poster, batch))
                 continue;
-            endpoint_fail(conn->endpoint, WEFT_ERR_PROTOCOL,
-                          "protocol error: the work queue is damaged");
+            work_fail_damaged(conn);
             break;
         }
         if (status == WEFT_OK)
@@ -104,7 +103,7 @@ static void declare_absent(struct connection *conn)
     if (conn->neighbor->absent)
         return;
     neighbor_mark_absent(conn->neighbor);
-    if (list_empty(&conn->queue.controls))
+    if (!conn->queue.will_ring)
         transmit_type(conn, FRAME_WORK);
 }
 
@@ -129,7 +128,7 @@ static bool joins(const struct batch *batch, struct op *op)
     if (!is_put_or_get(op) || op->tag != batch->listing->key || (op->id && op->kind != OP_LIST))
         return false;
     parts_convert(op);
-    return batch_takes(batch, op->tag, op->list.reads, op->list.extent);
+    return !op->list.has_ops && batch_takes(batch, op->tag, op->list.reads, op->list.extent);
 }
 
 /* Adds the accesses at the head of the queue, and returns how many it has begun. */

@@ -7,6 +7,7 @@
 #ifndef WEFT_RMA_WORK_QUEUE_H
 #define WEFT_RMA_WORK_QUEUE_H
 
+#include "connection/connection.h"
 #include "link/memory.h"
 #include "memory/ranges.h"
 
@@ -46,6 +47,11 @@ struct work_queue {
 _Static_assert(sizeof(struct work_slot) == WORK_LINE &&
                    sizeof(struct work_queue) <= LINK_ANNEX_SIZE,
                "a work queue outgrew its place");
+
+static inline void work_fail_damaged(struct connection *conn)
+{
+    endpoint_fail(conn->endpoint, WEFT_ERR_PROTOCOL, "protocol error: the work queue is damaged");
+}
 
 static inline uint64_t work_word(uint64_t number, enum work_state state)
 {

@@ -43,6 +43,21 @@ static bool save_payload(struct connection *conn, struct offer *offer, struct op
     return true;
 }
 
+/* A closing worker's BYE speaks for all offers. */
+static void drop(struct connection *conn, struct op *op, weft_status status)
+{
+    struct offer *offer = op->matched.offer;
+    if (offer && conn->worker->connections->deaf)
+        offer_unlink(conn, offer);
+    if (offer) {
+        offer_release(offer);
+    } else {
+        conn->body->op = NULL;
+        body_discard(conn->body);
+    }
+    op_end(op, status);
+}
+
 static bool give_back(struct op *op, weft_status status)
 {
     struct connection *conn = op->endpoint->conn;
@@ -50,15 +65,7 @@ static bool give_back(struct op *op, weft_status status)
     if (op->state == OP_ON_DEVICE)
         return false;
     if (conn->worker->connections->deaf) {
-
-        if (offer) {
-            offer_unlink(conn, offer);
-            offer_free(offer);
-        } else {
-            conn->body->op = NULL;
-            body_discard(conn->body);
-        }
-        op_end(op, status);
+        drop(conn, op, status);
         return true;
     }
     if (!cursor_can_read(&op->cursor) ||
@@ -71,6 +78,7 @@ static bool give_back(struct op *op, weft_status status)
     op_end(op, status);
     if (offer) {
         offer->receive = NULL;
+        list_remove(&offer->message.node);
         if (list_linked(&offer->early))
             lookahead_returned(offer);
         else
@@ -87,4 +95,30 @@ bool receive_abort(struct op *op, weft_status status)
     matcher_unpost(op->worker->matcher, op);
     op_end(op, status);
     return true;
+}
+
+static void drop_matched(struct connection *conn)
+{
+    struct list *awaiting = &conn->queue.awaiting;
+    if (conn->body->op && conn->body->op->state == OP_MATCHED)
+        drop(conn, conn->body->op, WEFT_ERR_CANCELED);
+    for (struct list *at = awaiting->next, *next; at != awaiting; at = next) {
+        next = at->next;
+        if (op_at(at)->state == OP_MATCHED)
+            drop(conn, op_at(at), WEFT_ERR_CANCELED);
+    }
+    queue_resume(conn);
+}
+
+void weft_cancel_receives(weft_worker *worker)
+{
+    if (!worker)
+        return;
+    worker_enter(worker);
+    struct list *all = &worker->connections->endpoints;
+    matcher_end_all_posted(worker->matcher, WEFT_ERR_CANCELED);
+    for (struct list *at = all->next; at != all; at = at->next)
+        if (endpoint_in(at)->conn)
+            drop_matched(endpoint_in(at)->conn);
+    worker_leave(worker);
 }

@@ -77,40 +77,33 @@ static void pull(struct connection *conn, struct op *op)
     }
 }
 
-static void watch_sender(struct connection *conn, const struct op *op)
+static void watch_sender(struct connection *conn, struct offer *offer)
 {
-    if (pull_is_possible(conn, op)) {
-        conn->neighbor->may_pull = true;
-        neighbor_watch(conn->neighbor);
-    }
+    if (!pull_is_possible(conn, offer->receive) || list_linked(&offer->message.node))
+        return;
+    list_append(&conn->neighbor->pullable, &offer->message.node);
+    neighbor_watch(conn->neighbor);
 }
 
 unsigned rendezvous_attend(struct connection *conn, bool stalled)
 {
     struct neighbor *neighbor = conn->neighbor;
-    neighbor->may_pull &= flow_of(conn)->offers.count != 0;
-    if (!neighbor->may_pull || !(stalled || neighbor->pulling))
-        return neighbor->may_pull ? ATTENTION_WAITS : 0;
-    neighbor->pulling = false;
-    struct list *awaiting = &conn->queue.awaiting;
-    for (struct list *at = awaiting->next; at != awaiting; at = at->next) {
-        struct op *op = op_at(at);
-        /* One that began before a refusal must still come to ask for its bytes. */
-        if (op->state != OP_MATCHED || !pull_is_offered(conn, op))
+    for (; !list_empty(&neighbor->pullable); list_pop(&neighbor->pullable)) {
+        const struct offer *offer =
+            container_of(neighbor->pullable.next, struct offer, message.node);
+        struct op *op = offer->receive;
+        if (!pull_is_offered(conn, op)) /* after a refusal it must still come to ask */
             continue;
-        const struct offer *offer = op->matched.offer;
         bool is_ours = op->pulled || offer->arrived == offer->asked;
         if (!is_ours && !stalled)
-            continue;
+            return ATTENTION_WAITS;
         if (!is_ours)
             pull_note_stall(neighbor);
-        neighbor->pulling = true;
         pull(conn, op);
         queue_resume(conn);
-        return ATTENTION_WORKED | ATTENTION_WAITS;
+        return ATTENTION_WORKED | (list_empty(&neighbor->pullable) ? 0 : ATTENTION_WAITS);
     }
-    neighbor->may_pull = !stalled;
-    return stalled ? 0 : ATTENTION_WAITS;
+    return 0;
 }
 
 /* All that was asked for is here, and a receive has matched. */
@@ -126,11 +119,10 @@ static void serve_receive(struct offer *offer)
     }
     message_drop_buffer(&offer->message, offer->asked);
     struct connection *conn = connection_of(offer);
-    if (pull_is_possible(conn, op) && pull_is_preferred(conn->neighbor))
-        conn->neighbor->pulling = true;
-    else if (!read_by_device(conn, offer, op))
+    bool pulls = pull_is_possible(conn, op) && pull_is_preferred(conn->neighbor);
+    if (!pulls && !read_by_device(conn, offer, op))
         offer_fetch(conn, offer, op->length);
-    watch_sender(conn, op);
+    watch_sender(conn, offer);
 }
 
 void offer_receive(struct offer *offer, struct op *op)
@@ -153,7 +145,7 @@ void offer_receive(struct offer *offer, struct op *op)
     if (offer->arrived == offer->asked)
         serve_receive(offer);
     else
-        watch_sender(connection_of(offer), op);
+        watch_sender(connection_of(offer), offer);
 }
 
 void rendezvous_arrived(struct connection *conn, struct offer *offer)

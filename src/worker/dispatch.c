@@ -23,6 +23,12 @@ enum {
     WHILE_CLOSING = 4, /* it helps our own frames to leave, and promises the other side nothing */
 };
 
+static void on_bye(struct connection *conn, struct reader *frame)
+{
+    serve_the_rest(conn);
+    close_on_bye(conn, frame);
+}
+
 static void on_more(struct connection *conn, struct reader *frame)
 {
     tagged_catch_up(conn);
@@ -56,7 +62,7 @@ static const struct {
     [FRAME_CLOSE] = {close_on_close, 1, 0},
     [FRAME_KEEP] = {close_on_keep, 2, 0},
     [FRAME_CLOSED] = {close_on_closed, 2, 0},
-    [FRAME_BYE] = {close_on_bye, 10, WHILE_CLOSING},
+    [FRAME_BYE] = {on_bye, 10, WHILE_CLOSING},
     [FRAME_SLICE] = {offer_on_slice, 24, STARTS_BODY},
     [FRAME_DONE] = {fetch_on_done, 17, WHILE_CLOSING},
     [FRAME_ANNOUNCE] = {announcement_on_frame, 24, IN_ORDER},
@@ -150,6 +156,7 @@ static void on_accessed(struct link *link, void *token, weft_status status, uint
 static void on_failed(struct link *link, const struct cause *cause)
 {
     struct connection *conn = link->owner;
+    serve_the_rest(conn);
     conn->presence = PEER_CUT_OFF;
     if (conn->state == CONNECTION_GREETED)
         connection_finish(conn, "the peer left during the greeting");

@@ -262,6 +262,41 @@ TEST(a_fence_and_a_flush_wait_for_the_whole_of_a_list, .sides = 1)
     window_close(&owner.window);
 }
 
+TEST(a_fence_keeps_the_notification_of_a_list_first, .sides = 1)
+{
+    struct owner owner;
+    struct list_transfer list;
+    weft_op put = {0};
+    owner_open(&owner, side);
+    weft_key key = offer(&owner, REGISTERED, few, WEFT_ACCESS_ALL);
+    owner.notices.window = NULL;
+    list_prepare(&list, PUTS, few, 1);
+    list_start(&list, owner.handle, key, WEFT_WITH_DATA);
+    CHECK_OK(weft_fence(owner.handle));
+    weft_put_with(owner.handle, key, 0, NULL, 0, &(weft_send_options){2, WEFT_WITH_DATA, 0}, &put);
+    CHECK_OK(finish(side, &put));
+    CHECK_OK(list_settle(side, &list));
+    while (owner.notices.count < 2)
+        step(side);
+    CHECK_EQUAL(owner.notices.last.data, 2);
+    window_close(&owner.window);
+}
+
+TEST(a_short_local_list_needs_no_answer, .sides = 1, .needs = PROCESSES | HOST_KERNEL)
+{
+    const struct shape shape = {3, 30};
+    struct owner owner;
+    owner_open(&owner, side);
+    weft_key key = offer(&owner, REGISTERED, shape, WEFT_ACCESS_ALL);
+    CHECK_OK(list_run(side, owner.handle, key, PUTS, shape, 1, 0));
+    owner.side->computing = true;
+    CHECK_OK(list_run(side, owner.handle, key, PUTS, shape, 2, WEFT_LOCAL));
+    owner.side->computing = false;
+    CHECK_OK(flush_endpoint(side, owner.handle));
+    check_scattered(owner.window.bytes, shape, 2);
+    window_close(&owner.window);
+}
+
 static weft_counters counters_of(weft_endpoint *endpoint)
 {
     weft_endpoint_info info;

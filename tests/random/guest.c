@@ -125,6 +125,8 @@ void *guest_main(void *context)
         arrive(2 * round);
         leave_politely(actor);
     } else {
+        if (one_in(actor, 2))
+            weft_cancel_receives(actor->home->worker);
         worker_leave(actor, actor->guest->manner == RASH ? weft_worker_abort : weft_worker_close);
         arrive(2 * round);
     }

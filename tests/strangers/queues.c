@@ -129,10 +129,29 @@ TEST(scribbles_on_posted_work_stay_inside_the_buffers, .manual = true, .sides = 
     talk_close(&talk);
 }
 
-static uint64_t entry_of(struct talk *talk, weft_key key)
+TEST(a_queue_of_all_ones_fails_its_peer, .manual = true, .sides = 1)
+{
+    capture_log();
+    struct talk talk;
+    talk_open(&talk, side);
+    talk_connect(&talk);
+    memset(queue_of(&talk, CLIENT), 0xff, sizeof(struct work_queue));
+    raw_send(&talk.raw, &(uint8_t){FRAME_WORK}, 1);
+    while (weft_endpoint_status(talk.endpoint) != WEFT_ERR_PROTOCOL)
+        step(side);
+    hang_up(&talk);
+    talk_close(&talk);
+}
+
+static const struct directory *directory_of(struct talk *talk)
 {
     const struct front *front = (void *)(uintptr_t)board_of(talk, WORKER)->front;
-    const struct directory *directory = (void *)(uintptr_t)front->directories[0];
+    return (void *)(uintptr_t)front->directories[0];
+}
+
+static uint64_t entry_of(struct talk *talk, weft_key key)
+{
+    const struct directory *directory = directory_of(talk);
     const struct directory_entry *entry =
         directory->buckets[directory_bucket(key, directory->bucket_count)];
     while (entry->key != key)
@@ -166,6 +185,10 @@ TEST(a_board_cannot_make_a_revoke_hang, .manual = true, .sides = 1)
     begun = now_ms();
     CHECK_OK(weft_region_revoke(window.region));
     CHECK(now_ms() - begun >= TIMEOUT_MS - 1);
+    /* That write has been shut out, and costs nothing more. */
+    const void *gate = directory_of(&talk)->gate;
+    CHECK_OK(weft_region_revoke(window.region));
+    CHECK(directory_of(&talk)->gate == gate);
     fill(board, sizeof *board, 0);
     hang_up(&talk);
     window_close(&window);

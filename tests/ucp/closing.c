@@ -1,6 +1,8 @@
 /* What a close or a destroy leaves going on, and what it must not touch. */
 #include "fixture.h"
 
+#include <sys/mman.h>
+
 enum { ID = 1, REPLY_ID = 2 };
 
 static ucp_ep_h second_endpoint(void)
@@ -155,4 +157,21 @@ WEFT_TEST(a_request_may_be_released_twice)
     void *first = receive_tag(fresh(8), 8, 2), *second = receive_tag(fresh(8), 8, 3);
     assert_ptr_not_equal(first, second);
     assert_true(is_open(first) && is_open(second));
+}
+
+WEFT_TEST(a_destroy_reads_nothing_of_a_message_that_is_half_received)
+{
+    enum { HUGE = 32 * MIB };
+    pair((struct setup){0});
+    char *from = fresh(HUGE),
+         *to = mmap(NULL, HUGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    from[0] = from[HUGE - 1] = 1;
+    void *receive = receive_tag(to, HUGE, 1),
+         *send = ucp_tag_send_nbx(a->ep, from, HUGE, 1, &plain);
+    UNTIL(to[0] || to[HUGE - 1]);
+    assert_true(is_open(receive));
+    mprotect(to, HUGE, PROT_NONE);
+    node_close(b);
+    finish(send);
+    munmap(to, HUGE);
 }
