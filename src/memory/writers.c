@@ -8,32 +8,42 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #define USUAL_WRITE MILLISECOND
 #define PAUSE (50 * MICROSECOND)
 
-/* Returns the letter that /proc has for a thread's state, or 0. */
-static char state_of(pid_t thread)
+
+enum { TEXT_SIZE = 128 };
+
+/* Reads the start of a thread's file in /proc. Returns false if it cannot. */
+static bool read_about(pid_t thread, const char *file, char text[TEXT_SIZE])
 {
-    char text[128] = "";
-    if (readlink("/proc/self", text, sizeof text - 1) <= 0 || strtol(text, NULL, 10) != getpid())
-        return 0; /* it belongs to another namespace */
-    snprintf(text, sizeof text, "/proc/%d/stat", (int)thread);
+    memset(text, 0, TEXT_SIZE);
+    if (readlink("/proc/self", text, TEXT_SIZE - 1) <= 0 || strtol(text, NULL, 10) != getpid())
+        return false; /* it belongs to another namespace */
+    snprintf(text, TEXT_SIZE, "/proc/%d/%s", (int)thread, file);
     int fd = open(text, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
-        return 0;
-    ssize_t length = read(fd, text, sizeof text);
+        return false;
+    ssize_t length = read(fd, text, TEXT_SIZE - 1);
     close(fd);
-    const char *name_end = length > 2 ? memrchr(text, ')', (size_t)length - 2) : NULL;
-    return name_end ? name_end[2] : 0;
+    text[length > 0 ? length : 0] = '\0';
+    return length > 0;
 }
 
-/* A thread that is copying runs, or waits for a page where no signal reaches it. */
+/* One that sleeps may be frozen, or inside the call and waiting for a page. */
 static bool may_be_copying(pid_t thread)
 {
-    char state = state_of(thread);
-    return state ? state == 'R' || state == 'D' : kill(thread, 0) == 0 || errno != ESRCH;
+    char text[TEXT_SIZE];
+    const char *name_end = read_about(thread, "stat", text) ? strrchr(text, ')') : NULL;
+    if (!name_end || !name_end[1])
+        return kill(thread, 0) == 0 || errno != ESRCH;
+    if (name_end[2] != 'S')
+        return name_end[2] == 'R' || name_end[2] == 'D';
+    return !read_about(thread, "syscall", text) || strncmp(text, "running", 7) == 0 ||
+           strtol(text, NULL, 10) == SYS_process_vm_writev;
 }
 
 static void move_gates(weft_domain *first, weft_domain *second)
