@@ -57,6 +57,10 @@ TEST(a_finished_put_outlasts_the_abort_of_its_sender, .sides = 1)
     struct side *sender = companion_open(side, NULL);
     weft_endpoint *handle = connect_to(sender, side);
     CHECK_OK(put_bytes(sender, handle, window.key, 0, 8, 1));
+    /* Now the owner polls the queue, so no frame tells it of the next put. */
+    CHECK_OK(weft_put(handle, window.key, 0, "b", 1, NULL));
+    while (window.bytes[0] != 'b')
+        weft_progress(side->worker);
     CHECK_OK(weft_put_with(handle, window.key, 0, "a", 1, &notifying, NULL));
     companion_dismiss(sender);
     while (!notices.count)
