@@ -61,6 +61,7 @@ TEST(a_finished_put_outlasts_the_abort_of_its_sender, .sides = 1)
     CHECK_OK(weft_put(handle, window.key, 0, "b", 1, NULL));
     while (window.bytes[0] != 'b')
         weft_progress(side->worker);
+    CHECK_OK(weft_send(handle, 0, NULL, 0, NULL)); /* which the owner must take first */
     CHECK_OK(weft_put_with(handle, window.key, 0, "a", 1, &notifying, NULL));
     companion_dismiss(sender);
     while (!notices.count)
