@@ -50,6 +50,7 @@ struct link {
     bool may_bypass; /* a frame may be taken from a ring without its event */
     bool sated; /* more is better left unread for a later round; the link clears it as it begins to
                    read */
+    bool unwanted; /* set by `place`: nobody waits for this body, so it is better read later */
     struct list retired;
 };
 

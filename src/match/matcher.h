@@ -51,7 +51,8 @@ struct matcher {
     size_t pattern_count, pattern_capacity;
     struct map by_mask[2]; /* to a pattern; the second for those with a source */
     struct list bookmarks;
-    uint32_t asks; /* numbers the questions that their owners ask */
+    uint64_t probed_at; /* as loop.tick */
+    uint32_t asks;      /* numbers the questions that their owners ask */
 };
 
 void matcher_init(struct matcher *matcher);

@@ -212,6 +212,7 @@ static weft_status look(weft_worker *worker, const weft_filter *filter, weft_env
     if (problem)
         return api_error(WEFT_ERR_INVALID, "%s", problem);
     worker_enter(worker);
+    worker->matcher->probed_at = worker->loop.tick;
     struct tag_filter inner;
     struct endpoint *source = read_filter(worker, filter, &inner);
     struct message *message = (claimed ? take_unexpected : find_unexpected)(worker, &inner);

@@ -134,6 +134,18 @@ void tagged_catch_up(struct connection *conn)
     message_free(message);
 }
 
+/* A program that probes must see a message before it posts its receive. */
+bool tagged_is_unwanted(struct connection *conn)
+{
+    const struct body *body = conn->body;
+    struct matcher *matcher = conn->worker->matcher;
+    if (body->finish != message_filled || body->scratch[0] == GIVEN_BACK ||
+        conn->worker->loop.tick - matcher->probed_at < 50 * MILLISECOND)
+        return false;
+    struct tag_entry entry = entry_of(&body->message->outer.envelope);
+    return !matcher_find_posted(matcher, &entry);
+}
+
 void tagged_on_message(struct connection *conn, struct reader *frame)
 {
     weft_envelope envelope = envelope_read(conn, frame);

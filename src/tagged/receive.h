@@ -27,4 +27,7 @@ bool tagged_save(struct connection *conn, struct op *op);
  * been posted since, the rest goes straight there. */
 void tagged_catch_up(struct connection *conn);
 
+/* True if the body that is coming in is a message for which the program has not asked. */
+bool tagged_is_unwanted(struct connection *conn);
+
 #endif

@@ -123,6 +123,8 @@ static void serve_receive(struct offer *offer)
     if (!pulls && !read_by_device(conn, offer, op))
         offer_fetch(conn, offer, op->length);
     watch_sender(conn, offer);
+    if (pulls && conn->neighbor->pullable.next == &offer->message.node)
+        pull(conn, op);
 }
 
 void offer_receive(struct offer *offer, struct op *op)

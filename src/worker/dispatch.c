@@ -130,6 +130,7 @@ static void on_frame(struct link *link, const void *bytes, size_t length)
 static size_t on_place(struct link *link, struct iovec *pieces, size_t length)
 {
     tagged_catch_up(link->owner);
+    link->unwanted = tagged_is_unwanted(link->owner);
     return body_place(link->owner, pieces, length);
 }
 

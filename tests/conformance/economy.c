@@ -139,3 +139,29 @@ TEST(a_timer_of_no_delay_ends_in_the_next_round)
     }
     exchange(side, side->peer);
 }
+
+TEST(a_long_message_waits_in_the_socket_unless_the_program_probes, .sides = 1,
+     .needs = PROCESSES | HOST_KERNEL | BYTE_STREAM)
+{
+    enum { LENGTH = 100 * KIB, TRIES = 40 };
+    weft_endpoint *to;
+    struct side *receiver = companion_connected(side, &to);
+    unsigned held = 0;
+    for (int try = 0; try < 2 * TRIES; try++) {
+        struct transfer send;
+        start_send(&send, to, 1, LENGTH);
+        while (!stats_of(receiver).stored_bytes)
+            weft_progress(side->worker), weft_progress(receiver->worker);
+        for (int round = 0; round < 50; round++) {
+            if (try >= TRIES)
+                weft_probe(receiver->worker, &(weft_filter){0}, NULL);
+            weft_progress(side->worker), weft_progress(receiver->worker);
+        }
+        bool is_held = !stats_of(receiver).unexpected_messages;
+        CHECK(!is_held || try < TRIES);
+        held += is_held;
+        CHECK_OK(recv_message(receiver, NULL, 1, LENGTH));
+        CHECK_OK(settle(side, &send));
+    }
+    CHECK(held >= TRIES / 2);
+}

@@ -19,6 +19,7 @@ enum needs {
     HOST_KERNEL = 8,    /* self, shm or tcp, at full speed */
     OWN_NAMESPACE = 16, /* run by isolate.sh, so with the right to make namespaces */
     MAPPED_MEMORY = 32, /* shm only */
+    BYTE_STREAM = 64,   /* tcp only */
 };
 
 struct side {

@@ -55,6 +55,8 @@ bool venue_offers(const struct test *test)
         offered |= HOST_KERNEL;
     if (transport_is("shm"))
         offered |= MAPPED_MEMORY;
+    if (transport_is("tcp"))
+        offered |= BYTE_STREAM;
     if (venue.isolated)
         offered |= OWN_NAMESPACE;
     return !((test->needs | (test->manual ? PROCESSES : 0)) & ~offered);

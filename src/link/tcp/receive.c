@@ -5,11 +5,15 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 
 enum {
     PARTIAL_MAX = TCP_PREFIX + TCP_PADDING + LINK_FRAME_MIN,
     DIRECT_MIN = 4096, /* from here on, the rest of a frame is read straight into its place */
-    READS = 16,        /* from one link in one round */
+    LONG_FRAME = 32 << 10,
+    SHORT_READS = 3,
+    HOLD_MS = 10,
+    READS = 16, /* from one link in one round */
     UNWATCH_READS = 256,
     COOL_TICKS = 3,
     ACK_POLLS = 512, /* fruitless ones in a row, before we stop waiting for an answer to carry it */
@@ -49,8 +53,26 @@ static void parse(struct tcp_link *link, const uint8_t *bytes, size_t length)
         }
         part = min_size(frame_length, reader.remaining);
         link->frame_left = frame_length - part;
+        link->held_until = 0;
+        if (frame_length >= LONG_FRAME)
+            link->short_reads = SHORT_READS;
         link->link.events->frame(&link->link, read_bytes(&reader, part), part);
     }
+}
+
+/* A long message that has come before its receive stays in the kernel, which spares it a copy. That
+ * ends once anything comes behind it or the worker sleeps, and after HOLD_MS. */
+static bool is_held(struct tcp_link *link)
+{
+    uint16_t sleeps = (uint16_t)tcp_of(link->link.transport)->sleeps;
+    uint32_t now = (uint32_t)(clock_coarse() / MILLISECOND);
+    int waiting;
+    if (!link->held_until) {
+        link->held_until = (now + HOLD_MS) | 1;
+        link->held_in = sleeps;
+    }
+    return link->held_until - now <= HOLD_MS + 1 && link->held_in == sleeps &&
+           ioctl(link->socket.fd, FIONREAD, &waiting) == 0 && (uint32_t)waiting == link->frame_left;
 }
 
 /* Reads once. Returns how many bytes came; *more says whether they filled the room given. */
@@ -65,8 +87,16 @@ static size_t read_once(struct tcp_link *link, bool *more)
     for (size_t i = 0; i < count; i++)
         direct += pieces[i].iov_len;
 
+    if (direct >= LONG_FRAME && link->link.unwanted && is_held(link)) {
+        link->link.events->body(&link->link, NULL, 0);
+        *more = false;
+        return 0;
+    }
+
     /* Behind a long frame another is likely, so take only enough of it to learn where it goes. */
-    size_t room = direct >= TCP_INBOX / 4 ? PARTIAL_MAX : TCP_INBOX - PARTIAL_MAX;
+    size_t room = direct >= TCP_INBOX / 4 || (link->short_reads && !link->frame_left)
+                      ? PARTIAL_MAX
+                      : TCP_INBOX - PARTIAL_MAX;
     pieces[count] = (struct iovec){inbox, room};
     ssize_t got =
         direct ? recvmsg(link->socket.fd,
@@ -87,6 +117,7 @@ static size_t read_once(struct tcp_link *link, bool *more)
     if (!list_linked(&link->delayed_acks))
         list_append(&tcp->delayed_acks, &link->delayed_acks);
     tcp->idle_polls = 0;
+    link->short_reads -= link->short_reads && !link->frame_left;
     size_t placed = min_size((size_t)got, direct), partial = link->partial_length;
     link->frame_left -= placed;
     if (placed)
@@ -151,6 +182,7 @@ static bool watch_again(struct tcp_link *link)
 bool tcp_arm(struct poller *poller)
 {
     struct tcp_transport *tcp = container_of(poller, struct tcp_transport, poller);
+    tcp->sleeps++;
     tcp_acknowledge(tcp);
     for (unsigned i = 0; i < TCP_HOT_LINKS; i++)
         if (tcp->hot[i] && !watch_again(tcp->hot[i]))

@@ -53,6 +53,9 @@ struct tcp_link {
     struct timer silence;
     uint32_t segments_in; /* at the last look */
     bool was_waiting;
+    uint8_t short_reads; /* left, since a long frame is likely */
+    uint16_t held_in;    /* see is_held(): the sleep that the hold follows */
+    uint32_t held_until; /* and its end in milliseconds, or 0 */
 };
 
 struct tcp_transport {
@@ -68,7 +71,7 @@ struct tcp_transport {
     uint32_t ticks;
 
     struct list delayed_acks; /* links that have sent nothing since they were read */
-    unsigned idle_polls;
+    unsigned idle_polls, sleeps;
     int max_send_buffer; /* that the kernel grants, or 0 if it has not been asked */
 };
 
