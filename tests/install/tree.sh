@@ -142,7 +142,7 @@ test_libucp_and_the_guard_export_only_what_they_replace() {
     ! grep -vE '^(ucp_|ucs_(status_string|log_dispatch)$)' output || fail "libucp exports those"
     expect 0 nm --dynamic --defined-only --just-symbols "$lib/weft/libweft-run.so"
     diff <(sort output) <(printf '%s\n' {,P}MPI_{Init,Init_thread,Fetch_and_op,Comm_split_type} \
-        {,P}MPI_Win_{{allocate_shared,shared_query}{,_c},get_attr,free} \
+        {,P}MPI_Win_{{create,allocate_shared,shared_query}{,_c},get_attr,free} \
         weft_run_saw_{worker,provider} | sort) || fail "other exports than expected"
 }
 
