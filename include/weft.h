@@ -623,8 +623,9 @@ enum weft_access {
 
 typedef struct weft_region_options {
     /* Called from progress after a put with WEFT_WITH_DATA has landed at `offset`, or such a list
-     * has been put or got: then with its first block's offset, and all its bytes as the length. For
-     * a domain's region it may still run, on another thread, just after the region has closed. */
+     * has been put or got: then with its first block's offset, and all its bytes as the length. Its
+     * sender does not wait for this, and so may have written there again. For a domain's region it
+     * may still run, on another thread, just after the region has closed. */
     void (*on_put)(void *context, const weft_envelope *put, uint64_t offset);
     void *context;
     weft_key key; /* used if has_key; otherwise the key is random */

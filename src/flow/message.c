@@ -29,7 +29,7 @@ static void resize(struct message *message, int64_t change)
 {
     struct endpoint *sender = message_sender(message);
     message->size += (size_t)change;
-    if (list_linked(&message->node))
+    if (message->is_taken)
         count_kept(message, change);
     credit_store(sender, change);
 }
@@ -55,14 +55,16 @@ void message_drop_buffer(struct message *message, size_t size)
 void message_keep(struct message *message)
 {
     struct endpoint *sender = message_sender(message);
+    message->is_taken = true;
     list_append(&sender->worker->budget->taken, &message->node);
     count_kept(message, (int64_t)(MESSAGE_COST + message->size));
 }
 
 void message_unkeep(struct message *message)
 {
-    if (!list_linked(&message->node))
+    if (!message->is_taken)
         return;
+    message->is_taken = false;
     list_remove(&message->node);
     count_kept(message, -(int64_t)(MESSAGE_COST + message->size));
 }

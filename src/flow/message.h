@@ -18,10 +18,11 @@ enum message_kind {
 struct message {
     alignas(16) weft_message outer;
     struct tag_entry entry; /* among the unexpected messages */
-    struct list node;       /* in budget->taken while the program has it; see tagged/pull.h too */
-    uint8_t *buffer;        /* for a payload that was fetched, or NULL */
-    size_t size;            /* of all that it holds beyond its struct */
+    struct list node; /* in budget->taken if `is_taken`, or else perhaps in neighbor.pullable */
+    uint8_t *buffer;  /* for a payload that was fetched, or NULL */
+    size_t size;      /* of all that it holds beyond its struct */
     enum message_kind kind;
+    bool is_taken; /* the program has it */
 };
 
 static inline struct message *message_of(const weft_message *outer)

@@ -163,7 +163,7 @@ void rendezvous_failed(struct connection *conn, struct offer *offer)
     (void)conn;
     if (offer->receive)
         end_receive(offer, offer->failure);
-    else if (offer->failure == WEFT_ERR_CANCELED && !list_linked(&offer->message.node))
+    else if (offer->failure == WEFT_ERR_CANCELED && !offer->message.is_taken)
         offer_free(offer);
     else
         message_drop_buffer(&offer->message, offer->asked);

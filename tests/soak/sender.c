@@ -38,6 +38,7 @@ static struct session {
     bool sole_handle, word_is_set;
     weft_key key;
     uint64_t lane, word;
+    uint64_t announced; /* the seed of a put with a notification, or 0 */
 } sessions[SESSIONS];
 
 /* ---- Judging ---- */
@@ -212,13 +213,17 @@ static void start_fixed_access(struct session *session)
                      : weft_get(to, key, 0, job->buffer, job->length, &job->op));
 }
 
+/* The owner checks a put whenever it gets to its notification, so later ones keep that pattern. */
 static void start_put_and_get(struct session *session)
 {
     weft_endpoint *to = session->endpoint;
-    uint64_t seed = below(UINT32_MAX), offset = session->lane + LANE_WORD;
+    uint64_t seed = session->announced ? session->announced : 1 + below(UINT32_MAX),
+             offset = session->lane + LANE_WORD;
     size_t length = any_length(LANE_SIZE - LANE_WORD);
     weft_send_options options = {
         .data = seed, .flags = (one_in(3) ? WEFT_LOCAL : 0) | (one_in(3) ? WEFT_WITH_DATA : 0)};
+    if (options.flags & WEFT_WITH_DATA)
+        session->announced = seed;
     struct job *job = job_with_buffer(session, JOB_PUT, length, seed);
     started(job, weft_put_with(to, session->key, offset, job->buffer, length, &options, &job->op));
     weft_fence(to);
