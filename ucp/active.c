@@ -498,7 +498,9 @@ weft_status active_start(ucp_worker_h worker)
 
 void active_stop(ucp_worker_h worker)
 {
-    for (struct descriptor *descriptor; (descriptor = LIST_FIRST(&worker->descriptors));)
-        descriptor_spend(descriptor);
+    for (struct descriptor *each = LIST_FIRST(&worker->descriptors), *next; each; each = next) {
+        next = LIST_NEXT(each, in_worker);
+        free(each->allocation);
+    }
     free(worker->handlers);
 }

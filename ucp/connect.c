@@ -146,8 +146,11 @@ static ucs_status_t create(ucp_worker_h worker, const ucp_ep_params_t *params, u
                         "an endpoint needs a worker's address, a client's request, or a socket "
                         "address with the client's flag");
     struct sockaddr_storage *addresses = accepts || dials ? malloc(2 * sizeof *addresses) : NULL;
-    if ((accepts || dials) && !addresses)
+    if ((accepts || dials) && !addresses) {
+        if (accepts)
+            ucp_listener_reject(NULL, params->conn_request);
         return UCS_ERR_NO_MEMORY;
+    }
     weft_endpoint *handle = NULL;
     ucs_status_t status = accepts ? accept_client(worker, params->conn_request, addresses, &handle)
                           : dials ? dial(worker, params, addresses, &handle)

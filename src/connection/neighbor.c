@@ -107,11 +107,12 @@ bool neighbor_read(struct neighbor *neighbor, const struct pieces *pieces, uint6
     size_t done = outcome(neighbor, process_vm_readv(neighbor->process, pieces->local,
                                                      pieces->local_count + 1, pieces->remote,
                                                      pieces->remote_count + 1, 0));
+    pieces->local[pieces->local_count] = (struct iovec){0};
     if (done == pieces->length + sizeof found && found == seal)
         return true;
-    for (const struct iovec *piece = pieces->local; done; piece++) {
-        size_t step = min_size(done, piece->iov_len);
-        memset(piece->iov_base, 0, step);
+    for (size_t i = 0; i < pieces->local_count && done; i++) {
+        size_t step = min_size(done, pieces->local[i].iov_len);
+        memset(pieces->local[i].iov_base, 0, step);
         done -= step;
     }
     return false;

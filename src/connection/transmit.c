@@ -129,7 +129,7 @@ static enum link_result send_frame(struct link *link, const uint8_t *head, size_
     size_t together = link->ops->write && length >= WRITE_MIN ? length : 0;
     size_t count =
         cursor_pieces(*cursor, pieces, link->ops->writes_pieces ? LINK_PIECES : 1, &together);
-    if (together >= WRITE_MIN) {
+    if (link->ops->write && together >= WRITE_MIN) {
         enum link_result result =
             link->ops->write(link, head, head_length, pieces, count, together);
         if (result != LINK_REFUSED) {

@@ -14,7 +14,6 @@
 #define USUAL_WRITE MILLISECOND
 #define PAUSE (50 * MICROSECOND)
 
-
 enum { TEXT_SIZE = 128 };
 
 /* Reads the start of a thread's file in /proc. Returns false if it cannot. */

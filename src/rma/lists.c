@@ -110,7 +110,7 @@ static bool send_frame(struct connection *conn, struct op *op)
     conn->queue.requests += answered;
     conn->queue.unordered += answered; /* a put too, since its notification is yet to leave */
     conn->delivery.wrote |= !answered;
- conn->delivery.unanswered += !answered;
+    conn->delivery.unanswered += !answered;
     conn->counters.bytes_sent += reads ? 0 : length;
     count_part(conn, op, rest, length);
     op->list.open -= !answered;

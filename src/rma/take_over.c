@@ -216,7 +216,7 @@ unsigned take_over_attend(struct connection *conn, bool stalled)
         remote_resume(conn);
         worked = true;
     }
-    if (stalled && poster_is_busy(conn) && !(stuck = !take_entries(conn, poster)))
+    if (stalled && poster && poster_is_busy(conn) && !(stuck = !take_entries(conn, poster)))
         declare_absent(conn);
 
     if (poster) {

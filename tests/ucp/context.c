@@ -143,7 +143,8 @@ WEFT_TEST(what_weft_does_not_do_says_so)
 WEFT_TEST(the_text_of_a_status_comes_from_the_libucs_that_the_process_has)
 {
     const char *(*text_of)(ucs_status_t) = dlsym(RTLD_DEFAULT, "ucs_status_string");
-    assert_true(text_of && dlsym(RTLD_DEFAULT, "ucs_log_dispatch"));
+    assert_non_null(text_of);
+    assert_non_null(dlsym(RTLD_DEFAULT, "ucs_log_dispatch"));
     assert_true(*text_of(UCS_ERR_CANCELED));
     void *real = dlopen("libucs.so.0", RTLD_LAZY | RTLD_LOCAL);
     assert_non_null(real);

@@ -9,9 +9,9 @@ void shm_area_trim(struct shm_link *link);
 void shm_area_unmap(struct shm_link *link);
 
 /* The entries of struct memory_ops. */
-const char *shm_neighbor(struct link *link, struct link_neighbor *neighbor);
-uint64_t shm_pulse(struct link *link);
-void *shm_annex(struct link *link, bool ours);
+const char *shm_neighbor(struct link *base, struct link_neighbor *neighbor);
+uint64_t shm_pulse(struct link *base);
+void *shm_annex(struct link *base, bool ours);
 
 /* What can be told with no peer: as weft_endpoint_info.single_copy. */
 const char *shm_single_copy(const struct transport *transport);
