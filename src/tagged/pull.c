@@ -1,6 +1,10 @@
 #include "tagged/pull.h"
 
-enum { STEP = 1 << 20, RUN_MAX = 127 };
+enum {
+    STEP = 1 << 20,
+    ASKED_FROM = 4 << 20, /* beside so many bytes, asking in vain costs nothing */
+    RUN_MAX = 127,
+};
 
 uint8_t *pull_offer(struct connection *conn, const struct op *op, uint8_t *at, uint64_t *seal)
 {
@@ -9,8 +13,10 @@ uint8_t *pull_offer(struct connection *conn, const struct op *op, uint8_t *at, u
                      *seal);
 }
 
-bool pull_is_preferred(struct neighbor *neighbor)
+bool pull_is_preferred(struct neighbor *neighbor, size_t length)
 {
+    if (length > ASKED_FROM)
+        return false;
     if (!neighbor->pulls_ahead)
         return neighbor_is_absent(neighbor);
     neighbor->pulls_ahead--;
@@ -19,9 +25,8 @@ bool pull_is_preferred(struct neighbor *neighbor)
 
 void pull_note_stall(struct neighbor *neighbor)
 {
-    if (neighbor->absent)
+    if (neighbor->pulls_ahead)
         return;
-    neighbor_mark_absent(neighbor);
     neighbor->pulls_ahead = neighbor->pull_run;
     neighbor->pull_run = (uint8_t)min_size(2U * neighbor->pull_run + 1, RUN_MAX);
 }

@@ -33,7 +33,7 @@ static inline bool pull_is_possible(const struct connection *conn, const struct 
 }
 
 /* True if it is better not to ask for the bytes of the next offer. */
-bool pull_is_preferred(struct neighbor *neighbor);
+bool pull_is_preferred(struct neighbor *neighbor, size_t length);
 
 /* Notes that we had to take a message over; and that the sender has delivered one itself. */
 void pull_note_stall(struct neighbor *neighbor);

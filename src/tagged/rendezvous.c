@@ -70,6 +70,8 @@ static void pull(struct connection *conn, struct op *op)
     struct offer *offer = op->matched.offer;
     weft_status status = pull_step(conn, op);
     if (status == WEFT_OK) {
+        if (offer->arrived != offer->asked && op->pulled > op->length / 2)
+            pull_note_stall(conn->neighbor);
         offer_done(conn, offer, op->length);
         end_receive(offer, op->result);
     } else if (status == WEFT_ERR_AGAIN && offer->arrived == offer->asked) {
@@ -94,11 +96,11 @@ unsigned rendezvous_attend(struct connection *conn, bool stalled)
         struct op *op = offer->receive;
         if (!pull_is_offered(conn, op)) /* after a refusal it must still come to ask */
             continue;
-        bool is_ours = op->pulled || offer->arrived == offer->asked;
+        bool is_ours = offer->arrived == offer->asked;
         if (!is_ours && !stalled)
             return ATTENTION_WAITS;
         if (!is_ours)
-            pull_note_stall(neighbor);
+            neighbor_mark_absent(neighbor);
         pull(conn, op);
         queue_resume(conn);
         return ATTENTION_WORKED | (list_empty(&neighbor->pullable) ? 0 : ATTENTION_WAITS);
@@ -119,7 +121,7 @@ static void serve_receive(struct offer *offer)
     }
     message_drop_buffer(&offer->message, offer->asked);
     struct connection *conn = connection_of(offer);
-    bool pulls = pull_is_possible(conn, op) && pull_is_preferred(conn->neighbor);
+    bool pulls = pull_is_possible(conn, op) && pull_is_preferred(conn->neighbor, op->length);
     if (!pulls && !read_by_device(conn, offer, op))
         offer_fetch(conn, offer, op->length);
     watch_sender(conn, offer);
@@ -152,7 +154,7 @@ void offer_receive(struct offer *offer, struct op *op)
 
 void rendezvous_arrived(struct connection *conn, struct offer *offer)
 {
-    if (conn->neighbor && offer->receive && !offer->receive->pulled)
+    if (conn->neighbor && offer->receive)
         pull_note_delivery(conn->neighbor);
     if (offer->receive)
         serve_receive(offer);
