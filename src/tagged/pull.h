@@ -2,9 +2,9 @@
  *
  * A receive asks for the bytes as on any link, since two copies that overlap are faster. If none
  * come for a while, it reads them itself: from the end, so that it needs no agreement with a sender
- * that comes back and sends from the start. After that, the next few receives do not ask at all,
- * and twice as many each time that it happens again. A matched offer waits for that in
- * neighbor.pullable. */
+ * that comes back and sends from the start. If that was most of the message, the next few receives
+ * do not ask at all, and twice as many each time that it happens again. A matched offer waits for
+ * that in neighbor.pullable. */
 #ifndef WEFT_TAGGED_PULL_H
 #define WEFT_TAGGED_PULL_H
 
