@@ -126,10 +126,11 @@ static enum link_result send_frame(struct link *link, const uint8_t *head, size_
     size_t room = link->frame_limit - head_length;
     size_t length = *left <= room ? *left : room >= LONG_FRAME ? room / LINE * LINE : room;
     struct iovec pieces[LINK_PIECES];
-    size_t together = link->ops->write && length >= WRITE_MIN ? length : 0;
-    size_t count =
-        cursor_pieces(*cursor, pieces, link->ops->writes_pieces ? LINK_PIECES : 1, &together);
-    if (link->ops->write && together >= WRITE_MIN) {
+    size_t together = length, count = 0;
+    if (link->ops->write && length >= WRITE_MIN)
+        count =
+            cursor_pieces(*cursor, pieces, link->ops->writes_pieces ? LINK_PIECES : 1, &together);
+    if (count && together >= WRITE_MIN) {
         enum link_result result =
             link->ops->write(link, head, head_length, pieces, count, together);
         if (result != LINK_REFUSED) {

@@ -47,8 +47,8 @@ static bool emulate(struct connection *conn, struct op *op)
         return false;
     conn->queue.requests += answered;
     conn->queue.unordered += kind == OP_GET;
-    conn->delivery.wrote |= !answered;
-    conn->delivery.unanswered += !answered;
+    if (!answered)
+        note_unanswered(conn);
     conn->counters.bytes_sent += body;
     conn->counters.accesses++;
     return true;

@@ -48,8 +48,7 @@ static weft_status commit_unobserved(struct connection *conn, size_t frame_lengt
 {
     weft_status status = short_cut_commit(conn, frame_length, NULL);
     if (status == WEFT_OK) {
-        conn->delivery.wrote = true;
-        conn->delivery.unanswered++;
+        note_unanswered(conn);
         conn->counters.accesses++;
         conn->counters.bytes_sent += bytes;
     }

@@ -109,8 +109,8 @@ static bool send_frame(struct connection *conn, struct op *op)
     }
     conn->queue.requests += answered;
     conn->queue.unordered += answered; /* a put too, since its notification is yet to leave */
-    conn->delivery.wrote |= !answered;
-    conn->delivery.unanswered += !answered;
+    if (!answered)
+        note_unanswered(conn);
     conn->counters.bytes_sent += reads ? 0 : length;
     count_part(conn, op, rest, length);
     op->list.open -= !answered;

@@ -105,12 +105,18 @@ static struct op *unobserved_op(struct connection *conn, struct poster *poster)
 
 static struct work_slot *next_slot(const struct poster *poster)
 {
-    return &poster->queue->slots[poster->posted % WORK_SLOTS];
+    return work_slot(poster->queue, poster->posted);
 }
 
 static struct posted *next_entry(struct poster *poster)
 {
-    return &poster->entries[poster->posted % WORK_SLOTS];
+    return poster_entry(poster, poster->posted);
+}
+
+void post_send_work(struct connection *conn)
+{
+    if (!conn->queue.will_ring)
+        transmit_type(conn, FRAME_WORK);
 }
 
 void post_ring(struct connection *conn, struct poster *poster)
@@ -119,9 +125,7 @@ void post_ring(struct connection *conn, struct poster *poster)
     if (likely(atomic_load_explicit(&poster->queue->listening, memory_order_relaxed)))
         return;
     atomic_store_explicit(&poster->queue->listening, 1, memory_order_relaxed);
-    /* One that waits for room will do, so a peer that clears the word cannot pile them up. */
-    if (!conn->queue.will_ring)
-        transmit_type(conn, FRAME_WORK);
+    post_send_work(conn);
 }
 
 /* For the next entry, whose head and bytes are in place. */
@@ -191,7 +195,6 @@ static inline __attribute__((always_inline)) struct op *post(struct connection *
 bool post_put(struct connection *conn, struct poster *poster, weft_key key, weft_block block,
               const uint64_t *data)
 {
-
     struct work_head head = {.key = key,
                              .extent = extent_of(block.offset, block.length),
                              .length = (uint32_t)block.length};
@@ -242,8 +245,8 @@ bool post_start(struct connection *conn, struct poster *poster, struct op *op)
 
 static void copy_out(struct connection *conn, struct poster *poster, struct posted *entry)
 {
-    const uint8_t *bytes = work_bytes(
-        poster->queue, &poster->queue->slots[poster->retired % WORK_SLOTS], &entry->head);
+    const uint8_t *bytes =
+        work_bytes(poster->queue, work_slot(poster->queue, poster->retired), &entry->head);
     for (size_t left = entry->head.length; left;) {
         weft_block block = blocks_take(&entry->into, left);
         copy_bytes(block.buffer, bytes, block.length);
@@ -255,7 +258,7 @@ static void copy_out(struct connection *conn, struct poster *poster, struct post
 
 void post_retire_one(struct connection *conn, struct poster *poster, weft_status status)
 {
-    struct posted *entry = &poster->entries[poster->retired % WORK_SLOTS];
+    struct posted *entry = poster_entry(poster, poster->retired);
     if (entry->head.verb == WORK_READS && status == WEFT_OK &&
         ids_find(&conn->queue.ids, entry->id))
         copy_out(conn, poster, entry);
@@ -271,8 +274,8 @@ unsigned post_retire(struct connection *conn, struct poster *poster)
     unsigned count = 0;
     for (; poster->retired != poster->posted; count++) {
         /* Pairs with the release in the owner's serve(). */
-        uint64_t word = atomic_load_explicit(
-            &poster->queue->slots[poster->retired % WORK_SLOTS].word, memory_order_acquire);
+        uint64_t word = atomic_load_explicit(&work_slot(poster->queue, poster->retired)->word,
+                                             memory_order_acquire);
         bool done = word == work_word(poster->retired, WORK_DONE);
         if (!done && word != work_word(poster->retired, WORK_REFUSED))
             break;

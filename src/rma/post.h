@@ -35,6 +35,11 @@ struct poster {
     struct posted entries[WORK_SLOTS];
 };
 
+static inline struct posted *poster_entry(struct poster *poster, uint64_t number)
+{
+    return &poster->entries[number % WORK_SLOTS];
+}
+
 /* Returns NULL if accesses on this connection cannot go this way. */
 struct poster *poster_open(struct connection *conn);
 
@@ -65,6 +70,9 @@ bool post_start(struct connection *conn, struct poster *poster, struct op *op);
  * NULL. Returns false if there is no room. */
 bool post_put(struct connection *conn, struct poster *poster, weft_key key, weft_block block,
               const uint64_t *data);
+
+/* Sends a WORK frame. One that waits for room will do, so a peer cannot make them pile up. */
+void post_send_work(struct connection *conn);
 
 /* Tells the owner to look, unless it does. */
 void post_ring(struct connection *conn, struct poster *poster);

@@ -48,6 +48,13 @@ static inline struct remote *remote_find(struct connection *conn, weft_key key)
     return rma->last;
 }
 
+/* An access has left that gets no answer. A flush trusts the count, so the two go together. */
+static inline void note_unanswered(struct connection *conn)
+{
+    conn->delivery.wrote = true;
+    conn->delivery.unanswered++;
+}
+
 static inline bool remote_may_ask(const struct connection *conn)
 {
     return !conn->rma || conn->rma->remotes.count < REMOTE_LIMIT;

@@ -64,7 +64,7 @@ static size_t perform(struct server *server, struct work_slot *slot)
 
 static struct work_slot *next_slot(const struct server *server)
 {
-    return &server->queue->slots[server->next % WORK_SLOTS];
+    return work_slot(server->queue, server->next);
 }
 
 static bool is_due(const struct server *server)
@@ -73,9 +73,14 @@ static bool is_due(const struct server *server)
            0;
 }
 
+static bool may_serve(const struct connection *conn)
+{
+    return connection_is_up(conn) && !conn->worker->connections->deaf;
+}
+
 static bool has_work(const struct server *server)
 {
-    return connection_is_up(server->conn) && !server->conn->worker->connections->deaf &&
+    return may_serve(server->conn) &&
            atomic_load(&next_slot(server)->word) == work_word(server->next, WORK_POSTED);
 }
 
@@ -84,9 +89,7 @@ static unsigned serve(struct server *server)
 {
     struct connection *conn = server->conn;
     unsigned count = 0;
-    for (size_t bytes = 0; count < WORK_SLOTS && bytes < WORK_DATA && connection_is_up(conn) &&
-                           !conn->worker->connections->deaf;
-         count++) {
+    for (size_t bytes = 0; count < WORK_SLOTS && bytes < WORK_DATA && may_serve(conn); count++) {
         struct work_slot *slot = next_slot(server);
         /* Pairs with the release in the initiator's publish(). */
         uint64_t word = atomic_load_explicit(&slot->word, memory_order_acquire);

@@ -1,20 +1,9 @@
 #include "rma/take_over.h"
 
 #include "connection/queue.h"
-#include "connection/transmit.h"
 #include "rma/direct.h"
 
 /* ---- Entries ---- */
-
-static struct work_slot *slot_of(const struct poster *poster, uint64_t number)
-{
-    return &poster->queue->slots[number % WORK_SLOTS];
-}
-
-static const struct posted *entry_of(const struct poster *poster, uint64_t number)
-{
-    return &poster->entries[number % WORK_SLOTS];
-}
 
 /* The owner goes from the oldest, so we go from the newest. Returns the first that is ours. */
 static uint64_t take_back(struct poster *poster)
@@ -22,7 +11,7 @@ static uint64_t take_back(struct poster *poster)
     uint64_t first = poster->posted;
     for (; first != poster->retired; first--) {
         uint64_t word = work_word(first - 1, WORK_POSTED);
-        if (!atomic_compare_exchange_strong(&slot_of(poster, first - 1)->word, &word,
+        if (!atomic_compare_exchange_strong(&work_slot(poster->queue, first - 1)->word, &word,
                                             work_word(first - 1, WORK_TAKEN)))
             break;
     }
@@ -32,13 +21,13 @@ static uint64_t take_back(struct poster *poster)
 static void give_back(struct connection *conn, struct poster *poster, uint64_t first)
 {
     for (uint64_t number = first; number != poster->posted; number++)
-        atomic_store(&slot_of(poster, number)->word, work_word(number, WORK_POSTED));
+        atomic_store(&work_slot(poster->queue, number)->word, work_word(number, WORK_POSTED));
     post_ring(conn, poster);
 }
 
 static void finish_oldest(struct connection *conn, struct poster *poster, weft_status status)
 {
-    atomic_store_explicit(&slot_of(poster, poster->retired)->word,
+    atomic_store_explicit(&work_slot(poster->queue, poster->retired)->word,
                           work_word(poster->retired, WORK_DONE), memory_order_release);
     post_retire_one(conn, poster, status);
 }
@@ -53,18 +42,18 @@ static bool copy_entries(struct connection *conn, struct poster *poster, struct 
 {
     uint64_t end = poster->retired;
     for (; end != poster->posted; end++) {
-        const struct work_head *head = &entry_of(poster, end)->head;
+        const struct work_head *head = &poster_entry(poster, end)->head;
         if (head->verb & WORK_NOTIFIES || head->count >= batch_room(batch) ||
             !batch_takes(batch, head->key, head->verb & WORK_READS, head->extent))
             break;
-        if (!work_visit(poster->queue, slot_of(poster, end), head, add_block, batch))
+        if (!work_visit(poster->queue, work_slot(poster->queue, end), head, add_block, batch))
             return false;
     }
     size_t done;
     bool copied = batch_run(batch, &done);
     while (poster->retired != end && (copied || done) &&
-           entry_of(poster, poster->retired)->head.length <= done) {
-        done -= entry_of(poster, poster->retired)->head.length;
+           poster_entry(poster, poster->retired)->head.length <= done) {
+        done -= poster_entry(poster, poster->retired)->head.length;
         finish_oldest(conn, poster, WEFT_OK);
     }
     return true;
@@ -76,7 +65,7 @@ static bool take_entries(struct connection *conn, struct poster *poster)
     uint64_t first = take_back(poster);
     post_retire(conn, poster);
     while (poster->retired >= first && poster->retired != poster->posted) {
-        const struct posted *entry = entry_of(poster, poster->retired);
+        const struct posted *entry = poster_entry(poster, poster->retired);
         struct batch *batch;
         weft_status status = batch_open(conn, entry->head.key, entry->head.verb & WORK_READS,
                                         entry->head.extent, &batch);
@@ -103,8 +92,7 @@ static void declare_absent(struct connection *conn)
     if (conn->neighbor->absent)
         return;
     neighbor_mark_absent(conn->neighbor);
-    if (!conn->queue.will_ring)
-        transmit_type(conn, FRAME_WORK);
+    post_send_work(conn);
 }
 
 bool take_over_make_room(struct connection *conn, struct poster *poster)

@@ -53,6 +53,11 @@ static inline void work_fail_damaged(struct connection *conn)
     endpoint_fail(conn->endpoint, WEFT_ERR_PROTOCOL, "protocol error: the work queue is damaged");
 }
 
+static inline struct work_slot *work_slot(struct work_queue *queue, uint64_t number)
+{
+    return &queue->slots[number % WORK_SLOTS];
+}
+
 static inline uint64_t work_word(uint64_t number, enum work_state state)
 {
     return number << WORK_STATE_BITS | state;
